@@ -1,0 +1,1 @@
+"""The measurements. They run inside a throwaway process."""

@@ -1,0 +1,73 @@
+"""The core check: a static cache and a compiled decode step give what eager gives."""
+
+from compilezoo.checks.blame import failure_from
+from compilezoo.checks.compare import Trace, first_divergence, largest_gap
+from compilezoo.checks.graphs import SLIDING_BUDGET, GraphCounter, judge_counts
+from compilezoo.checks.reference import Reference, uncached_traces
+from compilezoo.checks.sensitivity import require_dependence_on_cache
+from compilezoo.checks.trace import STATIC_CACHE, Generation, ModelRaised, generate
+from compilezoo.reports.record import Failure, Measurement
+from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.terms import Stage
+
+
+def check_forward(specimen: Specimen, reference: Reference, stage: Stage, budget: int | None = None) -> Measurement:
+    """Runs the candidate up to `stage`. A failure carries that stage; the runner then tries the earlier ones."""
+    if stage == "static_cache":
+        return _check_uncompiled(specimen, reference)
+
+    model, counter = specimen.model(), GraphCounter(stage)
+    calls: list[Generation] = []
+    try:
+        for prompt, trace in zip(reference.prompts, reference.traces, strict=True):
+            with counter.call():
+                calls.append(generate(model, prompt, counter.options, along=trace))
+    except ModelRaised as raised:
+        return _with_counts(_failed(failure_from(raised.error, stage)), counter)
+
+    measurement = _compare(specimen, reference, [call.trace for call in calls], stage)
+    budget = budget or (SLIDING_BUDGET if calls[0].sliding else 1)
+    failure = measurement.failure or judge_counts(counter.calls, stage, budget, decode_steps=NEW_TOKENS - 1)
+    if failure is None and not all(call.static_cache for call in calls):
+        failure = Failure(kind="never_compiled", stage=stage, message="the model did not use the static cache")
+    if failure is None:
+        require_dependence_on_cache(specimen, reference)
+    else:
+        measurement = measurement.model_copy(update={"outcome": "fail", "failure": failure})
+    return _with_counts(measurement, counter)
+
+
+def _check_uncompiled(specimen: Specimen, reference: Reference) -> Measurement:
+    try:
+        traces = reference.replay(specimen.model(), STATIC_CACHE)
+    except ModelRaised as raised:
+        return _failed(failure_from(raised.error, "static_cache"))
+    return _compare(specimen, reference, traces, "static_cache")
+
+
+def _compare(specimen: Specimen, reference: Reference, traces: list[Trace], stage: Stage) -> Measurement:
+    gap = largest_gap(reference.traces, traces)
+    if (divergence := first_divergence(reference.traces, traces)) is None:
+        return Measurement(outcome="pass", max_gap=gap)
+
+    message = "the candidate differs from eager"
+    uncached = uncached_traces(specimen, reference)
+    if uncached and first_divergence(uncached, reference.traces):
+        if first_divergence(uncached, traces) is None:
+            note = "the default cache differs from no cache, so no cache is the reference"
+            return Measurement(outcome="pass", max_gap=largest_gap(uncached, traces), notes=[note])
+        stage, message = "dynamic_cache", "no cache, the default cache and the candidate give three different results"
+    failure = Failure(kind="mismatch", stage=stage, message=message, divergence=divergence)
+    return Measurement(outcome="fail", failure=failure, max_gap=gap)
+
+
+def _failed(failure: Failure) -> Measurement:
+    return Measurement(outcome="fail", failure=failure)
+
+
+def _with_counts(measurement: Measurement, counter: GraphCounter) -> Measurement:
+    graphs = sum(call.graphs for call in counter.calls)
+    return measurement.model_copy(
+        update={"calls": counter.calls, "graphs": graphs, "reads_scalars": counter.reads_scalars}
+    )

@@ -1,0 +1,84 @@
+"""The eager runs that the candidate is held against."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from compilezoo.checks.compare import Trace, is_informative
+from compilezoo.checks.trace import DEFAULT_CACHE, NO_CACHE, ModelRaised, generate
+from compilezoo.errors import HarnessError
+from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.inputs import NEW_TOKENS, Prompt
+from compilezoo.terms import ReferenceCache
+
+CALLS = 2
+_DRAWS = 8
+_TIE = 1e-5  # of the largest score: ten times the noise between healthy paths
+
+
+@dataclass(frozen=True)
+class Reference:
+    prompts: list[Prompt]
+    traces: list[Trace]
+
+    def replay(self, model: Any, options: dict[str, Any]) -> list[Trace]:
+        pairs = zip(self.prompts, self.traces, strict=True)
+        return [generate(model, prompt, options, along=trace).trace for prompt, trace in pairs]
+
+
+class TieWatch(TorchFunctionMode):
+    """Notices a top-k choice, of experts say, so close that rounding alone could change it."""
+
+    saw_tie = False
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in (torch.topk, torch.Tensor.topk):
+            self.saw_tie |= _is_close_call(*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+def _is_close_call(input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, *_: Any, **__: Any) -> bool:
+    if not input.is_floating_point() or not 0 < k < input.shape[dim]:
+        return False
+    ranked = input.movedim(dim, -1).sort(descending=largest).values
+    margin = (ranked[..., k - 1] - ranked[..., k]).abs()
+    scale = ranked[..., : k + 1].abs().amax(dim=-1)
+    # Exact ties come from masks and clamps, not from rounding.
+    return bool(((margin > 0) & (margin < _TIE * scale) & (scale < 1e9)).any())
+
+
+def eager_reference(specimen: Specimen, cache: ReferenceCache = "default_cache") -> Reference:
+    """Prompts are chosen here, before the candidate has been looked at."""
+    model, options = specimen.model(), NO_CACHE if cache == "no_cache" else DEFAULT_CACHE
+    prompts, traces = zip(*(_run_without_ties(specimen, model, options, call) for call in range(CALLS)), strict=True)
+    for trace in traces:
+        if trace.tokens.shape[1] != NEW_TOKENS:
+            raise HarnessError(f"the tiny model stopped after {trace.tokens.shape[1]} of {NEW_TOKENS} tokens")
+        if not is_informative(trace):
+            raise HarnessError("the tiny model's eager logits are not finite, or are all equal")
+    return Reference(list(prompts), list(traces))
+
+
+def uncached_traces(specimen: Specimen, reference: Reference) -> list[Trace] | None:
+    """The same steps computed from scratch; None where the model cannot run without a cache."""
+    try:
+        traces = reference.replay(specimen.model(), NO_CACHE)
+    except ModelRaised:
+        return None
+    return traces if all(map(is_informative, traces)) else None
+
+
+def _run_without_ties(specimen: Specimen, model: Any, options: dict[str, Any], call: int) -> tuple[Prompt, Trace]:
+    for draw in range(_DRAWS):
+        prompt = specimen.prompt(call, draw)
+        with (watch := TieWatch()):
+            trace = generate(model, prompt, options).trace
+        if not watch.saw_tie:
+            return prompt, trace
+    raise HarnessError(f"each of {_DRAWS} prompts met a top-k tie in the tiny model")

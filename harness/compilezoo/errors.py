@@ -1,0 +1,19 @@
+"""Errors that are shown as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(Exception):
+    """Bad options or a bad input file. The CLI exits 2."""
+
+
+class HarnessError(Exception):
+    """The harness could not run a check, which says nothing about the model. The CLI exits 3."""
+
+
+def near_match(word: str, candidates: Iterable[str]) -> str:
+    """A sentence to append to an error about `word`; empty where nothing is close."""
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    close = get_close_matches(word.casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

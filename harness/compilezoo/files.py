@@ -1,0 +1,37 @@
+"""Writing files so that a reader never sees half of one."""
+
+import os
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from compilezoo.errors import UsageError
+
+
+def write_atomically(path: Path, text: str) -> None:
+    target = path.resolve()  # keep a symlink a symlink
+    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with scratch.open("w", encoding="utf-8", newline="") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        if target.exists():
+            shutil.copymode(target, scratch)
+        scratch.replace(target)
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def require_writable(path: Path) -> None:
+    """Refuse a destination before a long run rather than after it."""
+    if path.is_dir():
+        raise UsageError(f"{path}: cannot write: it is a folder")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"{path}: cannot write: {folder} is not a writable folder")

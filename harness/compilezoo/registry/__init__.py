@@ -1,0 +1,1 @@
+"""What is expected of each architecture. Imports no torch."""

@@ -1,0 +1,163 @@
+"""Reads the bundled registry and the folder laid over it."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from packaging.version import Version
+from pydantic import BaseModel, ValidationError
+
+from compilezoo.errors import UsageError, near_match
+from compilezoo.registry.schema import FORMAT, Cause, Entry, Explained, Reference, Settings
+
+SETTINGS_FILE = "_registry.toml"
+CAUSES_FILE = "_causes.toml"
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+IS_INSTALLED = (_PACKAGE / "model_registry").is_dir()
+BUNDLED = _PACKAGE / "model_registry" if IS_INSTALLED else _PACKAGE.parents[1] / "model_registry"
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """An entry, and where it stands."""
+
+    architecture: str
+    entry: Entry
+    path: Path
+
+    @property
+    def model_type(self) -> str:
+        return self.path.stem
+
+
+@dataclass(frozen=True)
+class Registry:
+    listings: Mapping[str, Listing]
+    causes: Mapping[str, str]
+    reference: Reference
+    overlay: Path | None = None
+
+    def reason(self, item: Explained) -> str | None:
+        return self.causes[item.cause] if item.cause else item.reason
+
+    def entry(self, architecture: str) -> Entry | None:
+        return self.listings[architecture].entry if architecture in self.listings else None
+
+    def file_to_edit(self, model_type: str) -> Path | None:
+        """None where that would be a file in site-packages."""
+        folder = self.overlay or (None if IS_INSTALLED else BUNDLED)
+        return folder / f"{model_type}.toml" if folder else None
+
+    def is_reference(self, transformers: str, torch: str) -> bool:
+        installed = (Version(transformers).public, Version(torch).public)  # 2.13.0+cpu is 2.13.0
+        return installed == (self.reference.transformers, self.reference.torch)
+
+    def lookup(self, name: str) -> list[str]:
+        """The architectures that a class name or a model_type stands for; none if it is unknown."""
+        wanted = name.strip().casefold()
+        return [
+            listing.architecture
+            for listing in self.listings.values()
+            if wanted in (listing.architecture.casefold(), listing.model_type.casefold())
+        ]
+
+    def unknown_name(self, name: str, unlisted: Iterable[str] = ()) -> UsageError:
+        names = [*self.listings, *(listing.model_type for listing in self.listings.values()), *unlisted]
+        return UsageError(f"unknown architecture {name!r}.{near_match(name, names)}")
+
+
+def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry:
+    """An entry or a cause in `overlay` replaces the one of its name in `base`, whole."""
+    listings: dict[str, Listing] = {}
+    causes: dict[str, str] = {}
+    reference = None
+    for folder in filter(None, (base, overlay)):
+        if not folder.is_dir():
+            raise UsageError(f"{folder}: the registry folder does not exist")
+        reference = _read_settings(folder / SETTINGS_FILE).reference or reference
+        if (path := folder / CAUSES_FILE).exists():
+            causes |= {name: validate(Cause, data, path, name).reason for name, data in read_toml(path).items()}
+        listings |= _read_entries(folder)
+    if reference is None:
+        raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
+    for listing in listings.values():
+        _check_causes(listing, causes)
+    return Registry(dict(sorted(listings.items())), causes, reference, overlay)
+
+
+def configured_overlay(start: Path) -> Path | None:
+    """`registry` under [tool.compilezoo] in the nearest pyproject.toml."""
+    for folder in (start, *start.parents):
+        if (path := folder / "pyproject.toml").is_file():
+            settings = read_toml(path).get("tool", {}).get("compilezoo", {})
+            if not isinstance(settings, dict) or not isinstance(settings.get("registry", ""), str):
+                raise UsageError(f"{path}: tool.compilezoo.registry: must be the path of a folder")
+            if unknown := sorted(settings.keys() - {"registry"}):
+                hint = near_match(unknown[0], ["registry"])
+                raise UsageError(f"{path}: tool.compilezoo: unknown key {unknown[0]!r}.{hint}")
+            return folder / settings["registry"] if settings else None
+    return None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_bytes().decode("utf-8")
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 at byte {error.start}; save the file as UTF-8") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path).removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from error
+
+
+def validate(model: type[Model], data: object, path: Path, *keys: str) -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "model_type":
+            cause = "must be a table"
+        elif problem["type"] not in ("value_error", "missing"):
+            cause += f", not {problem['input']!r}"
+        key = ".".join(map(str, (*keys, *problem["loc"])))
+        raise UsageError(": ".join(filter(None, (str(path), key, cause)))) from None
+
+
+def _read_settings(path: Path) -> Settings:
+    data = read_toml(path) if path.exists() else {}
+    if data.get("format", FORMAT) != FORMAT:
+        raise UsageError(f"{path}: format: this compilezoo reads format {FORMAT}, not {data['format']!r}")
+    return validate(Settings, data, path)
+
+
+def _read_entries(folder: Path) -> dict[str, Listing]:
+    listings: dict[str, Listing] = {}
+    for path in sorted(folder.glob("*.toml")):
+        if path.name in (SETTINGS_FILE, CAUSES_FILE) or path.name.startswith("."):
+            continue
+        for architecture, data in read_toml(path).items():
+            if not architecture.isidentifier():
+                raise UsageError(f"{path}: {architecture!r} is not a class name")
+            if architecture in listings:
+                raise UsageError(f"{path}: {architecture}: duplicate of the entry in {listings[architecture].path}")
+            listings[architecture] = Listing(architecture, validate(Entry, data, path, architecture), path)
+    return listings
+
+
+def _check_causes(listing: Listing, causes: Mapping[str, str]) -> None:
+    entry = listing.entry
+    for item in (entry, entry.budget, *entry.known_failures):
+        if item and item.cause and item.cause not in causes:
+            problem = f"cause {item.cause!r} is not in {CAUSES_FILE}.{near_match(item.cause, causes)}"
+            raise UsageError(f"{listing.path}: {listing.architecture}: {problem}")

@@ -1,0 +1,165 @@
+"""The shape of the registry's files."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from compilezoo.errors import near_match
+from compilezoo.terms import (
+    Backend,
+    Device,
+    Dtype,
+    FailureKind,
+    InputBuilder,
+    ModelKind,
+    ReferenceCache,
+    Scenario,
+    Stage,
+)
+
+FORMAT = 1
+
+
+def _fold(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _parsed_by(parser: type) -> AfterValidator:
+    def check(value: str) -> str:
+        parser(value)
+        return value
+
+    return AfterValidator(check)
+
+
+Folded = BeforeValidator(_fold)
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Release = Annotated[Text, _parsed_by(Version)]
+Releases = Annotated[Text, _parsed_by(SpecifierSet)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _reject_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}.{near_match(key, cls.model_fields)}")
+        return data
+
+
+class Pin(Table):
+    """The way in which a failure must show."""
+
+    kind: Annotated[FailureKind, Folded]
+    stage: Annotated[Stage, Folded]
+    exception: Text | None = None
+    function: Text | None = None
+
+    @model_validator(mode="after")
+    def _exceptions_are_pinned(self) -> Self:
+        if self.kind == "exception" and not (self.exception and self.function):
+            raise ValueError("a failure of kind 'exception' needs `exception` (its type) and `function`")
+        if self.kind != "exception" and (self.exception or self.function):
+            raise ValueError("`exception` and `function` go with kind 'exception' only")
+        return self
+
+    def __str__(self) -> str:
+        detail = f" ({self.exception} in {self.function})" if self.exception else ""
+        return f"{self.kind} at {self.stage}{detail}"
+
+
+class Explained(Table):
+    reason: Text | None = None
+    cause: Text | None = None  # the name of a reason in _causes.toml
+
+    @property
+    def is_explained(self) -> bool:
+        return bool(self.reason or self.cause)
+
+    @model_validator(mode="after")
+    def _one_explanation(self) -> Self:
+        if self.reason and self.cause:
+            raise ValueError("give `reason` or `cause`, not both")
+        return self
+
+
+class Justified(Explained):
+    @model_validator(mode="after")
+    def _is_explained(self) -> Self:
+        if not self.is_explained:
+            raise ValueError("needs a `reason` or a `cause`")
+        return self
+
+
+class GraphBudget(Justified):
+    graphs: int = Field(ge=1)
+
+
+class KnownFailure(Justified):
+    """A failure that shows only in some runs. A scope that is left out matches every run."""
+
+    failure: Pin
+    scenario: Annotated[Scenario, Folded] | None = None
+    device: Annotated[Device, Folded] | None = None
+    backend: Annotated[Backend, Folded] | None = None
+    dtype: Annotated[Dtype, Folded] | None = None
+    transformers: Releases | None = None
+    torch: Releases | None = None
+
+
+class Entry(Explained):
+    kind: Annotated[ModelKind, Folded]
+    supports_static_cache: bool | None = None
+    failure: Pin | None = None
+    out_of_scope: bool = False
+    upstream_flag: bool | None = None
+    covers: Text | None = None
+    module: Text = "transformers"
+    requires: list[Annotated[Text, _parsed_by(Requirement)]] = []
+    config: dict[str, Any] = {}
+    inputs: Annotated[InputBuilder, Folded] = "text"
+    reference: Annotated[ReferenceCache, Folded] = "default_cache"
+    budget: GraphBudget | None = None
+    known_failures: list[KnownFailure] = []
+
+    @model_validator(mode="after")
+    def _flag_is_backed(self) -> Self:
+        flag = self.supports_static_cache
+        if flag is False and not self.is_explained:
+            raise ValueError("supports_static_cache = false needs a `reason` or a `cause`")
+        if flag is False and self.failure is None:
+            raise ValueError("supports_static_cache = false needs the `failure` that it must show")
+        if flag is False and self.failure and self.failure.stage == "cudagraphs":
+            raise ValueError("the flag is measured on the CPU: put a CUDA graph failure under `known_failures`")
+        if flag is None and not self.is_explained:
+            raise ValueError("needs supports_static_cache, or a `reason` why it could not be measured")
+        if flag is True and self.is_explained:
+            raise ValueError("supports_static_cache = true takes no `reason` or `cause`")
+        if flag is not False and self.failure:
+            raise ValueError("`failure` goes with supports_static_cache = false only")
+        if flag is not None and self.out_of_scope:
+            raise ValueError("an entry that is out_of_scope has no supports_static_cache")
+        return self
+
+
+class Cause(Table):
+    reason: Text
+
+
+class Reference(Table):
+    """The releases on which the flags were measured."""
+
+    transformers: Release
+    torch: Release
+
+
+class Settings(Table):
+    format: int = FORMAT
+    reference: Reference | None = None

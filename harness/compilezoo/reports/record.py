@@ -1,0 +1,126 @@
+"""The run record: plain data, from which every report is made."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from compilezoo.files import write_atomically
+from compilezoo.registry.schema import Pin
+from compilezoo.terms import Backend, Device, Dtype, FailureKind, ModelKind, Outcome, Scenario, Stage
+
+
+class Data(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Case(Data):
+    architecture: str
+    variant: str = "default"
+    scenario: Scenario = "forward"
+    device: Device = "cpu"
+    backend: Backend = "inductor"
+    dtype: Dtype = "float32"
+    seed: int = 0
+
+
+class Divergence(Data):
+    """The first step at which two runs differ. `call` and `step` count from 1, `row` from 0."""
+
+    call: int
+    row: int
+    step: int
+    reference_token: int
+    candidate_token: int
+    gap: float | None  # relative to the spread of the reference's logits; None where it is not finite
+    tolerance: float
+    gap_by_step: list[float | None]
+
+
+class Failure(Data):
+    kind: FailureKind
+    stage: Stage | None  # None: before the tiny model had generated eagerly
+    message: str
+    where: str | None = None
+    exception: str | None = None
+    function: str | None = None
+    divergence: Divergence | None = None
+
+    @property
+    def pin(self) -> Pin | None:
+        """What the registry records of this failure. The harness's own failures have none."""
+        if self.stage is None:
+            return None
+        if self.kind == "exception":
+            return Pin(kind=self.kind, stage=self.stage, exception=self.exception, function=self.function)
+        return Pin(kind=self.kind, stage=self.stage)
+
+
+class CallCounts(Data):
+    """What the compiler did during one call of generate()."""
+
+    graphs: int = 0
+    graph_breaks: int = 0
+    recompiles: int = 0
+    executions: int = 0
+    failed_guards: list[str] = []
+    cuda_graphs: int = 0
+    cuda_rerecords: int = 0
+
+
+class Measurement(Data):
+    """What one process found."""
+
+    outcome: Outcome
+    failure: Failure | None = None
+    model_type: str | None = None
+    kind: ModelKind | None = None
+    upstream_flag: bool | None = None
+    inputs: list[str] = []
+    calls: list[CallCounts] = []
+    graphs: int = 0
+    max_gap: float | None = None
+    reads_scalars: bool = False
+    notes: list[str] = []
+
+
+class Result(Measurement, Case):
+    expected: bool
+    attempts: int = 1
+    earlier_failures: list[Failure] = []
+    seconds: float = 0.0
+    reused: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("pass", "flaky")
+
+    @property
+    def was_checked(self) -> bool:
+        return self.passed or self.outcome == "fail"
+
+
+class Environment(Data):
+    python: str
+    torch: str
+    transformers: str
+    compilezoo: str | None = None
+    platform: str | None = None
+    transformers_commit: str | None = None
+    cxx: str | None = None
+    gpu: str | None = None
+    triton: str | None = None
+
+
+class RunRecord(Data):
+    format: Literal[1] = 1
+    complete: bool
+    environment: Environment
+    results: list[Result]
+
+    def write(self, path: Path) -> None:
+        """One result a line, so that two records diff well."""
+        head = self.model_dump_json(exclude={"results"}).removesuffix("}")
+        results = sorted(self.results, key=lambda result: (result.architecture, result.device, result.backend))
+        lines = ",\n".join(result.model_dump_json() for result in results)
+        write_atomically(path, f'{head},"results":[\n{lines}\n]}}\n')

@@ -1,0 +1,162 @@
+"""Results as a person reads them in a terminal or a CI log."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from compilezoo.registry.loading import Registry
+from compilezoo.reports.record import Case, Environment, Failure, Result
+from compilezoo.runner.verdict import Verdict
+from compilezoo.terms import OUTCOMES, FailureKind, Stage
+
+Row = tuple[str, str]
+
+_TITLES: dict[FailureKind, str] = {
+    "mismatch": "compiled output differs from eager",
+    "graph_break": "the decode step is not one graph",
+    "recompile": "the decode step compiles again",
+    "never_compiled": "generate() does not compile the decode step",
+    "exception": "generate() raises",
+    "memory": "ran out of memory",
+    "crash": "the process crashed",
+    "timeout": "timed out",
+}
+_STAGES: dict[Stage, str] = {
+    "dynamic_cache": "the default cache already differs from no cache",
+    "static_cache": "already wrong without torch.compile",
+    "dynamo": "the static cache is right uncompiled; wrong once Dynamo traces it",
+    "aot": "right under Dynamo alone; wrong after AOTAutograd",
+    "inductor": "right under aot_eager; wrong with Inductor",
+    "cudagraphs": "right with Inductor; wrong with CUDA graphs",
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_GUARDS_SHOWN = 3
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file must not drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def block(title: str, rows: Iterable[Row]) -> str:
+    lines = [title]
+    for label, text in rows:
+        first, *rest = text.splitlines() or [""]
+        lines += [f"  {label:<10} {first}", *(f"  {'':<10} {line}" for line in rest)]
+    return printable("\n".join(lines))
+
+
+def label(case: Case) -> str:
+    return f"[{case.scenario}, {case.device}, {case.backend}, {case.dtype}, seed {case.seed}]"
+
+
+def describe_environment(environment: Environment) -> str:
+    commit = f" ({environment.transformers_commit[:9]})" if environment.transformers_commit else ""
+    versions = (
+        f"transformers {environment.transformers}{commit}, torch {environment.torch}, Python {environment.python}"
+    )
+    return f"{versions}, {environment.gpu or 'no GPU used'}"
+
+
+def count_outcomes(results: Sequence[Result]) -> str:
+    counts = Counter(result.outcome for result in results)
+    expected = sum(result.outcome == "fail" and result.expected for result in results)
+    return ", ".join(
+        f"{counts[outcome]} {outcome}" + (f" ({expected} as recorded)" if outcome == "fail" and counts[outcome] else "")
+        for outcome in OUTCOMES
+    )
+
+
+def describe(result: Result, verdict: Verdict, registry: Registry) -> str:
+    """Title, evidence, and what to do next."""
+    rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
+    rows += [("note", note) for note in result.notes]
+    if result.reads_scalars:
+        rows.append(("note", "the graph reads scalars back (.item() or .tolist()); without fullgraph it breaks there"))
+    rows += [
+        (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
+        for number, failure in enumerate(result.earlier_failures, start=1)
+    ]
+    rows += _advice(result, verdict, registry)
+    return block(f"{result.architecture}: {_title(result, verdict)}   {label(result)}", rows)
+
+
+def _title(result: Result, verdict: Verdict) -> str:
+    if result.outcome == "error":
+        return "harness error, no verdict on the model"
+    if result.failure:
+        return _TITLES[result.failure.kind]
+    if verdict.finding == "unexpected_pass":
+        return "passes, but the registry expects a failure"
+    if verdict.finding == "newly_measurable":
+        return "passes, but the registry has no flag for it"
+    titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
+    return titles.get(result.outcome, result.outcome.replace("_", " "))
+
+
+def _pass_rows(result: Result) -> list[Row]:
+    if not result.passed:
+        return []
+    return [("graphs", _graphs(result)), ("logit gap", f"at most {result.max_gap:.1g} of the spread")]
+
+
+def _graphs(result: Result) -> str:
+    return ", ".join(f"{call.graphs} in call {number}" for number, call in enumerate(result.calls, start=1))
+
+
+def _failure_rows(result: Result, failure: Failure) -> list[Row]:
+    rows: list[Row] = []
+    if at := failure.divergence:
+        if at.reference_token == at.candidate_token:
+            tokens = f"both chose {at.reference_token}, from different logits"
+        else:
+            tokens = f"eager chose {at.reference_token}, compiled chose {at.candidate_token}"
+        gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
+        rows.append(("first at", f"call {at.call}, row {at.row}, new token {at.step}: {tokens}"))
+        rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
+    else:
+        shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
+        rows.append(("cause", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
+    if failure.where and failure.exception != "HarnessError":
+        rows.append(("where", failure.where + (f" in {failure.function}" if failure.function else "")))
+    if failure.kind == "recompile":
+        rows.append(("graphs", _graphs(result)))
+        guards = [guard for call in result.calls for guard in call.failed_guards]
+        rows += [("guard", one_line(guard)[:300]) for guard in guards[-_GUARDS_SHOWN:]]
+    if failure.stage:
+        rows.append(("stage", f"{failure.stage}: {_STAGES[failure.stage]}"))
+    return rows
+
+
+def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
+    rows: list[Row] = []
+    if verdict.recorded:
+        rows.append(("recorded", f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
+    if verdict.agrees and result.outcome != "flaky":
+        return rows
+    listing = registry.listings.get(result.architecture)
+    if not verdict.agrees:
+        rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
+    rows.append(("reproduce", _command("check", result, registry)))
+    if verdict.finding == "harness_error":
+        rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
+    elif verdict.is_unexpected_failure:
+        rows.append(("to record", _command("tag", result, registry) + ' --reason "..."'))
+    elif not verdict.agrees:
+        with_inductor = result.model_copy(update={"backend": "inductor"})
+        rows.append(("to record", _command("tag", with_inductor, registry) + " --supported"))
+    return rows
+
+
+def _command(verb: str, case: Case, registry: Registry) -> str:
+    words = ["compilezoo", verb, case.architecture, "--backend", case.backend, "--seed", str(case.seed)]
+    if case.device != "cpu":
+        words += ["--device", case.device]
+    if registry.overlay:
+        words += ["--registry", str(registry.overlay)]
+    return shlex.join(words)

@@ -1,0 +1,1 @@
+"""Plans cases, isolates them, retries them and judges them against the registry."""

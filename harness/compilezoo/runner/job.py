@@ -1,0 +1,55 @@
+"""Runs one job, inside the process forked for it."""
+
+import importlib.metadata
+from collections.abc import Callable
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from compilezoo import compat
+from compilezoo.checks.blame import failure_from
+from compilezoo.checks.forward import check_forward
+from compilezoo.checks.reference import eager_reference
+from compilezoo.checks.trace import ModelRaised
+from compilezoo.registry.schema import Entry
+from compilezoo.reports.record import Measurement
+from compilezoo.runner.protocol import Job
+from compilezoo.specimens.build import build_specimen
+from compilezoo.specimens.discovery import kind_of, load_class
+from compilezoo.specimens.inputs import modalities
+
+
+def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
+    """`on_candidate` gets what is known once the tiny model has generated: a death after that is the model's."""
+    case, entry = job.case, job.entry
+    facts: dict[str, Any] = {}
+    try:
+        if missing := [need for need in (entry.requires if entry else []) if not _is_installed(need)]:
+            return Measurement(outcome="not_run", notes=[f"needs {', '.join(missing)}"])
+        module = entry.module if entry else "transformers"
+        if (model_class := load_class(case.architecture, module)) is None:
+            return Measurement(outcome="not_run", notes=[f"the installed {module} has no such class"])
+        entry = entry or Entry(kind=kind_of(model_class), reason="not in the registry")
+        facts |= {
+            "model_type": model_class.config_class.model_type,
+            "kind": entry.kind,
+            "upstream_flag": compat.upstream_flag(model_class),
+        }
+
+        specimen = build_specimen(model_class, entry.kind, entry.config, case.device, case.seed, entry.inputs)
+        reference = eager_reference(specimen, entry.reference)
+        facts["inputs"] = modalities(reference.prompts[0])
+        on_candidate(Measurement(outcome="fail", **facts))
+        measurement = check_forward(specimen, reference, job.stage, entry.budget.graphs if entry.budget else None)
+    except Exception as error:
+        cause = error.error if isinstance(error, ModelRaised) else error
+        measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))
+    return measurement.model_copy(update=facts)
+
+
+def _is_installed(need: str) -> bool:
+    requirement = Requirement(need)
+    try:
+        return requirement.specifier.contains(importlib.metadata.version(requirement.name), prereleases=True)
+    except importlib.metadata.PackageNotFoundError:
+        return False

@@ -1,0 +1,113 @@
+"""The runner's side of a fork server. Imports no torch."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+
+from compilezoo.errors import HarnessError
+from compilezoo.reports.record import Failure, Measurement
+from compilezoo.runner.protocol import Job, Survey
+from compilezoo.terms import Device
+
+_SERVER_SECONDS = 600  # for imports and warming up, on top of a job's own limit
+
+_ENVIRONMENT = {
+    # Tiny models download nothing, kernels included.
+    "HF_HUB_OFFLINE": "1",
+    "USE_HUB_KERNELS": "NO",
+    # Thread pools do not survive a fork, and workers already fill the cores.
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # lets imports ask for a GPU without initialising CUDA
+    "PYTHONHASHSEED": "0",  # some models order their layers by a set
+}
+
+
+class Sandbox:
+    """Starts its server when first needed, and again if it dies."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._server: _Server | None = None
+        self._survey: Survey | None = None
+
+    def survey(self) -> Survey:
+        if self._survey is None:
+            self._survey = self._running().survey
+        return self._survey
+
+    def measure(self, job: Job) -> Measurement:
+        try:
+            return Measurement.model_validate_json(self._running().ask(job))
+        except HarnessError as error:
+            self.close()
+            return Measurement(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error)))
+        except BaseException:
+            self.close()  # interrupted: the answer still to come would be taken for the next job's
+            raise
+
+    def close(self) -> None:
+        if self._server:
+            self._server.stop()
+            self._server = None
+
+    def _running(self) -> "_Server":
+        self._server = self._server or _Server(self._device)
+        return self._server
+
+
+class _Server:
+    def __init__(self, device: Device) -> None:
+        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if device == "cpu":
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in stop()
+        self._connection: Connection
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "compilezoo.runner.server", device, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=environment,
+                start_new_session=True,  # its own process group, to be killed as one
+            )
+        try:
+            self.survey = Survey.model_validate_json(self._receive(_SERVER_SECONDS))
+        except BaseException:
+            self.stop()
+            raise
+
+    def ask(self, job: Job) -> bytes:
+        with suppress(OSError):  # a dead server shows in the answer
+            self._connection.send_bytes(job.model_dump_json().encode())
+        return self._receive(job.limits.seconds + _SERVER_SECONDS)
+
+    def stop(self) -> None:
+        self._connection.close()
+        # Given a moment, the server also kills those of a job's processes that left its group.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=3)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._log.close()
+
+    def _receive(self, seconds: float) -> bytes:
+        try:
+            if self._connection.poll(seconds):
+                return self._connection.recv_bytes()
+            problem = f"gave no answer within {seconds:g} s"
+        except (EOFError, OSError):
+            problem = "died"
+        self._log.seek(0)
+        last_lines = self._log.read().decode(errors="replace").strip().splitlines()[-12:]
+        raise HarnessError("\n".join([f"the process that imports torch and transformers {problem}", *last_lines]))

@@ -1,0 +1,93 @@
+"""The fork server: imports torch and transformers once, then forks a fresh process for each job.
+
+Started as `python -m compilezoo.runner.server DEVICE SOCKET`. It ends when the socket closes, however the runner died.
+"""
+
+import gc
+import importlib
+import os
+import sys
+import warnings
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import torch
+import transformers
+
+from compilezoo import compat
+from compilezoo.checks.blame import where_in_dump
+from compilezoo.errors import HarnessError
+from compilezoo.reports.record import Failure, Measurement
+from compilezoo.runner import watchdog
+from compilezoo.runner.environment import describe_environment, gpu_name
+from compilezoo.runner.job import run_job
+from compilezoo.runner.protocol import Job, Limits, Survey
+from compilezoo.specimens.discovery import text_architectures
+from compilezoo.terms import Backend
+
+# Most models import these, so no fork should have to.
+_SHARED_MODULES = ("modeling_utils", "modeling_layers", "masking_utils", "generation.utils", "integrations.moe")
+_DUMP_LINES = ("  ", "Stack (", "Extension modules", "Fatal Python error")
+
+
+def serve(device: str, client: Connection) -> None:
+    watchdog.adopt_orphans()
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    compat.disable_tf32()
+    client.send_bytes(_survey(device, client).model_dump_json().encode())
+
+    warm: set[Backend] = set()
+    while True:
+        job = Job.model_validate_json(client.recv_bytes())
+        if job.case.backend not in warm:
+            _prepare(job.case.backend, device)
+            warm.add(job.case.backend)
+        client.send_bytes(_measure(job, client).model_dump_json().encode())
+
+
+def _survey(device: str, client: Connection) -> Survey:
+    gpu = None
+    if device == "cuda":  # in a child: a process that has initialised CUDA cannot fork
+        gpu = (watchdog.run_forked(lambda _: gpu_name().encode(), Limits(), client).result or b"").decode() or None
+    return Survey(
+        environment=describe_environment(gpu),
+        architectures=text_architectures(),
+        cuda_build=torch.backends.cuda.is_built(),
+    )
+
+
+def _prepare(backend: Backend, device: str) -> None:
+    for module in _SHARED_MODULES:
+        with suppress(ImportError):
+            importlib.import_module(f"transformers.{module}")
+    if device == "cpu":  # compiling initialises CUDA wherever a GPU is visible
+        compat.warm_up(backend)
+    if torch.cuda.is_initialized():
+        raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
+    gc.collect()
+    gc.freeze()  # or each fork's collector would walk, and so copy, every page of the imports
+
+
+def _measure(job: Job, client: Connection) -> Measurement:
+    def work(send: watchdog.Send) -> bytes:
+        return run_job(job, lambda known: send(known.model_dump_json().encode())).model_dump_json().encode()
+
+    ending = watchdog.run_forked(work, job.limits, client)
+    if (death := ending.death) is None:
+        return Measurement.model_validate_json(ending.result or b"")
+    known = Measurement.model_validate_json(ending.progress) if ending.progress else Measurement(outcome="error")
+    last_words = [line for line in death.output.splitlines() if line.strip() and not line.startswith(_DUMP_LINES)]
+    failure = Failure(
+        kind=death.kind,
+        stage=job.stage if ending.progress else None,
+        message="\n".join([death.message, *last_words[-3:]]),
+        where=where_in_dump(death.output),
+    )
+    return known.model_copy(update={"failure": failure})
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        serve(sys.argv[1], Connection(int(sys.argv[2])))
+    os._exit(0)  # tearing torch down takes a second and saves nothing

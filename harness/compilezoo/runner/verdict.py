@@ -1,0 +1,91 @@
+"""Holds a measurement against what the registry expects."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import KnownFailure, Pin
+from compilezoo.reports.record import Case, Environment, Measurement
+from compilezoo.terms import stages_reached
+
+Finding = Literal[
+    "passed",
+    "failed_as_recorded",
+    "not_checked",
+    "new_failure",
+    "other_failure",
+    "unexpected_pass",
+    "newly_measurable",
+    "harness_error",
+]
+
+
+@dataclass(frozen=True)
+class Expected:
+    pin: Pin
+    reason: str
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class Verdict:
+    finding: Finding
+    recorded: Expected | None = None
+
+    @property
+    def agrees(self) -> bool:
+        return self.finding in ("passed", "failed_as_recorded", "not_checked")
+
+    @property
+    def is_unexpected_failure(self) -> bool:
+        return self.finding in ("new_failure", "other_failure", "harness_error")
+
+    def is_red(self, strict: bool) -> bool:
+        """Good news that makes an entry stale is red only where the registry claims to be exact."""
+        return self.is_unexpected_failure or (strict and not self.agrees)
+
+
+def expected_failures(case: Case, registry: Registry, environment: Environment) -> list[Expected]:
+    """The recorded failures that this run can reach."""
+    if (entry := registry.entry(case.architecture)) is None:
+        return []
+    expected = [
+        Expected(known.failure, registry.reason(known) or "")
+        for known in entry.known_failures
+        if _in_scope(known, case, environment)
+    ]
+    if entry.failure:
+        # The flag is measured on the CPU, and on a GPU Inductor generates other code.
+        required = case.device == "cpu" or entry.failure.stage != "inductor"
+        expected.append(Expected(entry.failure, registry.reason(entry) or "", required))
+    return [item for item in expected if item.pin.stage in stages_reached(case.backend, case.device)]
+
+
+def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
+    entry = registry.entry(case.architecture)
+    unmeasured = entry is not None and entry.supports_static_cache is None
+    expected = expected_failures(case, registry, environment)
+    if measurement.outcome in ("not_run", "not_applicable"):
+        return Verdict("not_checked")
+    if measurement.outcome == "error":
+        return Verdict("not_checked" if unmeasured else "harness_error")
+    if measurement.failure:
+        if match := next((item for item in expected if item.pin == measurement.failure.pin), None):
+            return Verdict("failed_as_recorded", match)
+        return Verdict("other_failure", expected[0]) if expected else Verdict("new_failure")
+    if missed := next((item for item in expected if item.required), None):
+        return Verdict("unexpected_pass", missed)
+    # An entry that waits only for a package stays right for those who lack it.
+    return Verdict("newly_measurable" if entry and unmeasured and not entry.requires else "passed")
+
+
+def _in_scope(known: KnownFailure, case: Case, environment: Environment) -> bool:
+    same_run = all(
+        getattr(known, key) in (None, getattr(case, key)) for key in ("scenario", "device", "backend", "dtype")
+    )
+    releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
+    # A development build counts as the release that it leads to.
+    return same_run and all(Version(version).base_version in SpecifierSet(wanted or "") for wanted, version in releases)

@@ -1,0 +1,117 @@
+"""The one runner behind pytest and the command line."""
+
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from compilezoo.errors import UsageError
+from compilezoo.registry.loading import Registry
+from compilezoo.reports.record import Case, Environment, Failure, Measurement, Result
+from compilezoo.runner.protocol import Job, Limits
+from compilezoo.runner.sandbox import Sandbox
+from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.terms import Device, Stage, stages_reached
+
+DEFAULT_RETRIES = 1
+
+
+class Zoo:
+    def __init__(self, registry: Registry, limits: Limits | None = None, retries: int = DEFAULT_RETRIES) -> None:
+        self.registry = registry
+        self.limits = limits or Limits()
+        self.retries = retries
+        self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
+
+    def environment(self, device: Device = "cpu") -> Environment:
+        return self._sandboxes[device].survey().environment
+
+    def is_reference(self) -> bool:
+        return self.registry.is_reference(self.environment().transformers, self.environment().torch)
+
+    def has_gpu(self) -> bool:
+        return self.is_cuda_build() and self.environment("cuda").gpu is not None
+
+    def is_cuda_build(self) -> bool:
+        return self._sandboxes["cpu"].survey().cuda_build
+
+    def discovered(self) -> dict[str, list[str]]:
+        """The installed transformers' architectures, each with its model types."""
+        return self._sandboxes["cpu"].survey().architectures
+
+    def resolve(self, names: Sequence[str]) -> list[str]:
+        """Class names and model types to class names, unlisted ones included."""
+        architectures: list[str] = []
+        for name in names:
+            found = self.registry.lookup(name) or [
+                architecture
+                for architecture, model_types in self.discovered().items()
+                if name.strip().casefold() in map(str.casefold, (architecture, *model_types))
+            ]
+            if not found:
+                raise self.registry.unknown_name(name, self.discovered())
+            architectures += found
+        return list(dict.fromkeys(architectures))
+
+    def require_tools_for(self, cases: Sequence[Case]) -> None:
+        if any(case.device == "cuda" for case in cases) and not self.has_gpu():
+            if self.is_cuda_build():
+                advice = "torch sees no GPU. Check the driver (nvidia-smi) and CUDA_VISIBLE_DEVICES"
+            else:
+                advice = f"torch {self.environment().torch} is built without CUDA. Install a CUDA build"
+            raise UsageError(f"the device cuda was asked for, but {advice}, or use the device cpu.")
+        if any(case.backend == "inductor" for case in cases) and not self.environment().cxx:
+            raise UsageError(
+                "Inductor needs a C++ compiler and none works. Install g++ or point CXX at one, "
+                "or use the backend aot_eager, which needs none."
+            )
+
+    def run(self, case: Case) -> tuple[Result, Verdict]:
+        """Measures a case, again while it fails unexpectedly: with the same seed, in fresh processes."""
+        started = time.monotonic()
+        earlier: list[Failure] = []
+        while True:
+            measurement = self._attempt(case)
+            verdict = judge(case, measurement, self.registry, self.environment())
+            if not verdict.is_unexpected_failure or len(earlier) >= self.retries or measurement.failure is None:
+                break
+            if measurement.failure.kind == "mismatch" and any(failure.kind == "mismatch" for failure in earlier):
+                break  # it repeats, and no later luck may turn it green
+            earlier.append(measurement.failure)
+
+        fields = dict(measurement) | dict(case)
+        if listing := self.registry.listings.get(case.architecture):
+            fields |= {"model_type": listing.model_type, "kind": listing.entry.kind}
+        if earlier and measurement.outcome == "pass":
+            fields["outcome"] = "flaky"
+        seconds = round(time.monotonic() - started, 2)
+        result = Result(
+            **fields, expected=verdict.agrees, attempts=len(earlier) + 1, earlier_failures=earlier, seconds=seconds
+        )
+        return result, verdict
+
+    def _attempt(self, case: Case) -> Measurement:
+        """On a failure, finds the first stage that is wrong. Each has its own process, so a crash is placed too."""
+        entry = self.registry.entry(case.architecture)
+        if entry and entry.out_of_scope:
+            return Measurement(outcome="not_applicable", notes=[self.registry.reason(entry) or ""])
+
+        def measure(stage: Stage) -> Measurement:
+            return self._sandboxes[case.device].measure(Job(case=case, entry=entry, stage=stage, limits=self.limits))
+
+        _, *earlier_stages, last_stage = stages_reached(case.backend, case.device)
+        measurement = measure(last_stage)
+        if measurement.outcome == "fail":
+            for stage in earlier_stages:
+                if (simpler := measure(stage)).outcome == "fail":
+                    return measurement.model_copy(update={"failure": simpler.failure})
+        return measurement

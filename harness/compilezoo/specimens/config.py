@@ -1,0 +1,75 @@
+"""The generic shrinker: an architecture's default config in, a tiny one out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from transformers import CONFIG_MAPPING, PreTrainedConfig
+
+from compilezoo import compat
+from compilezoo.errors import HarnessError, near_match
+from compilezoo.specimens.layers import DECODER_DEPTH, DEPTH, main_depth_key, shrink_layers
+from compilezoo.specimens.sizes import TokenIds, shrink_sizes
+from compilezoo.terms import ModelKind
+
+NONE = "<none>"  # TOML has no null
+
+
+def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any]) -> Any:
+    """`overrides` win over the rules. A table under a sub-config's name overrides that sub-config."""
+    defaults = compat.config_defaults(config_class)
+    if kind == "decoder-only" and defaults.get("is_decoder") is False:
+        overrides = {"is_decoder": True, **overrides}  # encoders with a language-model head are causal only so
+    return _shrink(config_class, None, overrides, TokenIds(), DEPTH, kind)
+
+
+def _shrink(
+    config_class: Any, source: Any, overrides: Mapping[str, Any], tokens: TokenIds, depth: int, kind: ModelKind
+) -> Any:
+    """`source` is the full-size instance that a parent config made, whose switches are kept."""
+    _reject_unknown_keys(config_class, overrides)
+    overrides = {key: None if value == NONE else value for key, value in overrides.items()}
+    declared = compat.config_defaults(config_class)
+    standard = _default_values(config_class, declared)
+    values = standard if source is None else compat.config_values(source)
+    children = compat.sub_config_names(config_class)
+    switches = {key: value for key, value in values.items() if key not in children and value != standard[key]}
+    derived = {key for key, value in declared.items() if value is None and key not in switches}
+
+    chosen_depth = overrides.get(main_depth_key(values) or "")
+    layers = shrink_layers(
+        values,
+        derived,
+        depth=chosen_depth or depth,
+        keep_pattern=chosen_depth is None,
+        has_encoder=kind == "encoder-decoder",
+    )
+    settings = switches | layers | shrink_sizes(values | layers, derived - set(layers)) | tokens.shrink(values)
+
+    for name in children:
+        child, nested = values.get(name), overrides.pop(name, {})
+        if nested is None:
+            settings[name] = None
+            continue
+        nested = dict(nested)
+        child_depth = DECODER_DEPTH if name == "decoder" else DEPTH
+        if model_type := nested.pop("model_type", None):
+            settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, tokens, child_depth, kind)
+        elif isinstance(child, PreTrainedConfig):
+            settings[name] = _shrink(type(child), child, nested, tokens, child_depth, kind)
+    return config_class(**settings | overrides)
+
+
+def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return compat.config_values(config_class())
+    except Exception:
+        # Some configs have no valid default. If the overrides do not mend that, the tiny one fails with the cause.
+        return declared
+
+
+def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any]) -> None:
+    """A config accepts any key, and a stray one can change what the cache does."""
+    known = {*compat.config_defaults(config_class), *compat.sub_config_names(config_class)}
+    for key in overrides:
+        if key not in known and not compat.config_reads_keyword(config_class, key):
+            raise HarnessError(f"{config_class.__name__} has no key {key!r}.{near_match(key, known)}")

@@ -1,0 +1,46 @@
+"""The zoo's tests. A test module gets them with `from compilezoo.suite import *`."""
+
+import pytest
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.plugin import CASE_REPORT, zoo_session
+from compilezoo.reports import text
+from compilezoo.reports.record import Case
+from compilezoo.runner.plan import completeness_problems
+from compilezoo.session import CaseReport
+
+__all__ = ["pytest_generate_tests", "test_generate_compile_model_forward", "test_generate_compile_registry_is_complete"]
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "zoo_case" not in metafunc.fixturenames:
+        return
+    try:
+        cases = zoo_session(metafunc.config).cases
+    except (UsageError, HarnessError) as error:
+        raise pytest.Collector.CollectError(f"compilezoo: {text.printable(str(error))}") from None
+    metafunc.parametrize("zoo_case", cases, ids=[f"{case.architecture}-{case.device}-{case.backend}" for case in cases])
+
+
+def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
+    zoo = zoo_session(request.config).zoo
+    result, verdict = zoo.run(zoo_case)
+    report = CaseReport(
+        result=result,
+        environment=zoo.environment(zoo_case.device),
+        description=text.describe(result, verdict, zoo.registry),
+        is_red=verdict.is_red(strict=bool(request.config.option.zoo_strict) or zoo.is_reference()),
+    )
+    request.node.stash[CASE_REPORT] = report.model_dump_json()
+
+    if report.is_red:
+        pytest.fail(report.description, pytrace=False)
+    if verdict.finding == "failed_as_recorded" and verdict.recorded:
+        pytest.xfail(text.one_line(f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
+    if not result.was_checked:
+        pytest.skip(text.one_line(report.description))
+
+
+def test_generate_compile_registry_is_complete(request: pytest.FixtureRequest) -> None:
+    if problems := completeness_problems(zoo_session(request.config).zoo):
+        pytest.fail("\n".join(problems), pytrace=False)
