@@ -25,7 +25,7 @@ _TITLES: dict[FailureKind, str] = {
 _STAGES: dict[Stage, str] = {
     "dynamic_cache": "the default cache already differs from no cache",
     "static_cache": "already wrong without torch.compile",
-    "dynamo": "the static cache is right uncompiled; wrong once Dynamo traces it",
+    "dynamo": "the output is right without torch.compile",
     "aot": "right under Dynamo alone; wrong after AOTAutograd",
     "inductor": "right under aot_eager; wrong with Inductor",
     "cudagraphs": "right with Inductor; wrong with CUDA graphs",
@@ -72,7 +72,7 @@ def count_outcomes(results: Sequence[Result]) -> str:
     )
 
 
-def describe(result: Result, verdict: Verdict, registry: Registry) -> str:
+def describe(result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True) -> str:
     """Title, evidence, and what to do next."""
     rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
     rows += [("note", note) for note in result.notes]
@@ -81,8 +81,11 @@ def describe(result: Result, verdict: Verdict, registry: Registry) -> str:
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
         for number, failure in enumerate(result.earlier_failures, start=1)
+        if not (result.failure and result.failure.pin == failure.pin)
     ]
-    rows += _advice(result, verdict, registry)
+    if result.failure and result.attempts > 1:
+        rows.append(("attempts", f"failed all {result.attempts}, each in a fresh process"))
+    rows += _advice(result, verdict, registry) if advise else []
     return block(f"{result.architecture}: {_title(result, verdict)}   {label(result)}", rows)
 
 

@@ -26,7 +26,14 @@ from compilezoo.specimens.discovery import text_architectures
 from compilezoo.terms import Backend
 
 # Most models import these, so no fork should have to.
-_SHARED_MODULES = ("modeling_utils", "modeling_layers", "masking_utils", "generation.utils", "integrations.moe")
+_SHARED_MODULES = (
+    "torch.distributed.tensor",
+    "transformers.generation.utils",
+    "transformers.integrations.moe",
+    "transformers.masking_utils",
+    "transformers.modeling_layers",
+    "transformers.modeling_utils",
+)
 _DUMP_LINES = ("  ", "Stack (", "Extension modules", "Fatal Python error")
 
 
@@ -60,13 +67,14 @@ def _survey(device: str, client: Connection) -> Survey:
 def _prepare(backend: Backend, device: str) -> None:
     for module in _SHARED_MODULES:
         with suppress(ImportError):
-            importlib.import_module(f"transformers.{module}")
+            importlib.import_module(module)
     if device == "cpu":  # compiling initialises CUDA wherever a GPU is visible
         compat.warm_up(backend)
     if torch.cuda.is_initialized():
         raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
     gc.collect()
     gc.freeze()  # or each fork's collector would walk, and so copy, every page of the imports
+    gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
 def _measure(job: Job, client: Connection) -> Measurement:

@@ -55,13 +55,13 @@ def expected_failures(case: Case, registry: Registry, environment: Environment) 
     expected = [
         Expected(known.failure, registry.reason(known) or "")
         for known in entry.known_failures
-        if _in_scope(known, case, environment)
+        if applies(known, case, environment)
     ]
-    if entry.failure:
+    if entry.failure and _reaches(case, entry.failure):
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
         required = case.device == "cpu" or entry.failure.stage != "inductor"
         expected.append(Expected(entry.failure, registry.reason(entry) or "", required))
-    return [item for item in expected if item.pin.stage in stages_reached(case.backend, case.device)]
+    return expected
 
 
 def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
@@ -82,10 +82,15 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
     return Verdict("newly_measurable" if entry and unmeasured and not entry.requires else "passed")
 
 
-def _in_scope(known: KnownFailure, case: Case, environment: Environment) -> bool:
+def applies(known: KnownFailure, case: Case, environment: Environment) -> bool:
     same_run = all(
         getattr(known, key) in (None, getattr(case, key)) for key in ("scenario", "device", "backend", "dtype")
     )
     releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
     # A development build counts as the release that it leads to.
-    return same_run and all(Version(version).base_version in SpecifierSet(wanted or "") for wanted, version in releases)
+    in_range = all(Version(version).base_version in SpecifierSet(wanted or "") for wanted, version in releases)
+    return same_run and in_range and _reaches(case, known.failure)
+
+
+def _reaches(case: Case, pin: Pin) -> bool:
+    return pin.stage in stages_reached(case.backend, case.device)

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: setup zoo test lint nightly support
+
+setup: $(READY)
+
+$(READY): pyproject.toml ci/constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable ".[dev]"
+	touch $@
+
+# The commit tier. Further pytest options go in ARGS.
+zoo: $(READY)
+	$(BIN)/pytest -k test_generate_compile -n auto $(ARGS)
+
+# The harness's own tests, with a small slice of the zoo.
+test: $(READY)
+	$(BIN)/pytest tests/harness_tests -n auto --dist worksteal $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	ci/lint-workflows.sh
+
+# Every architecture with Inductor and CUDA graphs. Needs a GPU.
+nightly: $(READY)
+	ci/nightly.sh $(ARGS)
+
+# The run from which the flags come: every architecture with Inductor, on the CPU.
+support: $(READY)
+	$(BIN)/pytest -k test_generate_compile -n auto --zoo-backend inductor --zoo-device cpu \
+		--zoo-report reports/inductor-cpu.json $(ARGS)
