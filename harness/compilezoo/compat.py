@@ -13,6 +13,7 @@ import torch
 import torch._dynamo
 from torch._dynamo import exc as dynamo_errors
 from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
@@ -82,10 +83,9 @@ def is_static(cache: Any) -> bool:
     )
 
 
-def has_sliding_layers(cache: Any) -> bool:
-    return cache is not None and any(
-        getattr(layer, "is_sliding", False) for layer in cache_parts(cache)["cache"].layers
-    )
+def widest_window(cache: Any) -> int:
+    layers = cache_parts(cache)["cache"].layers if is_static(cache) else []
+    return max((layer.max_cache_len for layer in layers if getattr(layer, "is_sliding", False)), default=0)
 
 
 def layer_states(layer: Any) -> Iterator[torch.Tensor]:
@@ -187,4 +187,8 @@ def unwrap(error: BaseException) -> BaseException:
 
 def traced_stack(error: BaseException) -> list[traceback.FrameSummary]:
     """The model's frames that Dynamo was tracing. They are not in the traceback, since they never ran."""
-    return list(getattr(error, "real_stack", None) or [])
+    if stack := getattr(error, "real_stack", None):
+        return list(stack)
+    # An internal error carries no stack, but each level of inlining has its tracer in the traceback.
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [owner.frame_summary() for owner in owners if isinstance(owner, InstructionTranslatorBase)]

@@ -1,5 +1,6 @@
 """Turns an exception into a failure that points at the model's code."""
 
+import ast
 import re
 import sysconfig
 import traceback
@@ -35,7 +36,7 @@ def failure_from(error: BaseException, stage: Stage | None) -> Failure:
         message=_summary(cause),
         where=_where(frame),
         exception=type(cause).__name__,
-        function=frame.name if frame else "<unknown>",
+        function=_qualified_name(frame) if frame else "<unknown>",
     )
 
 
@@ -61,12 +62,29 @@ def _kind(error: BaseException) -> FailureKind:
 def _innermost_in_model(frames: list[traceback.FrameSummary]) -> traceback.FrameSummary | None:
     def in_model(frame: traceback.FrameSummary) -> bool:
         path = Path(frame.filename)
+        if frame.name.startswith("__getattr"):  # the fault is with whoever asked
+            return False
         if path.is_relative_to(_TRANSFORMERS):
             return True
-        is_generated = not path.is_absolute() or "torchinductor" in frame.filename or frame.name == "call"
+        is_generated = not path.is_absolute() or "torchinductor" in frame.filename
         return not is_generated and not any(path.is_relative_to(folder) for folder in _NOT_THE_MODEL)
 
     return next((frame for frame in reversed(frames) if in_model(frame)), frames[-1] if frames else None)
+
+
+def _qualified_name(frame: traceback.FrameSummary) -> str:
+    """With its class: `forward` alone would match a failure anywhere in the model."""
+    try:
+        tree = ast.parse(Path(frame.filename).read_bytes())
+    except (OSError, SyntaxError):
+        return frame.name
+    enclosing = [
+        node.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+        and node.lineno <= (frame.lineno or 0) <= (node.end_lineno or 0)
+    ]
+    return ".".join(enclosing) or frame.name
 
 
 def _portable(filename: str) -> str:

@@ -1,15 +1,17 @@
 """The core check: a static cache and a compiled decode step give what eager gives."""
 
 from compilezoo.checks.blame import failure_from
-from compilezoo.checks.compare import Trace, first_divergence, largest_gap
+from compilezoo.checks.compare import TOLERANCE, Trace, first_divergence, gaps, largest_gap
 from compilezoo.checks.graphs import SLIDING_BUDGET, GraphCounter, judge_counts
 from compilezoo.checks.reference import Reference, uncached_traces
-from compilezoo.checks.sensitivity import require_dependence_on_cache
+from compilezoo.checks.sensitivity import require_dependence_on_cache, require_rolled_windows
 from compilezoo.checks.trace import STATIC_CACHE, Generation, ModelRaised, generate
 from compilezoo.reports.record import Failure, Measurement
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.terms import Stage
+
+COMPILED_CALLS = 2
 
 
 def check_forward(specimen: Specimen, reference: Reference, stage: Stage, budget: int | None = None) -> Measurement:
@@ -20,18 +22,21 @@ def check_forward(specimen: Specimen, reference: Reference, stage: Stage, budget
     model, counter = specimen.model(), GraphCounter(stage)
     calls: list[Generation] = []
     try:
-        for prompt, trace in zip(reference.prompts, reference.traces, strict=True):
+        for call in range(COMPILED_CALLS):
             with counter.call():
-                calls.append(generate(model, prompt, counter.options, along=trace))
+                calls.append(generate(model, reference.prompts[call], counter.options, along=reference.traces[call]))
+        # The long prompt tests prefill, which generate() does not compile; its shape would only add graphs.
+        long_prompts = reference.replay(specimen.model(), STATIC_CACHE, start=COMPILED_CALLS)
     except ModelRaised as raised:
         return _with_counts(_failed(failure_from(raised.error, stage)), counter)
 
-    measurement = _compare(specimen, reference, [call.trace for call in calls], stage)
-    budget = budget or (SLIDING_BUDGET if calls[0].sliding else 1)
+    measurement = _compare(specimen, reference, [call.trace for call in calls] + long_prompts, stage)
+    budget = budget or (SLIDING_BUDGET if calls[0].window else 1)
     failure = measurement.failure or judge_counts(counter.calls, stage, budget, decode_steps=NEW_TOKENS - 1)
     if failure is None and not all(call.static_cache for call in calls):
         failure = Failure(kind="never_compiled", stage=stage, message="the model did not use the static cache")
     if failure is None:
+        require_rolled_windows(calls[0])
         require_dependence_on_cache(specimen, reference)
     else:
         measurement = measurement.model_copy(update={"outcome": "fail", "failure": failure})
@@ -57,7 +62,9 @@ def _compare(specimen: Specimen, reference: Reference, traces: list[Trace], stag
         if first_divergence(uncached, traces) is None:
             note = "the default cache differs from no cache, so no cache is the reference"
             return Measurement(outcome="pass", max_gap=largest_gap(uncached, traces), notes=[note])
-        stage, message = "dynamic_cache", "no cache, the default cache and the candidate give three different results"
+        call = divergence.call - 1
+        if gaps(uncached[call], reference.traces[call])[divergence.row, divergence.step - 1] > TOLERANCE:
+            stage, message = "dynamic_cache", "no cache, the default cache and the candidate give three results"
     failure = Failure(kind="mismatch", stage=stage, message=message, divergence=divergence)
     return Measurement(outcome="fail", failure=failure, max_gap=gap)
 

@@ -11,11 +11,11 @@ from compilezoo.checks.compare import Trace, is_informative
 from compilezoo.checks.trace import DEFAULT_CACHE, NO_CACHE, ModelRaised, generate
 from compilezoo.errors import HarnessError
 from compilezoo.specimens.build import Specimen
-from compilezoo.specimens.inputs import NEW_TOKENS, Prompt
+from compilezoo.specimens.inputs import NEW_TOKENS, PROMPT_LENGTHS, Prompt
 from compilezoo.terms import ReferenceCache
 
-CALLS = 2
 _DRAWS = 8
+_MASK = 1e9
 _TIE = 1e-5  # of the largest score: ten times the noise between healthy paths
 
 
@@ -24,13 +24,13 @@ class Reference:
     prompts: list[Prompt]
     traces: list[Trace]
 
-    def replay(self, model: Any, options: dict[str, Any]) -> list[Trace]:
-        pairs = zip(self.prompts, self.traces, strict=True)
+    def replay(self, model: Any, options: dict[str, Any], start: int = 0) -> list[Trace]:
+        pairs = zip(self.prompts[start:], self.traces[start:], strict=True)
         return [generate(model, prompt, options, along=trace).trace for prompt, trace in pairs]
 
 
 class TieWatch(TorchFunctionMode):
-    """Notices a top-k choice, of experts say, so close that rounding alone could change it."""
+    """Notices a top-k choice, of experts say, so close that rounding, or the length of the cache, could change it."""
 
     saw_tie = False
 
@@ -48,15 +48,16 @@ def _is_close_call(input: torch.Tensor, k: int, dim: int = -1, largest: bool = T
         return False
     ranked = input.movedim(dim, -1).sort(descending=largest).values
     margin = (ranked[..., k - 1] - ranked[..., k]).abs()
-    scale = ranked[..., : k + 1].abs().amax(dim=-1)
-    # Exact ties come from masks and clamps, not from rounding.
-    return bool(((margin > 0) & (margin < _TIE * scale) & (scale < 1e9)).any())
+    is_score = ranked.abs() < _MASK  # masks and forced picks tie by design
+    scale = ranked.abs().masked_fill(~is_score, 0).amax(dim=-1)
+    return bool((is_score[..., k] & (margin <= _TIE * scale)).any())
 
 
 def eager_reference(specimen: Specimen, cache: ReferenceCache = "default_cache") -> Reference:
     """Prompts are chosen here, before the candidate has been looked at."""
     model, options = specimen.model(), NO_CACHE if cache == "no_cache" else DEFAULT_CACHE
-    prompts, traces = zip(*(_run_without_ties(specimen, model, options, call) for call in range(CALLS)), strict=True)
+    calls = range(len(PROMPT_LENGTHS[specimen.kind]))
+    prompts, traces = zip(*(_run_without_ties(specimen, model, options, call) for call in calls), strict=True)
     for trace in traces:
         if trace.tokens.shape[1] != NEW_TOKENS:
             raise HarnessError(f"the tiny model stopped after {trace.tokens.shape[1]} of {NEW_TOKENS} tokens")
@@ -76,7 +77,7 @@ def uncached_traces(specimen: Specimen, reference: Reference) -> list[Trace] | N
 
 def _run_without_ties(specimen: Specimen, model: Any, options: dict[str, Any], call: int) -> tuple[Prompt, Trace]:
     for draw in range(_DRAWS):
-        prompt = specimen.prompt(call, draw)
+        prompt = specimen.prompt(call, PROMPT_LENGTHS[specimen.kind][call], draw)
         with (watch := TieWatch()):
             trace = generate(model, prompt, options).trace
         if not watch.saw_tie:

@@ -1,5 +1,6 @@
 """Runs generate() and keeps what it computed at every step."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,13 +32,14 @@ class Generation:
 
     trace: Trace
     static_cache: bool
-    sliding: bool
+    window: int  # of the widest sliding layer; 0 without one
+    cached_tokens: int
 
 
 class _Steering(LogitsProcessor):  # type: ignore[misc]
     """Records each step's greedy choice, then follows `forced`, so that one flip does not hide later steps.
 
-    No token is chosen twice: many random models would repeat one, and a cache of equal entries hides its faults.
+    No sequence gets a token twice: many random models would repeat one, and equal cache entries hide faults.
     """
 
     def __init__(self, forced: torch.Tensor | None) -> None:
@@ -46,7 +48,7 @@ class _Steering(LogitsProcessor):  # type: ignore[misc]
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         step = len(self.choices)
-        allowed = scores.scatter(1, input_ids[:, input_ids.shape[1] - step :], -torch.inf)
+        allowed = scores.scatter(1, input_ids.clamp(0, scores.shape[1] - 1), -torch.inf)
         choice = allowed[:, SPECIAL_TOKENS:].argmax(dim=1) + SPECIAL_TOKENS
         self.choices.append(choice)
         # On CUDA, generate() may run one step too many and undo it.
@@ -59,11 +61,10 @@ def generate(
     model: Any, prompt: Prompt, options: dict[str, Any], along: Trace | None = None, steps: int = NEW_TOKENS
 ) -> Generation:
     steering = _Steering(None if along is None else along.tokens)
-    inputs = {name: tensor.clone() for name, tensor in prompt.items()}
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
     try:
         output = model.generate(
-            **inputs,
+            **copy.deepcopy(prompt),
             **options,
             max_new_tokens=steps,
             do_sample=False,
@@ -76,4 +77,6 @@ def generate(
     logits = torch.stack(output.logits, dim=1).cpu()
     tokens = torch.stack(steering.choices[: logits.shape[1]], dim=1).cpu()
     cache = compat.find_cache(output.values())
-    return Generation(Trace(tokens, logits), compat.is_static(cache), compat.has_sliding_layers(cache))
+    return Generation(
+        Trace(tokens, logits), compat.is_static(cache), compat.widest_window(cache), output.sequences.shape[-1] - 1
+    )

@@ -120,7 +120,8 @@ def _failure_rows(result: Result, failure: Failure) -> list[Row]:
         else:
             tokens = f"eager chose {at.reference_token}, compiled chose {at.candidate_token}"
         gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
-        rows.append(("first at", f"call {at.call}, row {at.row}, new token {at.step}: {tokens}"))
+        call = f"call {at.call}" + (" (the long prompt)" if at.call > 2 else "")
+        rows.append(("first at", f"{call}, row {at.row}, new token {at.step}: {tokens}"))
         rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
     else:
         shows_type = failure.kind == "exception" and failure.exception != "HarnessError"

@@ -110,8 +110,9 @@ class Zoo:
 
         _, *earlier_stages, last_stage = stages_reached(case.backend, case.device)
         measurement = measure(last_stage)
-        if measurement.outcome == "fail":
-            for stage in earlier_stages:
-                if (simpler := measure(stage)).outcome == "fail":
-                    return measurement.model_copy(update={"failure": simpler.failure})
+        for stage in earlier_stages if measurement.outcome == "fail" else ():
+            simpler = measure(stage)
+            measurement = measurement.model_copy(update={"notes": measurement.notes or simpler.notes})
+            if simpler.outcome == "fail":
+                return measurement.model_copy(update={"failure": simpler.failure})
         return measurement

@@ -56,7 +56,13 @@ def _shrink(
             settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, tokens, child_depth, kind)
         elif isinstance(child, PreTrainedConfig):
             settings[name] = _shrink(type(child), child, nested, tokens, child_depth, kind)
-    return config_class(**settings | overrides)
+    config = config_class(**settings | overrides)
+    # A key that came out as in the full-size config was not derived after all: it has a default in the constructor.
+    tiny = compat.config_values(config)
+    constants = {key: values[key] for key in derived - {*children, *settings, *overrides} if tiny[key] == values[key]}
+    if smaller := shrink_sizes(constants, set()):
+        config = config_class(**settings | smaller | overrides)
+    return config
 
 
 def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ _LIMITS: list[tuple[str, int | None]] = [
     (r"(ssm_)?state_size|mamba_d_state", 12),
     (r"(mamba_)?n_?groups|o_groups|linear_num_key_heads", 2),
     (r"hc_sinkhorn_iters|.*_cycles", 2),  # each round is unrolled into the graph
+    (r"num_filters|depths", 2),  # convolution towers double their width at every stage
     (r"time_step_rank|mamba_dt_rank", 4),
     # Attention. An indexer sums rectified heads: with few of them, scores tie at zero.
     (r"index(er)?_n_heads", 32),
@@ -58,7 +59,7 @@ _LIMITS: list[tuple[str, int | None]] = [
     (r".*(moe|expert|shared).*(intermediate|ffn).*", 24),
     (r".*(intermediate|ffn|feed_forward|mlp).*_(size|dim)(_mlp)?|d_?ff|dim_ff|[nd]_inner", 48),
     (r"(.*_)?embedding_size|word_embed_proj_dim|hidden_size_per_layer_input", 16),
-    (r".*(_size|_dims?|_width|_channels?|_embd|_filters|d_model|hidden_size.*)", HIDDEN),
+    (r".*(_size|_dims?|_width|_channels?|_embd|d_model|hidden_size.*)", HIDDEN),
 ]
 _PATTERNS = [(re.compile(pattern), limit) for pattern, limit in _LIMITS]
 

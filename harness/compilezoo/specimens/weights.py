@@ -23,10 +23,12 @@ def redraw_weights(model: torch.nn.Module, seed: int) -> None:
         owner = model.get_submodule(name.rpartition(".")[0])
         if weight.squeeze().ndim >= 2 or (weight.ndim >= 2 and isinstance(owner, torch.nn.Linear)):
             weight.copy_(noise(weight, _fan_in(owner, weight) ** -0.5))
-        elif weight.min() == weight.max():
-            weight.add_(noise(weight, 0.2))  # a norm's scale, a gate or a bias: stay near the neutral value
-        else:
+        elif weight.min() != weight.max():
             weight.copy_(noise(weight, 0.5))  # decay rates and step sizes: remember a few tokens
+        elif weight.abs().max() < 1e-3:
+            weight.copy_(noise(weight, 0.2))  # a bias, or a gate that starts shut
+        else:
+            weight.mul_(1 + noise(weight, 0.2))  # a scale, which the model may multiply by a large constant
 
     saved = model.state_dict()
     for name, buffer in model.named_buffers():
