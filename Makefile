@@ -13,11 +13,11 @@ $(READY): pyproject.toml ci/constraints.txt
 
 # The commit tier. Further pytest options go in ARGS.
 zoo: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n auto $(ARGS)
+	$(BIN)/pytest -k test_generate_compile -n logical $(ARGS)
 
 # The harness's own tests, with a small slice of the zoo.
 test: $(READY)
-	$(BIN)/pytest tests/harness_tests -n auto --dist worksteal $(ARGS)
+	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -31,5 +31,5 @@ nightly: $(READY)
 
 # The run from which the flags come: every architecture with Inductor, on the CPU.
 support: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n auto --zoo-backend inductor --zoo-device cpu \
+	$(BIN)/pytest -k test_generate_compile -n logical --zoo-backend inductor --zoo-device cpu \
 		--zoo-report reports/inductor-cpu.json $(ARGS)

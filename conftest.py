@@ -7,3 +7,10 @@ pytest_plugins = ["compilezoo.plugin"]
 
 def pytest_report_header():
     return f"compilezoo: transformers {version('transformers')}, torch {version('torch')}"
+
+
+def pytest_ignore_collect(collection_path, config):
+    # None of the harness's own tests would be selected, and collecting them imports torch into every worker.
+    if config.option.keyword == "test_generate_compile" and collection_path.name == "harness_tests":
+        return True
+    return None

@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 make setup
-exec .venv/bin/pytest -k test_generate_compile -n auto --zoo-tier commit --zoo-device cpu \
+exec .venv/bin/pytest -k test_generate_compile -n logical --zoo-tier commit --zoo-device cpu \
     --zoo-report reports/local/commit.json "$@"

@@ -11,7 +11,8 @@ from typing import Any
 
 import tomlkit
 from filelock import FileLock
-from tomlkit.items import Comment, Trivia
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import InlineTable, Item, Table
 
 from compilezoo.errors import UsageError
 from compilezoo.files import write_atomically
@@ -44,7 +45,11 @@ def edit_entry(registry: Registry, architecture: str, model_type: str, change: C
             # An overlay's entry replaces the bundled one whole, so it starts as a copy.
             listing = registry.listings.get(architecture)
             document[architecture] = _parse(read_text(listing.path))[architecture] if listing else tomlkit.table()
-        change(document[architecture])
+        try:
+            change(document[architecture])
+        except TOMLKitError as error:
+            problem = f"cannot be edited as it is laid out; write it under a [{architecture}] header"
+            raise UsageError(f"{path}: {architecture}: {problem}") from error
 
         after = tomlkit.dumps(document)
         validate(Entry, tomllib.loads(after)[architecture], path, architecture)
@@ -56,34 +61,39 @@ def edit_entry(registry: Registry, architecture: str, model_type: str, change: C
 
 
 def set_keys(table: Any, values: Mapping[str, Any]) -> None:
-    """Sets each key, or removes it where the value is None."""
+    """Sets each key, or removes it where the value is None. A new key goes below the one before it in `values`."""
+    above = None
     for key, value in values.items():
-        if value is None:
-            _remove(table, key)
-        elif key not in table or table[key] != value:
-            if isinstance(value, dict) and isinstance(table.get(key), dict):
-                set_keys(table[key], dict.fromkeys(table[key]) | value)
-            else:
-                table[key] = _inline(value) if isinstance(value, dict) else value
+        line = ""
+        if key not in table:
+            if value is not None and above:
+                line = f"{key} = {_item(value).as_string()}"
+            elif value is not None:
+                table[key] = _item(value)
+        elif value is None:
+            line = _comment_on(table, key)  # it stays, on a line of its own
+            del table[key]
+        elif isinstance(value, dict) and not isinstance(table[key], InlineTable):
+            set_keys(table[key], value | {old: None for old in table[key] if old not in value})
+        elif table[key] != value:
+            table[key] = _item(value)
+
+        # tomlkit would add a line at the table's end, below the comments that introduce the next table.
+        if line and above:
+            above.trail += f"{above.indent}{line}\n"
+        if isinstance(table, Table) and key in table and not isinstance(table[key], dict):
+            above = table.item(key).trivia
 
 
-def _remove(table: Any, key: str) -> None:
-    if key not in table:
-        return
-    container = getattr(table, "value", None)
-    if isinstance(container, tomlkit.container.Container):
-        for index, (name, item) in enumerate(container.body):
-            if name is not None and name.key == key and item.trivia.comment:
-                # The comment at the end of the line stays, on a line of its own.
-                comment = Comment(Trivia(indent=item.trivia.indent, comment=item.trivia.comment))
-                del table[key]
-                container.body[index] = (None, comment)
-                return
-    del table[key]
+def _comment_on(table: Any, key: str) -> str:
+    item = table.item(key) if isinstance(table, Table) else None
+    return item.trivia.comment if isinstance(item, Item) else ""
 
 
-def _inline(values: dict[str, Any]) -> Any:
-    pairs = ", ".join(f"{key} = {tomlkit.item(value).as_string()}" for key, value in values.items())
+def _item(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return tomlkit.item(value)
+    pairs = ", ".join(f"{key} = {_item(inner).as_string()}" for key, inner in value.items())
     return tomlkit.value(f"{{ {pairs} }}")
 
 

@@ -22,7 +22,7 @@ def record_failure(registry: Registry, result: Result, explanation: Explained) -
 
     def change(entry: Any) -> None:
         if result.device == "cpu":
-            set_keys(entry, _flag(result, supported=False) | evidence)
+            set_keys(entry, _flag(result, supported=False, evidence=evidence))
             return
         known_failures = entry.setdefault("known_failures", tomlkit.aot())
         for known in known_failures:
@@ -41,7 +41,7 @@ def record_pass(registry: Registry, result: Result, environment: Environment) ->
 
     def change(entry: Any) -> None:
         if result.device == "cpu":
-            set_keys(entry, _flag(result, supported=True) | dict.fromkeys(("reason", "cause", "failure")))
+            set_keys(entry, _flag(result, supported=True, evidence=dict.fromkeys(("reason", "cause", "failure"))))
         known_failures = entry.get("known_failures", [])
         for index in reversed(range(len(known_failures))):
             if applies(KnownFailure.model_validate(known_failures[index].unwrap()), result, environment):
@@ -52,5 +52,5 @@ def record_pass(registry: Registry, result: Result, environment: Environment) ->
     return edit_entry(registry, result.architecture, result.model_type or "", change)
 
 
-def _flag(result: Result, *, supported: bool) -> dict[str, Any]:
-    return {"kind": result.kind, "supports_static_cache": supported, "upstream_flag": result.upstream_flag}
+def _flag(result: Result, *, supported: bool, evidence: dict[str, Any]) -> dict[str, Any]:
+    return {"kind": result.kind, "supports_static_cache": supported, **evidence, "upstream_flag": result.upstream_flag}

@@ -1,11 +1,6 @@
-"""Confirms the registry's reasons with configs written out in full: no shrinker, no weight rescaling, no runner.
+"""Confirms the registry's reasons with configs written out in full: no shrinker, no weight rescaling, no runner."""
 
-Run with `make causes`. These hold on the reference versions.
-"""
-
-import math
 import re
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -93,7 +88,7 @@ CONFIGS = {
 }
 
 REGISTRY = load_registry()
-UNSUPPORTED = [name for name, listing in REGISTRY.listings.items() if listing.entry.supports_static_cache is False]
+pytestmark = pytest.mark.usefixtures("reference_versions")
 
 
 def build(architecture, **changes):
@@ -143,7 +138,7 @@ def compiled_graphs(model):
     return len(graphs)
 
 
-@pytest.mark.parametrize("architecture", UNSUPPORTED)
+@pytest.mark.parametrize("architecture", CONFIGS)
 def test_recorded_failure_shows_without_the_harness(architecture):
     entry, model = REGISTRY.entry(architecture), build(architecture)
     assert logits(model, use_cache=entry.reference != "no_cache").isfinite().all()
@@ -181,9 +176,11 @@ def test_inkling_is_right_when_the_query_offset_is_a_copy(monkeypatch):
     assert static_gap(build("InklingForCausalLM")) < 1e-4
 
 
-def test_ctrl_compiles_without_numpy(monkeypatch):
+def test_ctrl_compiles_when_its_positions_are_no_buffer():
     model = build("CTRLLMHeadModel")
-    monkeypatch.setattr("transformers.models.ctrl.modeling_ctrl.np", SimpleNamespace(sqrt=math.sqrt))
+    positions = model.transformer.pos_encoding.clone()
+    del model.transformer.pos_encoding
+    model.transformer.pos_encoding = positions
     assert compiled_graphs(model) == 1
 
 

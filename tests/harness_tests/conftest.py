@@ -1,0 +1,64 @@
+import os
+import shutil
+from importlib.metadata import version
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from compilezoo.registry.loading import load_registry
+from compilezoo.reports.record import Case
+from compilezoo.runner.protocol import Limits
+from compilezoo.runner.zoo import Zoo
+from helpers import TRUE, broken_entry, write_registry
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def bundled():
+    return load_registry()
+
+
+@pytest.fixture(scope="session")
+def reference_versions(bundled):
+    if not bundled.is_reference(version("transformers"), version("torch")):
+        pytest.skip("holds on the reference versions")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _scratch_root(tmp_path_factory):
+    os.environ["BROKEN_MODELS_SCRATCH"] = str(folder := tmp_path_factory.mktemp("scratch"))
+    return folder
+
+
+@pytest.fixture
+def scratch(_scratch_root):
+    """Where the broken models leave their marks."""
+    shutil.rmtree(_scratch_root)
+    _scratch_root.mkdir()
+    return _scratch_root
+
+
+@pytest.fixture(scope="session")
+def _shared_zoo(bundled, _scratch_root):
+    with Zoo(bundled) as zoo:
+        yield zoo
+
+
+@pytest.fixture
+def zoo(_shared_zoo, bundled):
+    """One fork server serves every test, with its settings put back."""
+    _shared_zoo.registry, _shared_zoo.limits, _shared_zoo.retries = bundled, Limits(), 0
+    return _shared_zoo
+
+
+@pytest.fixture
+def run_broken(zoo, tmp_path, scratch):
+    def run(name, backend="eager", flag=TRUE):
+        zoo.registry = load_registry(write_registry(tmp_path / "registry", broken_entry(name, flag)))
+        return zoo.run(Case(architecture=name, backend=backend))
+
+    return run

@@ -1,0 +1,41 @@
+"""Registry files and process checks that several test modules use."""
+
+import time
+
+import psutil
+
+TRUE = "supports_static_cache = true"
+
+
+def false(kind, stage):
+    return f'supports_static_cache = false\nreason = "Planted."\nfailure = {{ kind = "{kind}", stage = "{stage}" }}'
+
+
+def broken_entry(name, flag=TRUE):
+    return (
+        f'[{name}]\nkind = "decoder-only"\n{flag}\nmodule = "broken_models"\nconfig = {{ num_hidden_layers = 1 }}\n\n'
+    )
+
+
+def write_registry(folder, text, name="broken.toml"):
+    folder.mkdir(exist_ok=True)
+    (folder / name).write_bytes(text.encode())
+    return folder
+
+
+def recorded_pids(scratch, pattern="*.pid"):
+    return [int(path.stem) for path in scratch.glob(pattern)]
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.1)

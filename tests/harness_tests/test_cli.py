@@ -1,0 +1,116 @@
+import json
+
+import pytest
+
+from compilezoo.cli import main
+from compilezoo.registry.loading import load_registry
+from compilezoo.reports.record import RunRecord
+from helpers import TRUE, broken_entry, false, write_registry
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch, scratch):
+    """Runs a command with an overlay, so that no test can edit the bundled registry."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, entries=None):
+        if entries or not (tmp_path / "registry").exists():
+            write_registry(tmp_path / "registry", entries or "")
+        with pytest.raises(SystemExit) as ended:
+            main([*arguments, "--registry", "registry"])
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_list_json_has_every_entry_with_its_reason_spelled_out(cli, bundled):
+    code, output = cli("list", "--json")
+    rows = {row["architecture"]: row for row in json.loads(output)}
+    assert (code, list(rows)) == (0, list(bundled.listings))
+    assert rows["RwkvForCausalLM"]["reason"] == bundled.causes["cache_implementation_ignored"]
+    assert {
+        key: rows["LlamaForCausalLM"][key] for key in ("model_type", "kind", "supports_static_cache", "reason")
+    } == {
+        "model_type": "llama",
+        "kind": "decoder-only",
+        "supports_static_cache": True,
+        "reason": None,
+    }
+
+
+def test_list_has_one_line_per_entry_whatever_its_reason_holds(cli, bundled):
+    _, output = cli("list", entries=broken_entry("Toy", 'reason = "[red]two\\nlines\\u001b[0m"'))
+    assert len(output.splitlines()) == len(bundled.listings) + 2
+    assert "[red]two lines\\x1b[0m" in output
+
+
+def test_show_takes_a_model_type(cli):
+    code, output = cli("show", "prophetnet")
+    assert code == 0
+    assert "ProphetNetForCausalLM\n" in output
+    assert "ProphetNetForConditionalGeneration\n" in output
+    assert "exception at static_cache (RuntimeError in ProphetNetDecoder.prepare_attention_mask)" in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["show", "lama"], "Did you mean 'llama'?"),
+        (["check", "MistrlForCausalLM"], "Did you mean 'MistralForCausalLM'?"),
+        (["check", "llama", "--backend", "fast"], "'fast' is not one of"),
+        (["check", "llama", "--json", "registry"], "it is a folder"),
+        (["tag", "llama"], "exactly one of"),
+        (["tag", "llama", "--reason", "..."], "must name the cause"),
+        (["tag", "llama", "--cause", "draft_modl"], "Did you mean 'draft_model'?"),
+        (["tag", "llama", "--supported", "--backend", "eager"], "needs the backend inductor"),
+        (["tag", "bart", "--supported"], "several classes"),
+    ],
+)
+def test_bad_usage_exits_2(cli, arguments, message):
+    code, output = cli(*arguments)
+    assert code == 2
+    assert message in output
+
+
+@pytest.mark.parametrize(
+    ("model", "flag", "outcome", "expected_code"),
+    [
+        ("Healthy", false("mismatch", "dynamo"), "pass", 0),
+        ("NeverCompiles", false("never_compiled", "dynamo"), "fail", 1),
+        ("RaisesEvenEagerly", TRUE, "error", 3),
+    ],
+)
+def test_check_exits_by_what_it_measures(cli, tmp_path, model, flag, outcome, expected_code):
+    code, _ = cli(
+        "check", model, "--backend=eager", "--seed=7", "--json=out/run.json", entries=broken_entry(model, flag)
+    )
+    record = RunRecord.model_validate_json((tmp_path / "out" / "run.json").read_text())
+    assert (code, record.complete) == (expected_code, True)
+    assert [(result.outcome, result.seed) for result in record.results] == [(outcome, 7)]
+
+
+def test_tag_records_the_measured_failure(cli, tmp_path):
+    code, output = cli("tag", "Raises", "--backend=eager", '--reason=It "raises".', entries=broken_entry("Raises"))
+    entry = load_registry(tmp_path / "registry").entry("Raises")
+    assert (code, entry.supports_static_cache, entry.reason) == (0, False, 'It "raises".')
+    assert str(entry.failure) == "exception at static_cache (KeyError in Raises.on_decode)"
+    assert f"-{TRUE}\n+supports_static_cache = false" in output
+
+
+def test_tag_supported_drops_the_failure(cli, tmp_path):
+    code, _ = cli("tag", "Healthy", "--supported", entries=broken_entry("Healthy", false("crash", "aot")))
+    entry = load_registry(tmp_path / "registry").entry("Healthy")
+    assert (code, entry.supports_static_cache, entry.reason, entry.failure) == (0, True, None, None)
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "expected_code"),
+    [
+        ("Healthy", ["--reason=Why.", "--backend=eager"], 2),
+        ("RaisesEvenEagerly", ["--reason=Why.", "--backend=eager"], 3),
+        ("NeverCompiles", ["--supported"], 1),
+    ],
+)
+def test_tag_refuses_what_it_did_not_measure(cli, tmp_path, model, options, expected_code):
+    assert cli("tag", model, *options, entries=broken_entry(model))[0] == expected_code
+    assert (tmp_path / "registry" / "broken.toml").read_text() == broken_entry(model)

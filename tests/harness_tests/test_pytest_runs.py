@@ -1,0 +1,123 @@
+"""Whole pytest runs, each in its own process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import TRUE, broken_entry, false, is_alive, recorded_pids, wait_until, write_registry
+
+OTHER_VERSIONS = '[reference]\ntransformers = "1.0"\ntorch = "1.0"\n'
+
+
+@pytest.fixture
+def start(tmp_path, scratch):
+    (tmp_path / "test_zoo.py").write_text("from compilezoo.suite import *\n")
+
+    def start(*arguments, models=None, **environment):
+        if models:
+            write_registry(tmp_path / "registry", "".join(broken_entry(*model) for model in models.items()))
+            arguments += ("--zoo-registry=registry", f"--zoo-arch={','.join(models)}", "--zoo-backend=eager")
+            arguments += ("--zoo-device=cpu", "-k", "test_generate_compile_model_forward")
+        return subprocess.Popen(
+            [sys.executable, "-m", "pytest", *arguments],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    return start
+
+
+def finish(process):
+    output = process.communicate()[0]
+    return process.returncode, output
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers):
+    models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
+    models["Hangs"] = false("timeout", "static_cache")
+    limits = ("--zoo-timeout=12", "--zoo-memory=0.7")
+    code, output = finish(start("-n", workers, "--zoo-report=run.json", *limits, models=models))
+
+    assert code == 1, output
+    assert "6 cases: 1 pass, 1 flaky, 3 fail (1 as recorded), 0 not_applicable, 0 not_run, 1 error" in output
+    assert "FailsOnce: flaky" in output
+    assert "Traceback" not in output
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["format"], record["complete"]) == (1, True)
+    assert {result["architecture"]: (result["failure"] or {}).get("kind") for result in record["results"]} == {
+        "Segfaults": "crash",
+        "Leaks": "memory",
+        "Hangs": "timeout",
+        "RaisesEvenEagerly": "exception",
+        "FailsOnce": None,
+        "Healthy": None,
+    }
+    assert len(pids := recorded_pids(scratch, "[0-9]*")) == 5
+    assert not any(map(is_alive, pids))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
+    process = start("--zoo-report=run.json", models={"Hangs": TRUE})
+    wait_until(lambda: len(recorded_pids(scratch)) == 2)
+    process.send_signal(stop)
+    assert finish(process)[0] != 0
+    wait_until(lambda: not any(map(is_alive, recorded_pids(scratch, "[0-9]*"))), seconds=60)
+    if stop == signal.SIGINT:
+        assert json.loads((tmp_path / "run.json").read_text())["complete"] is False
+
+
+@pytest.mark.parametrize(
+    ("is_reference", "options", "expected_code"), [(True, [], 1), (False, [], 0), (False, ["--zoo-strict"], 1)]
+)
+def test_unexpected_pass_names_the_file(start, tmp_path, request, is_reference, options, expected_code):
+    if is_reference:
+        request.getfixturevalue("reference_versions")
+    else:
+        write_registry(tmp_path / "registry", OTHER_VERSIONS, "_registry.toml")
+    code, output = finish(start(*options, models={"Healthy": false("mismatch", "dynamo")}))
+    assert code == expected_code, output
+    assert "Healthy: passes, but the registry expects a failure" in output
+    assert str(tmp_path / "registry" / "broken.toml") in output
+
+
+def test_run_that_checked_nothing_is_not_green(start):
+    code, output = finish(start("-n", "1", models={"Healthy": 'out_of_scope = true\nreason = "A part."'}))
+    assert code == 1
+    assert "no architecture was checked" in output
+
+
+@pytest.mark.parametrize(
+    ("options", "environment", "advice"),
+    [
+        (["--zoo-device=cuda", "-n2"], {"CUDA_VISIBLE_DEVICES": ""}, "or use the device cpu"),
+        (["--zoo-backend=inductor"], {"CXX": "no-such-compiler"}, "Inductor needs a C++ compiler"),
+        ([], {"CXX": "no-such-compiler"}, "Inductor needs a C++ compiler"),
+        (["--zoo-scenario=forwad"], {}, "Did you mean 'forward'?"),
+        (["--zoo-registry=nowhere"], {}, "the registry folder does not exist"),
+        (["--zoo-timeout=0"], {}, "must be more than 0"),
+    ],
+)
+def test_run_that_cannot_work_is_one_error_with_advice(start, options, environment, advice):
+    code, output = finish(start(*options, **environment))
+    assert code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERRUPTED)
+    assert advice in output
+    assert "skipped" not in output
+    assert "Traceback" not in output
+
+
+def test_unrelated_run_is_left_alone(start, tmp_path):
+    check = "import sys\ndef test_it():\n    assert not {'torch', 'compilezoo.session'} & set(sys.modules)\n"
+    (tmp_path / "test_other.py").write_text(check)
+    code, output = finish(start("-q", "test_other.py"))
+    assert code == 0, output
+    assert "compilezoo" not in output
