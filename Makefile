@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup zoo test lint nightly support
+.PHONY: setup zoo test lint nightly support causes
 
 setup: $(READY)
 
@@ -17,7 +17,7 @@ zoo: $(READY)
 
 # The harness's own tests, with a small slice of the zoo.
 test: $(READY)
-	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal $(ARGS)
+	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal -m "not slow" $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -28,6 +28,10 @@ lint: $(READY)
 # Every architecture with Inductor and CUDA graphs. Needs a GPU.
 nightly: $(READY)
 	ci/nightly.sh $(ARGS)
+
+# Reproduces every recorded failure without the shrinker, the slow ones included.
+causes: $(READY)
+	$(BIN)/pytest tests/harness_tests/test_causes.py $(ARGS)
 
 # The run from which the flags come: every architecture with Inductor, on the CPU.
 support: $(READY)

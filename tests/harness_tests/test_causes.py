@@ -25,6 +25,7 @@ PROPHETNET = {"vocab_size": 99, "hidden_size": 32, "encoder_ffn_dim": 40, "decod
     "num_decoder_attention_heads": 4,
 }
 BLT_PART = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "intermediate_size": 40}
+MUSICGEN = DECODER | {"ffn_dim": 40, "num_codebooks": 1, "pad_token_id": 99, "bos_token_id": 99}
 
 CONFIGS = {
     "BltForCausalLM": {
@@ -57,7 +58,8 @@ CONFIGS = {
     "MiniMaxForCausalLM": LLAMA_LIKE,
     "MoshiForCausalLM": DECODER | {"ffn_dim": 40, "sliding_window": 3},
     "MptForCausalLM": {"vocab_size": 99, "d_model": 32, "n_heads": 4, "n_layers": 2},
-    "MusicgenMelodyForCausalLM": DECODER | {"ffn_dim": 40, "num_codebooks": 1, "pad_token_id": 99, "bos_token_id": 99},
+    "MusicgenMelodyForCausalLM": MUSICGEN,
+    "MusicgenForCausalLM": MUSICGEN,
     "MvpForCausalLM": BART_LIKE,
     "MvpForConditionalGeneration": BART_LIKE,
     "NllbMoeForConditionalGeneration": BART_LIKE
@@ -94,7 +96,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 def build(architecture, **changes):
     model_class = getattr(transformers, architecture)
     torch.manual_seed(0)
-    model = model_class(model_class.config_class(**CONFIGS[architecture] | changes)).eval()
+    model = model_class(model_class.config_class(**CONFIGS.get(architecture, {}) | changes)).eval()
     for weight in model.parameters():
         if weight.ndim > 1 and weight.requires_grad:
             torch.nn.init.normal_(weight, std=0.2)
@@ -119,9 +121,16 @@ def logits(model, **options):
     return torch.stack(output.logits)
 
 
-def static_gap(model):
+def static_gap(model, **options):
     expected = logits(model)
-    return ((expected - logits(model, cache_implementation="static")).abs().max() / expected.std()).item()
+    return ((expected - logits(model, cache_implementation="static", **options)).abs().max() / expected.std()).item()
+
+
+def compile_config(**options):
+    torch.compiler.reset()
+    config = transformers.CompileConfig(fullgraph=True, mode=None, **options)
+    config._compile_all_devices = True
+    return config
 
 
 def compiled_graphs(model):
@@ -131,10 +140,7 @@ def compiled_graphs(model):
         graphs.append(graph)
         return graph.forward
 
-    torch.compiler.reset()
-    config = transformers.CompileConfig(fullgraph=True, backend=backend, mode="default")
-    config._compile_all_devices = True
-    logits(model, cache_implementation="static", compile_config=config)
+    logits(model, cache_implementation="static", compile_config=compile_config(backend=backend))
     return len(graphs)
 
 
@@ -193,3 +199,13 @@ def test_unmasked_decoder_is_right_without_the_empty_slots(architecture, monkeyp
 
     monkeypatch.setattr(transformers.StaticLayer, "update", filled_slots_only)
     assert static_gap(build(architecture)) < 1e-4
+
+
+@pytest.mark.slow
+def test_t5gemma2_is_wrong_under_inductor_unless_buffers_are_not_reused():
+    stack = DECODER | {"num_hidden_layers": 3, "intermediate_size": 40, "num_key_value_heads": 2, "head_dim": 16}
+    stack |= {"sliding_window": 2, "layer_types": ["sliding_attention", "sliding_attention", "full_attention"]}
+    parts = {"encoder": {"text_config": stack, "vision_config": BLT_PART}, "decoder": stack}
+    model = build("T5Gemma2ForConditionalGeneration", **parts)
+    assert static_gap(model, compile_config=compile_config()) > 1e-2
+    assert static_gap(model, compile_config=compile_config(options={"allow_buffer_reuse": False})) < 1e-4
