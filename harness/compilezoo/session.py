@@ -108,8 +108,10 @@ class ZooSession:
             if not result.was_checked:
                 why = result.failure.message if result.failure else "; ".join(result.notes)
                 write(f"{result.architecture}: {result.outcome}: {text.one_line(why)}   {text.label(result)}")
-            elif result.earlier_failures or not result.expected:
+            elif result.earlier_failures or not result.expected or (result.passed and result.notes):
                 write(report.description, yellow=True)
+        if readers := sorted({report.result.architecture for report in self._reports if report.result.reads_scalars}):
+            write(f"{', '.join(readers)}: {text.READS_SCALARS}")
         for nodeid in self._lost:
             write(f"{nodeid}: no result", red=True)
         if self._reports:

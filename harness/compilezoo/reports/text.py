@@ -32,6 +32,7 @@ _STAGES: dict[Stage, str] = {
 }
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _GUARDS_SHOWN = 3
+READS_SCALARS = "the graph reads scalars back (.item() or .tolist()); without fullgraph it breaks there"
 
 
 def printable(text: str) -> str:
@@ -77,7 +78,7 @@ def describe(result: Result, verdict: Verdict, registry: Registry, *, advise: bo
     rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
     rows += [("note", note) for note in result.notes]
     if result.reads_scalars:
-        rows.append(("note", "the graph reads scalars back (.item() or .tolist()); without fullgraph it breaks there"))
+        rows.append(("note", READS_SCALARS))
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
         for number, failure in enumerate(result.earlier_failures, start=1)

@@ -89,7 +89,7 @@ class Zoo:
             earlier.append(measurement.failure)
 
         fields = dict(measurement) | dict(case)
-        if listing := self.registry.listings.get(case.architecture):
+        if measurement.model_type is None and (listing := self.registry.listings.get(case.architecture)):
             fields |= {"model_type": listing.model_type, "kind": listing.entry.kind}
         if earlier and measurement.outcome == "pass":
             fields["outcome"] = "flaky"

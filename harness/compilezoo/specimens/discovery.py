@@ -26,7 +26,9 @@ def load_class(architecture: str, module: str = "transformers") -> Any:
     """The class, or None where the module has none of that name."""
     source = importlib.import_module(module)
     # A lazy module also raises AttributeError for a broken import, which must not read as an absent class.
-    return getattr(source, architecture) if architecture in dir(source) else None
+    # Its dir() is quadratic in the number of names.
+    is_present = architecture in getattr(source, "__all__", ()) or hasattr(source, architecture)
+    return getattr(source, architecture) if is_present else None
 
 
 def kind_of(model_class: Any) -> ModelKind:
