@@ -12,7 +12,7 @@ from typing import Any
 import tomlkit
 from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable, Item, Table
+from tomlkit.items import InlineTable, Item, Table, Trivia
 
 from compilezoo.errors import UsageError
 from compilezoo.files import write_atomically
@@ -62,7 +62,7 @@ def edit_entry(registry: Registry, architecture: str, model_type: str, change: C
 
 def set_keys(table: Any, values: Mapping[str, Any]) -> None:
     """Sets each key, or removes it where the value is None. A new key goes below the one before it in `values`."""
-    above = None
+    above: Trivia | None = None
     for key, value in values.items():
         line = ""
         if key not in table:
@@ -71,7 +71,8 @@ def set_keys(table: Any, values: Mapping[str, Any]) -> None:
             elif value is not None:
                 table[key] = _item(value)
         elif value is None:
-            line = _comment_on(table, key)  # it stays, on a line of its own
+            trivia = _trivia(table, key)
+            line = trivia.comment if trivia else ""  # it stays, on a line of its own
             del table[key]
         elif isinstance(value, dict) and not isinstance(table[key], InlineTable):
             set_keys(table[key], value | {old: None for old in table[key] if old not in value})
@@ -81,13 +82,14 @@ def set_keys(table: Any, values: Mapping[str, Any]) -> None:
         # tomlkit would add a line at the table's end, below the comments that introduce the next table.
         if line and above:
             above.trail += f"{above.indent}{line}\n"
-        if isinstance(table, Table) and key in table and not isinstance(table[key], dict):
-            above = table.item(key).trivia
+        if key in table and not isinstance(table[key], dict):
+            above = _trivia(table, key)
 
 
-def _comment_on(table: Any, key: str) -> str:
+def _trivia(table: Any, key: str) -> Trivia | None:
+    """What surrounds a key that has a line of its own."""
     item = table.item(key) if isinstance(table, Table) else None
-    return item.trivia.comment if isinstance(item, Item) else ""
+    return item.trivia if isinstance(item, Item) else None
 
 
 def _item(value: Any) -> Any:
