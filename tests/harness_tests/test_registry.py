@@ -65,6 +65,12 @@ def test_bad_entry_is_refused_with_file_key_and_cause(tmp_path, text, problem):
     assert str(raised.value).startswith(f"{tmp_path / 'toy.toml'}: ")
 
 
+def test_entries_in_the_manual_are_valid(tmp_path):
+    pages = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    examples = [block for block in re.findall(r"```toml\n(.*?)```", pages, re.DOTALL) if "kind =" in block]
+    assert len(load_alone(tmp_path, "\n".join(examples)).listings) == len(examples) > 0
+
+
 def test_duplicate_names_both_files(tmp_path):
     write_registry(tmp_path, HEAD + TRUE, "other.toml")
     with pytest.raises(UsageError, match=r"toy\.toml: Toy: duplicate of the entry in .*other\.toml"):
