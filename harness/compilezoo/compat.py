@@ -138,8 +138,12 @@ def warm_up(backend: Backend) -> None:
 
 
 def take_failed_guards() -> list[str]:
-    """The guards that failed since the last call."""
-    guards = [str(guard) for failures in dynamo_utils.guard_failures.values() for guard in failures]
+    """The guards that failed since the last call. Each names its own line, so the stack below it is dropped."""
+    guards = [
+        str(guard).partition("\nUser stack trace:")[0]
+        for failures in dynamo_utils.guard_failures.values()
+        for guard in failures
+    ]
     dynamo_utils.guard_failures.clear()
     return guards
 

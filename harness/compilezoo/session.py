@@ -35,7 +35,8 @@ class ZooSession:
     @cached_property
     def zoo(self) -> Zoo:
         options = self._config.option
-        overlay = self._path(options.zoo_registry) or configured_overlay(self._config.rootpath)
+        # Not from rootdir, which pytest moves when an option's value happens to be an existing path.
+        overlay = self._path(options.zoo_registry) or configured_overlay(self._config.invocation_params.dir)
         limits = Limits(**_given(seconds=options.zoo_timeout, memory_gb=options.zoo_memory))
         retries = DEFAULT_RETRIES if options.zoo_retries is None else options.zoo_retries
         return Zoo(load_registry(overlay), limits, retries)
@@ -116,7 +117,7 @@ class ZooSession:
             write(f"{nodeid}: no result", red=True)
         if self._reports:
             write(text.describe_environment(self._environment()))
-        write(f"{len(self._reports)} cases: {text.count_outcomes([report.result for report in self._reports])}")
+        write(f"{len(self._reports)} in all: {text.count_outcomes([report.result for report in self._reports])}")
         for problem in self._problems:
             write(problem, red=True, bold=True)
 

@@ -63,6 +63,7 @@ def test_no_cache_is_the_reference_where_the_default_cache_is_wrong(run_broken):
 def test_recompile_shows_the_failed_guard(run_broken, zoo):
     result, verdict = run_broken("RecompilesOnSecondCall")
     assert [(call.graphs, call.recompiles) for call in result.calls] == [(1, 0), (1, 1)]
+    assert not any('File "' in guard for guard in result.calls[1].failed_guards)
     assert "phase == 'call 1'" in text.describe(result, verdict, zoo.registry)
 
 

@@ -50,7 +50,7 @@ def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers)
     code, output = finish(start("-n", workers, "--zoo-report=run.json", *limits, models=models))
 
     assert code == 1, output
-    assert "6 cases: 1 pass, 1 flaky, 3 fail (1 as recorded), 0 not_applicable, 0 not_run, 1 error" in output
+    assert "6 in all: 1 pass, 1 flaky, 3 fail (1 as recorded), 0 not_applicable, 0 not_run, 1 error" in output
     assert "FailsOnce: flaky" in output
     assert "Traceback" not in output
     record = json.loads((tmp_path / "run.json").read_text())

@@ -1,6 +1,7 @@
 """The `compilezoo` command."""
 
 import sys
+import traceback
 
 import typer
 
@@ -29,3 +30,6 @@ def main(arguments: list[str] | None = None) -> None:
     except (UsageError, HarnessError) as error:
         print(f"compilezoo: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, UsageError) else COULD_NOT_RUN)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(COULD_NOT_RUN)  # Python's own status, 1, would say that a check failed
