@@ -1,11 +1,14 @@
 """Every private API of torch and transformers that the harness uses, and every difference between their versions."""
 
 import dataclasses
+import functools
 import inspect
 import re
+import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
+from transformers.utils import ModelOutput
 
 from compilezoo.terms import Backend
 
@@ -43,8 +47,24 @@ def config_values(config: Any) -> dict[str, Any]:
     }
 
 
+def config_value(config: Any, key: str) -> Any:
+    """A stored or computed value; None where there is none."""
+    return getattr(config, key) if isinstance(getattr(type(config), key, None), property) else vars(config).get(key)
+
+
 def sub_config_names(config_class: Any) -> list[str]:
-    return list(config_class.sub_configs)
+    """Some configs hold others without listing them."""
+    typed = [field.name for field in dataclasses.fields(config_class) if "PreTrainedConfig" in str(field.type)]
+    return list(dict.fromkeys([*config_class.sub_configs, *typed]))
+
+
+def sub_config_class(config_class: Any, name: str) -> Any:
+    return config_class.sub_configs[name]
+
+
+def has_rope_sections(config: Any) -> bool:
+    declared = getattr(config, "ignore_keys_at_rope_validation", None) or ()
+    return "mrope_section" in declared and bool(getattr(config, "rope_parameters", None))
 
 
 def config_reads_keyword(config_class: Any, key: str) -> bool:
@@ -54,8 +74,13 @@ def config_reads_keyword(config_class: Any, key: str) -> bool:
     # A few models read keys that no config declares and only checkpoints supply.
     path = Path(inspect.getfile(config_class))
     sources = [path, *path.parent.glob("modeling_*.py")]
-    pattern = re.compile(rf"""kwargs\.(pop|get)\(\s*["']{re.escape(key)}["']|_config\.{re.escape(key)}\b""")
+    pattern = re.compile(rf"""kwargs\.(pop|get)\(\s*["']{re.escape(key)}["']|config\.{re.escape(key)}\b""")
     return any(pattern.search(source.read_text(encoding="utf-8")) for source in sources)
+
+
+def exported_modules() -> dict[str, str]:
+    """For each name that transformers exports, its module within the package."""
+    return dict(sys.modules["transformers"]._class_to_module)
 
 
 def upstream_flag(model_class: Any) -> bool:
@@ -83,9 +108,33 @@ def is_static(cache: Any) -> bool:
     )
 
 
-def widest_window(cache: Any) -> int:
-    layers = cache_parts(cache)["cache"].layers if is_static(cache) else []
-    return max((layer.max_cache_len for layer in layers if getattr(layer, "is_sliding", False)), default=0)
+@dataclasses.dataclass(frozen=True)
+class CacheShape:
+    is_static: bool
+    window: int = 0  # of the widest sliding layer
+    tokens: int = 0
+    encoder_tokens: int = 0
+
+
+def cache_shape(cache: Any) -> CacheShape:
+    if not is_static(cache):
+        return CacheShape(is_static=False)
+    own, *cross = ([layer for layer in part.layers if holds_keys(layer)] for part in cache_parts(cache).values())
+    return CacheShape(
+        is_static=True,
+        window=max((window_of(layer) for layer in own), default=0),
+        tokens=max((int(layer.get_seq_length()) for layer in own), default=0),
+        encoder_tokens=max((int(layer.get_seq_length()) for layers in cross for layer in layers), default=0),
+    )
+
+
+def holds_keys(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None
+
+
+def window_of(layer: Any) -> int:
+    """0 for a layer that does not slide."""
+    return int(getattr(layer, "sliding_window", layer.max_cache_len)) if getattr(layer, "is_sliding", False) else 0
 
 
 def layer_states(layer: Any) -> Iterator[torch.Tensor]:
@@ -93,6 +142,47 @@ def layer_states(layer: Any) -> Iterator[torch.Tensor]:
     for value in vars(layer).values():
         items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
         yield from (item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point())
+
+
+# Generating
+
+
+def media_features(output: Any) -> list[torch.Tensor]:
+    """What get_image_features() and its like computed, as tensors with one row per placeholder."""
+    if isinstance(output, ModelOutput):
+        if "pooler_output" not in output and "deepstack_features" in output:
+            return list(output["deepstack_features"][0][1])  # added to several layers; the first one's will do
+        output = output["pooler_output" if "pooler_output" in output else "last_hidden_state"]
+    return [output] if isinstance(output, torch.Tensor) else list(output)
+
+
+@contextmanager
+def tap_decoding(
+    decoder: Any, start: Callable[[Any], Any], step: Callable[[Any, torch.Tensor, Any], None]
+) -> Iterator[None]:
+    """`start` may return a last logits processor for the loop. `step` gets each step's logits and cache.
+
+    Every loop, a model's own included, calls the two methods tapped here, and outside the compiled step.
+    """
+    get_processors, update = decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
+
+    @functools.wraps(get_processors)
+    def with_ours(*arguments: Any, **keywords: Any) -> Any:
+        processors = get_processors(*arguments, **keywords)
+        return type(processors)([*processors, *filter(None, [start(decoder)])])
+
+    @functools.wraps(update)
+    def after_step(outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
+        # A model of continuous frames has one logit, for stopping; the frame comes from its hidden state.
+        states = outputs.logits if outputs.logits.shape[-1] > 1 else outputs.last_hidden_state
+        step(decoder, states[:, -1], find_cache([*outputs.values(), *model_kwargs.values()]))
+        return update(outputs, model_kwargs, *arguments, **keywords)
+
+    decoder._get_logits_processor, decoder._update_model_kwargs_for_generation = with_ours, after_step
+    try:
+        yield
+    finally:
+        del decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
 
 
 # Compiling

@@ -3,61 +3,60 @@
 from compilezoo.checks.blame import failure_from
 from compilezoo.checks.compare import TOLERANCE, Trace, first_divergence, gaps, largest_gap
 from compilezoo.checks.graphs import SLIDING_BUDGET, GraphCounter, judge_counts
-from compilezoo.checks.reference import Reference, uncached_traces
-from compilezoo.checks.sensitivity import require_dependence_on_cache, require_rolled_windows
+from compilezoo.checks.reference import Reference
+from compilezoo.checks.sensitivity import require_dependence_on_cache, require_outgrown_caches
 from compilezoo.checks.trace import STATIC_CACHE, Generation, ModelRaised, generate
 from compilezoo.reports.record import Failure, Measurement
-from compilezoo.specimens.build import Specimen
-from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.terms import Stage
 
 COMPILED_CALLS = 2
 
 
-def check_forward(specimen: Specimen, reference: Reference, stage: Stage, budget: int | None = None) -> Measurement:
+def check_forward(reference: Reference, stage: Stage) -> Measurement:
     """Runs the candidate up to `stage`. A failure carries that stage; the runner then tries the earlier ones."""
     if stage == "static_cache":
-        return _check_uncompiled(specimen, reference)
+        return _check_uncompiled(reference)
 
-    model, counter = specimen.model(), GraphCounter(stage)
+    subject, counter = reference.specimen.subject(), GraphCounter(stage)
     calls: list[Generation] = []
     try:
         for call in range(COMPILED_CALLS):
             with counter.call():
-                calls.append(generate(model, reference.prompts[call], counter.options, along=reference.traces[call]))
+                calls.append(generate(subject, reference.prompts[call], counter.options, along=reference.traces[call]))
         # The long prompt tests prefill, which generate() does not compile; its shape would only add graphs.
-        long_prompts = reference.replay(specimen.model(), STATIC_CACHE, start=COMPILED_CALLS)
+        long_prompts = reference.replay(STATIC_CACHE, start=COMPILED_CALLS)
     except ModelRaised as raised:
         return _with_counts(_failed(failure_from(raised.error, stage)), counter)
 
-    measurement = _compare(specimen, reference, [call.trace for call in calls] + long_prompts, stage)
-    budget = budget or (SLIDING_BUDGET if calls[0].window else 1)
-    failure = measurement.failure or judge_counts(counter.calls, stage, budget, decode_steps=NEW_TOKENS - 1)
-    if failure is None and not all(call.static_cache for call in calls):
+    measurement = _compare(reference, [call.trace for call in calls] + long_prompts, stage)
+    recorded = reference.specimen.entry.budget
+    budget = recorded.graphs if recorded else sum(SLIDING_BUDGET if cache.window else 1 for cache in calls[0].caches)
+    failure = measurement.failure or judge_counts(counter.calls, stage, budget, calls[0].decode_steps)
+    if failure is None and not all(cache.is_static for call in calls for cache in call.caches):
         failure = Failure(kind="never_compiled", stage=stage, message="the model did not use the static cache")
     if failure is None:
-        require_rolled_windows(calls[0])
-        require_dependence_on_cache(specimen, reference)
+        require_outgrown_caches(calls[0])
+        require_dependence_on_cache(reference)
     else:
         measurement = measurement.model_copy(update={"outcome": "fail", "failure": failure})
     return _with_counts(measurement, counter)
 
 
-def _check_uncompiled(specimen: Specimen, reference: Reference) -> Measurement:
+def _check_uncompiled(reference: Reference) -> Measurement:
     try:
-        traces = reference.replay(specimen.model(), STATIC_CACHE)
+        traces = reference.replay(STATIC_CACHE)
     except ModelRaised as raised:
         return _failed(failure_from(raised.error, "static_cache"))
-    return _compare(specimen, reference, traces, "static_cache")
+    return _compare(reference, traces, "static_cache")
 
 
-def _compare(specimen: Specimen, reference: Reference, traces: list[Trace], stage: Stage) -> Measurement:
+def _compare(reference: Reference, traces: list[Trace], stage: Stage) -> Measurement:
     gap = largest_gap(reference.traces, traces)
     if (divergence := first_divergence(reference.traces, traces)) is None:
         return Measurement(outcome="pass", max_gap=gap)
 
     message = "the candidate differs from eager"
-    uncached = uncached_traces(specimen, reference)
+    uncached = reference.uncached
     if uncached and first_divergence(uncached, reference.traces):
         if first_divergence(uncached, traces) is None:
             note = "the default cache differs from no cache, so no cache is the reference"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,9 +11,9 @@ from torch.overrides import TorchFunctionMode
 from compilezoo.checks.compare import Trace, is_informative
 from compilezoo.checks.trace import DEFAULT_CACHE, NO_CACHE, ModelRaised, generate
 from compilezoo.errors import HarnessError
-from compilezoo.specimens.build import Specimen
-from compilezoo.specimens.inputs import NEW_TOKENS, PROMPT_LENGTHS, Prompt
-from compilezoo.terms import ReferenceCache
+from compilezoo.specimens.build import Specimen, Subject
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
 
 _DRAWS = 8
 _MASK = 1e9
@@ -21,12 +22,25 @@ _TIE = 1e-5  # of the largest score: ten times the noise between healthy paths
 
 @dataclass(frozen=True)
 class Reference:
+    specimen: Specimen
+    options: dict[str, Any]
+    draws: list[int]
     prompts: list[Prompt]
     traces: list[Trace]
 
-    def replay(self, model: Any, options: dict[str, Any], start: int = 0) -> list[Trace]:
+    def replay(self, options: dict[str, Any], start: int = 0) -> list[Trace]:
+        subject = self.specimen.subject()
         pairs = zip(self.prompts[start:], self.traces[start:], strict=True)
-        return [generate(model, prompt, options, along=trace).trace for prompt, trace in pairs]
+        return [generate(subject, prompt, options, along=trace).trace for prompt, trace in pairs]
+
+    @cached_property
+    def uncached(self) -> list[Trace] | None:
+        """The same steps computed from scratch; None where the model cannot run without a cache."""
+        try:
+            traces = self.replay(NO_CACHE)
+        except ModelRaised:
+            return None
+        return traces if all(map(is_informative, traces)) else None
 
 
 class TieWatch(TorchFunctionMode):
@@ -53,33 +67,27 @@ def _is_close_call(input: torch.Tensor, k: int, dim: int = -1, largest: bool = T
     return bool((is_score[..., k] & (margin <= _TIE * scale)).any())
 
 
-def eager_reference(specimen: Specimen, cache: ReferenceCache = "default_cache") -> Reference:
+def eager_reference(specimen: Specimen) -> Reference:
     """Prompts are chosen here, before the candidate has been looked at."""
-    model, options = specimen.model(), NO_CACHE if cache == "no_cache" else DEFAULT_CACHE
-    calls = range(len(PROMPT_LENGTHS[specimen.kind]))
-    prompts, traces = zip(*(_run_without_ties(specimen, model, options, call) for call in calls), strict=True)
+    subject, options = specimen.subject(), NO_CACHE if specimen.entry.reference == "no_cache" else DEFAULT_CACHE
+    runs = [_run_without_ties(specimen, subject, options, call) for call in specimen.calls]
+    draws, prompts, traces = map(list, zip(*runs, strict=True))
+    steps = NEW_TOKENS * max(len(specimen.entry.adapter.decoders), 1)
     for trace in traces:
-        if trace.tokens.shape[1] != NEW_TOKENS:
-            raise HarnessError(f"the tiny model stopped after {trace.tokens.shape[1]} of {NEW_TOKENS} tokens")
+        if trace.tokens.shape[1] != steps:
+            raise HarnessError(f"the tiny model stopped after {trace.tokens.shape[1]} of {steps} tokens")
         if not is_informative(trace):
             raise HarnessError("the tiny model's eager logits are not finite, or are all equal")
-    return Reference(list(prompts), list(traces))
+    return Reference(specimen, options, draws, prompts, traces)
 
 
-def uncached_traces(specimen: Specimen, reference: Reference) -> list[Trace] | None:
-    """The same steps computed from scratch; None where the model cannot run without a cache."""
-    try:
-        traces = reference.replay(specimen.model(), NO_CACHE)
-    except ModelRaised:
-        return None
-    return traces if all(map(is_informative, traces)) else None
-
-
-def _run_without_ties(specimen: Specimen, model: Any, options: dict[str, Any], call: int) -> tuple[Prompt, Trace]:
+def _run_without_ties(
+    specimen: Specimen, subject: Subject, options: dict[str, Any], call: int
+) -> tuple[int, Prompt, Trace]:
     for draw in range(_DRAWS):
-        prompt = specimen.prompt(call, PROMPT_LENGTHS[specimen.kind][call], draw)
+        prompt = specimen.prompt(call, draw)
         with (watch := TieWatch()):
-            trace = generate(model, prompt, options).trace
+            trace = generate(subject, prompt, options).trace
         if not watch.saw_tie:
-            return prompt, trace
+            return draw, prompt, trace
     raise HarnessError(f"each of {_DRAWS} prompts met a top-k tie in the tiny model")

@@ -7,39 +7,60 @@ from compilezoo.checks.compare import TOLERANCE, Trace, gaps
 from compilezoo.checks.reference import Reference
 from compilezoo.checks.trace import STATIC_CACHE, Generation, generate
 from compilezoo.errors import HarnessError
-from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.terms import Modality
 
 _STEPS = 3
 _VISIBLE = 100 * TOLERANCE
 
 
-def require_rolled_windows(generation: Generation) -> None:
-    if generation.window >= generation.cached_tokens:
-        raise HarnessError(f"a sliding window of the tiny model does not roll within {generation.cached_tokens} tokens")
+def require_outgrown_caches(generation: Generation) -> None:
+    for cache in generation.caches:
+        if cache.window and cache.window >= cache.tokens:
+            raise HarnessError(f"a sliding window of the tiny model does not roll within {cache.tokens} tokens")
+        if 0 < cache.encoder_tokens <= cache.tokens:
+            raise HarnessError(f"the encoder's {cache.encoder_tokens} outputs fit in the decoder's cache of {cache.tokens}")
 
 
-def require_dependence_on_cache(specimen: Specimen, reference: Reference) -> None:
-    intact, parts = _run(specimen, reference, wiped=None)
+def require_dependence_on_cache(reference: Reference) -> None:
+    intact, parts = _run(reference, wiped=None)
     for part in parts:
-        damaged, _ = _run(specimen, reference, wiped=part)
-        if (gap := float(gaps(intact, damaged).max())) < _VISIBLE:
-            raise HarnessError(
-                f"wiping the {part} moves the tiny model's logits by only {gap:.1g} of their spread, "
-                "so agreement would prove nothing"
-            )
+        _require_visible(intact, _run(reference, wiped=part)[0], f"wiping the {part}")
 
 
-def _run(specimen: Specimen, reference: Reference, wiped: str | None) -> tuple[Trace, list[str]]:
+def require_dependence_on_media(reference: Reference) -> list[Modality]:
+    """Returns what the calls fed."""
+    specimen = reference.specimen
+    first_calls: dict[Modality, int] = {}
+    for call in reversed(specimen.calls):
+        first_calls |= dict.fromkeys(specimen.modalities(call), call)
+    for modality, call in first_calls.items():
+        if modality != "text":
+            prompt, trace = specimen.prompt(call, reference.draws[call], redrawn=modality), reference.traces[call]
+            other = generate(specimen.subject(), prompt, reference.options, along=trace)
+            _require_visible(trace, other.trace, f"another {modality}")
+    return sorted(first_calls, key=("text", "image", "video", "audio").index)
+
+
+def _require_visible(intact: Trace, changed: Trace, change: str) -> None:
+    if (gap := float(gaps(intact, changed).max())) < _VISIBLE:
+        raise HarnessError(
+            f"{change} moves the tiny model's logits by only {gap:.1g} of their spread, so agreement would prove nothing"
+        )
+
+
+def _run(reference: Reference, wiped: str | None) -> tuple[Trace, list[str]]:
     """An uncompiled static run that loses the `wiped` part of its cache after every step, and the parts' names."""
-    parts: dict[str, Any] = {}
+    specimen = reference.specimen
+    names: dict[str, None] = {}
 
-    def wipe(_model: Any, _arguments: Any, keywords: dict[str, Any], output: Any) -> None:
-        parts.update(compat.cache_parts(compat.find_cache([*output.values(), *keywords.values()])))
-        for layer in parts[wiped].layers if wiped else ():
-            for state in compat.layer_states(layer):
-                state.zero_()
+    def wipe(cache: Any) -> None:
+        for name, part in compat.cache_parts(cache).items():
+            names[name] = None
+            for layer in part.layers if name == wiped else ():
+                for state in compat.layer_states(layer):
+                    state.zero_()
 
-    model = specimen.model()
-    model.register_forward_hook(wipe, with_kwargs=True)
-    generation = generate(model, reference.prompts[0], STATIC_CACHE, along=reference.traces[0], steps=_STEPS)
-    return generation.trace, list(parts)
+    steps = NEW_TOKENS if specimen.entry.adapter.decoders else _STEPS  # later stages need all of the earlier ones
+    prompt, trace = reference.prompts[0], reference.traces[0]
+    return generate(specimen.subject(), prompt, STATIC_CACHE, trace, steps, after_step=wipe).trace, list(names)

@@ -1,21 +1,29 @@
 """Runs generate() and keeps what it computed at every step."""
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from transformers import LogitsProcessor, LogitsProcessorList
+from transformers import GenerationMixin, LogitsProcessor
 
 from compilezoo import compat
 from compilezoo.checks.compare import Trace
-from compilezoo.specimens.inputs import NEW_TOKENS, Prompt
+from compilezoo.errors import HarnessError
+from compilezoo.registry.schema import NONE, Adapter
+from compilezoo.specimens.build import Subject
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 # On CUDA a static cache compiles by itself unless told not to.
 NO_CACHE: dict[str, Any] = {"use_cache": False, "disable_compile": True}
 DEFAULT_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True}
 STATIC_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True, "cache_implementation": "static"}
+
+AfterStep = Callable[[Any], None]  # gets the cache
 
 
 class ModelRaised(Exception):
@@ -26,57 +34,127 @@ class ModelRaised(Exception):
         self.error = error
 
 
+class _Finished(BaseException):
+    """The last of an adapter's decoders is through. What follows, a vocoder say, has no cache to check."""
+
+
 @dataclass(frozen=True)
 class Generation:
     """Holds no cache: a live one would push the next call's to new addresses, and CUDA graphs to record again."""
 
     trace: Trace
-    static_cache: bool
-    window: int  # of the widest sliding layer; 0 without one
-    cached_tokens: int
+    caches: list[compat.CacheShape]  # of each decoding loop
+
+    @property
+    def decode_steps(self) -> int:
+        return self.trace.tokens.shape[1] - len(self.caches)
 
 
-class _Steering(LogitsProcessor):  # type: ignore[misc]
-    """Records each step's greedy choice, then follows `forced`, so that one flip does not hide later steps.
+@dataclass
+class _Loop(LogitsProcessor):  # type: ignore[misc]
+    """One decoding loop. Records each step's greedy choice, then follows `forced`, so that a flip hides no later step.
 
     No sequence gets a token twice: many random models would repeat one, and equal cache entries hide faults.
     """
 
-    def __init__(self, forced: torch.Tensor | None) -> None:
-        self.forced = forced
-        self.choices: list[torch.Tensor] = []
+    forced: torch.Tensor | None
+    ends_call_after: int | None
+    outputs: list[torch.Tensor] = field(default_factory=list)
+    logits: list[torch.Tensor] = field(default_factory=list)
+    choices: list[torch.Tensor] = field(default_factory=list)
+    cache: Any = None
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        allowed = scores.clone()
+        allowed[:, :SPECIAL_TOKENS] = -torch.inf
+        if input_ids.ndim == 2 and len(input_ids) == len(scores):
+            allowed.scatter_(1, input_ids.long().clamp(0, scores.shape[1] - 1), -torch.inf)
+        # The model's own processors may leave only special tokens.
+        choice = torch.where(allowed.isfinite().any(dim=1), allowed.argmax(dim=1), scores.argmax(dim=1))
         step = len(self.choices)
-        allowed = scores.scatter(1, input_ids.clamp(0, scores.shape[1] - 1), -torch.inf)
-        choice = allowed[:, SPECIAL_TOKENS:].argmax(dim=1) + SPECIAL_TOKENS
         self.choices.append(choice)
-        # On CUDA, generate() may run one step too many and undo it.
+        self.logits.append(self.outputs[-1].reshape(len(scores), -1))
+        if len(self.choices) == self.ends_call_after:
+            raise _Finished
         if self.forced is not None and step < self.forced.shape[1]:
             choice = self.forced[:, step].to(scores.device)
         return torch.full_like(scores, -torch.inf).scatter(1, choice[:, None], 0.0)
 
+    def trace(self, steps: int) -> Trace:
+        """Cut to `steps`: on CUDA, generate() may run one step too many and undo it."""
+        logits = torch.stack((self.logits or self.outputs)[:steps], dim=1).cpu()
+        # A model of continuous frames chooses no tokens.
+        return Trace(torch.stack(self.choices[:steps], dim=1).cpu() if self.choices else logits.argmax(dim=-1), logits)
+
+
+class _Recorder:
+    """Follows the loops of the adapter's decoders, or else the loop that starts first.
+
+    It listens at the loop and not at generate()'s arguments, which many models' own generate() drop or rewrite.
+    """
+
+    def __init__(self, along: Trace | None, after_step: AfterStep | None, steps: int, decoders: int) -> None:
+        self.loops: dict[torch.nn.Module, _Loop] = {}
+        self._along, self._after_step, self._steps, self._decoders = along, after_step, steps, decoders
+
+    def start(self, decoder: torch.nn.Module) -> _Loop | None:
+        if decoder in self.loops or (self.loops and not self._decoders):
+            return None
+        first = len(self.loops) * NEW_TOKENS
+        forced = self._along.tokens[:, first : first + NEW_TOKENS] if self._along else None
+        self.loops[decoder] = _Loop(forced, self._steps if len(self.loops) + 1 == self._decoders else None)
+        return self.loops[decoder]
+
+    def step(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
+        if loop := self.loops.get(decoder):
+            loop.outputs.append(output.to(torch.float32, copy=True))
+            loop.cache = cache
+            if self._after_step:
+                self._after_step(cache)
+
+    def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
+        """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""
+        self.start(head)
+        self.step(head, output.flatten(1), None)
+
 
 def generate(
-    model: Any, prompt: Prompt, options: dict[str, Any], along: Trace | None = None, steps: int = NEW_TOKENS
+    subject: Subject,
+    prompt: Prompt,
+    options: dict[str, Any],
+    along: Trace | None = None,
+    steps: int = NEW_TOKENS,
+    after_step: AfterStep | None = None,
 ) -> Generation:
-    steering = _Steering(None if along is None else along.tokens)
+    model, adapter, named = subject.model, subject.adapter, subject.decoders
+    recorder = _Recorder(along, after_step, steps, len(named))
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
-    try:
-        output = model.generate(
-            **copy.deepcopy(prompt),
-            **options,
-            max_new_tokens=steps,
-            do_sample=False,
-            logits_processor=LogitsProcessorList([steering]),
-            output_logits=True,
-            return_dict_in_generate=True,
-        )
-    except Exception as error:
-        raise ModelRaised(error) from error
-    logits = torch.stack(output.logits, dim=1).cpu()
-    tokens = torch.stack(steering.choices[: logits.shape[1]], dim=1).cpu()
-    cache = compat.find_cache(output.values())
-    return Generation(
-        Trace(tokens, logits), compat.is_static(cache), compat.widest_window(cache), output.sequences.shape[-1] - 1
-    )
+    with ExitStack() as taps:
+        for module in named or [module for module in model.modules() if isinstance(module, GenerationMixin)]:
+            if isinstance(module, GenerationMixin):
+                taps.enter_context(compat.tap_decoding(module, recorder.start, recorder.step))
+            else:
+                taps.enter_context(module.register_forward_hook(recorder.head_step))
+        try:
+            model.generate(**copy.deepcopy(prompt) | _arguments(adapter, options, steps))
+        except _Finished:
+            pass
+        except Exception as error:
+            raise ModelRaised(error) from error
+    loops = [loop for loop in recorder.loops.values() if loop.outputs]
+    if len(loops) < max(len(named), 1):
+        raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
+    return Generation(_joined([loop.trace(steps) for loop in loops]), [compat.cache_shape(loop.cache) for loop in loops])
+
+
+def _arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:
+    options = options | {"max_new_tokens": steps, "do_sample": False}
+    arguments = {prefix + name: value for prefix in adapter.prefixes or [""] for name, value in options.items()}
+    arguments |= {} if adapter.prefixes else {"return_dict_in_generate": True}
+    return {name: value for name, value in (arguments | copy.deepcopy(adapter.arguments)).items() if value != NONE}
+
+
+def _joined(traces: list[Trace]) -> Trace:
+    width = max(trace.logits.shape[-1] for trace in traces)
+    logits = [torch.nn.functional.pad(t.logits, (0, width - t.logits.shape[-1]), value=-torch.inf) for t in traces]
+    return Trace(torch.cat([trace.tokens for trace in traces], dim=1), torch.cat(logits, dim=1))

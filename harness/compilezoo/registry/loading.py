@@ -10,10 +10,11 @@ from packaging.version import Version
 from pydantic import BaseModel, ValidationError
 
 from compilezoo.errors import UsageError, near_match
-from compilezoo.registry.schema import FORMAT, Cause, Entry, Explained, Reference, Settings
+from compilezoo.registry.schema import DEFAULT_VARIANT, FORMAT, Cause, Entry, Explained, Reference, Settings
 
 SETTINGS_FILE = "_registry.toml"
 CAUSES_FILE = "_causes.toml"
+LIKE = "like"  # in a table of overrides: start from those of this class
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 IS_INSTALLED = (_PACKAGE / "model_registry").is_dir()
@@ -47,6 +48,15 @@ class Registry:
 
     def entry(self, architecture: str) -> Entry | None:
         return self.listings[architecture].entry if architecture in self.listings else None
+
+    def resolved(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Entry | None:
+        """The entry with all that overrides this variant's tiny config in its `config`."""
+        if (entry := self.entry(architecture)) is None:
+            return None
+        config = _expand(entry.config, self.listings, [architecture])
+        if variant != DEFAULT_VARIANT:
+            config = _merge(config, _expand(entry.variants[variant].config, self.listings, [architecture]))
+        return entry.model_copy(update={"config": config})
 
     def file_to_edit(self, model_type: str) -> Path | None:
         """None where that would be a file in site-packages."""
@@ -87,6 +97,8 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
     for listing in listings.values():
         _check_causes(listing, causes)
+        for config in (listing.entry.config, *(variant.config for variant in listing.entry.variants.values())):
+            _expand(config, listings, [listing.architecture])
     return Registry(dict(sorted(listings.items())), causes, reference, overlay)
 
 
@@ -153,6 +165,29 @@ def _read_entries(folder: Path) -> dict[str, Listing]:
                 raise UsageError(f"{path}: {architecture}: duplicate of the entry in {listings[architecture].path}")
             listings[architecture] = Listing(architecture, validate(Entry, data, path, architecture), path)
     return listings
+
+
+def _expand(config: Mapping[str, Any], listings: Mapping[str, Listing], trail: list[str]) -> dict[str, Any]:
+    own = {
+        key: _expand(value, listings, trail) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key != LIKE
+    }
+    if (other := config.get(LIKE)) is None:
+        return own
+    where = f"{listings[trail[-1]].path}: {trail[-1]}: {LIKE}"
+    if not isinstance(other, str) or other not in listings:
+        raise UsageError(f"{where}: {other!r} has no entry.{near_match(str(other), listings)}")
+    if other in trail:
+        raise UsageError(f"{where}: the overrides of {other} refer back to themselves")
+    return _merge(_expand(listings[other].entry.config, listings, [*trail, other]), own)
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(base) | {
+        key: _merge(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
 
 
 def _check_causes(listing: Listing, causes: Mapping[str, str]) -> None:

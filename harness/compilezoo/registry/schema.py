@@ -22,10 +22,16 @@ from compilezoo.terms import (
 )
 
 FORMAT = 1
+NONE = "<none>"  # TOML has no null
+DEFAULT_VARIANT = "default"
 
 
 def _fold(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 def _parsed_by(parser: type) -> AfterValidator:
@@ -106,12 +112,28 @@ class KnownFailure(Justified):
     """A failure that shows only in some runs. A scope that is left out matches every run."""
 
     failure: Pin
+    variant: Text | None = None
     scenario: Annotated[Scenario, Folded] | None = None
     device: Annotated[Device, Folded] | None = None
     backend: Annotated[Backend, Folded] | None = None
     dtype: Annotated[Dtype, Folded] | None = None
     transformers: Releases | None = None
     torch: Releases | None = None
+
+
+class Adapter(Table):
+    """How to call a generate() that is the model's own."""
+
+    decoders: list[Text] = []  # the submodules whose loops are followed, in order
+    prefixes: list[Text] = []  # under which generate() hands options on to them
+    arguments: dict[str, Any] = {}
+    attributes: dict[str, Any] = {}  # by dotted path from the model: what a checkpoint would supply
+
+
+class Variant(Table):
+    """The other side of a config switch."""
+
+    config: dict[str, Any]
 
 
 class Entry(Explained):
@@ -124,7 +146,9 @@ class Entry(Explained):
     module: Text = "transformers"
     requires: list[Annotated[Text, _parsed_by(Requirement)]] = []
     config: dict[str, Any] = {}
-    inputs: Annotated[InputBuilder, Folded] = "text"
+    variants: dict[Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]+$")], Variant] = {}
+    inputs: Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_listed)] | None = None
+    adapter: Adapter = Adapter()
     reference: Annotated[ReferenceCache, Folded] = "default_cache"
     budget: GraphBudget | None = None
     known_failures: list[KnownFailure] = []
@@ -146,6 +170,15 @@ class Entry(Explained):
             raise ValueError("`failure` goes with supports_static_cache = false only")
         if flag is not None and self.out_of_scope:
             raise ValueError("an entry that is out_of_scope has no supports_static_cache")
+        return self
+
+    @model_validator(mode="after")
+    def _variants_are_known(self) -> Self:
+        if DEFAULT_VARIANT in self.variants:
+            raise ValueError(f"the variant {DEFAULT_VARIANT!r} is the entry itself; give this one another name")
+        for name in filter(None, (known.variant for known in self.known_failures)):
+            if name not in (DEFAULT_VARIANT, *self.variants):
+                raise ValueError(f"a known failure names the unknown variant {name!r}.{near_match(name, self.variants)}")
         return self
 
 

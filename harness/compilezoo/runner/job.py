@@ -10,13 +10,13 @@ from compilezoo import compat
 from compilezoo.checks.blame import failure_from
 from compilezoo.checks.forward import check_forward
 from compilezoo.checks.reference import eager_reference
+from compilezoo.checks.sensitivity import require_dependence_on_media
 from compilezoo.checks.trace import ModelRaised
 from compilezoo.registry.schema import Entry
 from compilezoo.reports.record import Measurement
 from compilezoo.runner.protocol import Job
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.discovery import kind_of, load_class
-from compilezoo.specimens.inputs import modalities
 
 
 def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
@@ -36,11 +36,11 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
             "upstream_flag": compat.upstream_flag(model_class),
         }
 
-        specimen = build_specimen(model_class, entry.kind, entry.config, case.device, case.seed, entry.inputs)
-        reference = eager_reference(specimen, entry.reference)
-        facts["inputs"] = modalities(reference.prompts[0])
+        specimen = build_specimen(model_class, entry, case.device, case.seed)
+        reference = eager_reference(specimen)
+        facts["inputs"] = require_dependence_on_media(reference)
         on_candidate(Measurement(outcome="fail", **facts))
-        measurement = check_forward(specimen, reference, job.stage, entry.budget.graphs if entry.budget else None)
+        measurement = check_forward(reference, job.stage)
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else error
         measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))

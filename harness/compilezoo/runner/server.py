@@ -22,7 +22,7 @@ from compilezoo.runner import watchdog
 from compilezoo.runner.environment import describe_environment, gpu_name
 from compilezoo.runner.job import run_job
 from compilezoo.runner.protocol import Job, Limits, Survey
-from compilezoo.specimens.discovery import text_architectures
+from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.terms import Backend
 
 # Most models import these, so no fork should have to.
@@ -59,7 +59,7 @@ def _survey(device: str, client: Connection) -> Survey:
         gpu = (watchdog.run_forked(lambda _: gpu_name().encode(), Limits(), client).result or b"").decode() or None
     return Survey(
         environment=describe_environment(gpu),
-        architectures=text_architectures(),
+        architectures=generating_architectures(),
         cuda_build=torch.backends.cuda.is_built(),
     )
 

@@ -101,7 +101,7 @@ class Zoo:
 
     def _attempt(self, case: Case) -> Measurement:
         """On a failure, finds the first stage that is wrong. Each has its own process, so a crash is placed too."""
-        entry = self.registry.entry(case.architecture)
+        entry = self.registry.resolved(case.architecture, case.variant)
         if entry and entry.out_of_scope:
             return Measurement(outcome="not_applicable", notes=[self.registry.reason(entry) or ""])
 

@@ -1,56 +1,93 @@
 """Puts a tiny config, its weights and its prompts together."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
+from transformers import GenerationMixin
 
 from compilezoo.errors import HarnessError
+from compilezoo.registry.schema import Adapter, Entry
+from compilezoo.specimens.builders import builders_for
 from compilezoo.specimens.config import tiny_config
-from compilezoo.specimens.inputs import BUILDERS, Prompt, text_prompt
+from compilezoo.specimens.inputs import PROMPT_LENGTHS, lay_out
+from compilezoo.specimens.media import Draft, Media, Prompt
 from compilezoo.specimens.weights import redraw_weights
-from compilezoo.terms import Device, InputBuilder, ModelKind
+from compilezoo.terms import Device, Modality
 
 MAX_PARAMETERS = 20_000_000
 
 
 @dataclass(frozen=True)
+class Subject:
+    """A model, and how its generate() is called."""
+
+    model: Any
+    adapter: Adapter
+
+    @property
+    def decoders(self) -> list[Any]:
+        return [self.model.get_submodule("" if path == "self" else path) for path in self.adapter.decoders]
+
+
+@dataclass(frozen=True)
 class Specimen:
     original: Any
-    kind: ModelKind
+    entry: Entry
     device: Device
     seed: int
-    builder: InputBuilder
 
-    def model(self) -> Any:
+    @property
+    def calls(self) -> range:
+        return range(len(PROMPT_LENGTHS[self.entry.kind]))
+
+    def subject(self) -> Subject:
         """A copy that nothing has run on: models keep state between calls."""
-        return copy.deepcopy(self.original).to(self.device)
+        return Subject(copy.deepcopy(self.original).to(self.device), self.entry.adapter)
 
-    def prompt(self, call: int, length: int, draw: int = 0) -> Prompt:
-        generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))
-        prompt = text_prompt(self.kind, call, length, self.original.generation_config.pad_token_id, generator)
-        prompt = BUILDERS[self.builder](prompt, self.original.config, generator)
+    def prompt(self, call: int, draw: int = 0, redrawn: Modality | None = None) -> Prompt:
+        """With `redrawn`, the same prompt but for the media of that modality."""
+        media = self._media(call, draw)
+        if redrawn:
+            others = self._media(call, draw, salt=1)
+            media = [other if item.modality == redrawn else item for item, other in zip(media, others, strict=True)]
+        prompt = lay_out(self._draft(call, draw), media, self.original.generation_config.pad_token_id)
         return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in prompt.items()}
+
+    def modalities(self, call: int) -> list[Modality]:
+        media = self._media(call, draw=0)
+        text: list[Modality] = [] if any(item.replaces_text for item in media) else ["text"]
+        return list(dict.fromkeys([*text, *(item.modality for item in media if item.modality != "text")]))
+
+    def _media(self, call: int, draw: int, salt: int = 0) -> list[Media]:
+        draft = self._draft(call, draw)
+        draft = replace(draft, generator=torch.Generator().manual_seed(hash((self.seed, call, draw, salt))))
+        return [builder(draft) for builder in builders_for(draft, self.entry.inputs)]
+
+    def _draft(self, call: int, draw: int) -> Draft:
+        model, kind = self.original, self.entry.kind
+        if "input" in inspect.signature(model.forward).parameters and self.entry.adapter.decoders:
+            model = Subject(model, self.entry.adapter).decoders[0]  # a pipeline of models has no forward()
+        generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))
+        return Draft(model, kind, call, PROMPT_LENGTHS[kind][call], generator)
 
 
 def build_specimen(
-    model_class: Any,
-    kind: ModelKind,
-    overrides: Mapping[str, Any],
-    device: Device = "cpu",
-    seed: int = 0,
-    builder: InputBuilder = "text",
+    model_class: Any, entry: Entry, device: Device = "cpu", seed: int = 0, *, default_weights: bool = False
 ) -> Specimen:
-    config = tiny_config(model_class.config_class, kind, overrides)
+    config = tiny_config(model_class.config_class, entry.kind, entry.config)
     torch.manual_seed(seed)
     model = model_class(config).eval()
     _require_tiny(model)
-    redraw_weights(model, seed)
-    model.generation_config = _plain_greedy(model.generation_config)
-    return Specimen(model, kind, device, seed, builder)
+    if not default_weights:
+        redraw_weights(model, seed)
+    for module in model.modules():
+        if isinstance(module, GenerationMixin) and module.can_generate():
+            module.generation_config = _plain_greedy(module.generation_config)
+    _set_attributes(model, entry.adapter)
+    return Specimen(model, entry, device, seed)
 
 
 def _require_tiny(model: Any) -> None:
@@ -65,10 +102,19 @@ def _plain_greedy(defaults: Any) -> Any:
     pad = defaults.pad_token_id if defaults.pad_token_id is not None and defaults.pad_token_id >= 0 else 0
     starts = (defaults.decoder_start_token_id, defaults.bos_token_id, pad)
     start = next(token for token in starts if token is not None)
-    return GenerationConfig(
+    return type(defaults)(
         pad_token_id=pad,
         bos_token_id=defaults.bos_token_id,
         decoder_start_token_id=start,
         num_beams=1,
         num_return_sequences=1,
     )
+
+
+def _set_attributes(model: Any, adapter: Adapter) -> None:
+    for path, value in adapter.attributes.items():
+        *owners, name = path.split(".")
+        owner = model
+        for step in owners:
+            owner = getattr(owner, step)
+        setattr(owner, name, copy.deepcopy(value))

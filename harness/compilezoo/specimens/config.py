@@ -1,17 +1,27 @@
 """The generic shrinker: an architecture's default config in, a tiny one out."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from compilezoo import compat
 from compilezoo.errors import HarnessError, near_match
+from compilezoo.registry.schema import NONE
 from compilezoo.specimens.layers import DECODER_DEPTH, DEPTH, main_depth_key, shrink_layers
 from compilezoo.specimens.sizes import TokenIds, shrink_sizes
 from compilezoo.terms import ModelKind
 
-NONE = "<none>"  # TOML has no null
+
+
+@dataclass(frozen=True)
+class _Root:
+    """What a config and all its sub-configs share."""
+
+    config_class: Any
+    kind: ModelKind
+    tokens: TokenIds
 
 
 def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any]) -> Any:
@@ -19,14 +29,12 @@ def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any]
     defaults = compat.config_defaults(config_class)
     if kind == "decoder-only" and defaults.get("is_decoder") is False:
         overrides = {"is_decoder": True, **overrides}  # encoders with a language-model head are causal only so
-    return _shrink(config_class, None, overrides, TokenIds(), DEPTH, kind)
+    return _shrink(config_class, None, overrides, _Root(config_class, kind, TokenIds()), DEPTH)
 
 
-def _shrink(
-    config_class: Any, source: Any, overrides: Mapping[str, Any], tokens: TokenIds, depth: int, kind: ModelKind
-) -> Any:
+def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: _Root, depth: int) -> Any:
     """`source` is the full-size instance that a parent config made, whose switches are kept."""
-    _reject_unknown_keys(config_class, overrides)
+    _reject_unknown_keys(config_class, overrides, root)
     overrides = {key: None if value == NONE else value for key, value in overrides.items()}
     declared = compat.config_defaults(config_class)
     standard = _default_values(config_class, declared)
@@ -41,28 +49,44 @@ def _shrink(
         derived,
         depth=chosen_depth or depth,
         keep_pattern=chosen_depth is None,
-        has_encoder=kind == "encoder-decoder",
+        has_encoder=root.kind == "encoder-decoder",
     )
-    settings = switches | layers | shrink_sizes(values | layers, derived - set(layers)) | tokens.shrink(values)
+    settings = switches | layers | shrink_sizes(values | layers, derived - set(layers)) | root.tokens.shrink(values)
 
+    requested = set(overrides)
     for name in children:
         child, nested = values.get(name), overrides.pop(name, {})
         if nested is None:
             settings[name] = None
             continue
         nested = dict(nested)
-        child_depth = DECODER_DEPTH if name == "decoder" else DEPTH
+        child_depth = DECODER_DEPTH if name in ("decoder", "decoder_config") and root.kind == "encoder-decoder" else DEPTH
         if model_type := nested.pop("model_type", None):
-            settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, tokens, child_depth, kind)
+            settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, root, child_depth)
         elif isinstance(child, PreTrainedConfig):
-            settings[name] = _shrink(type(child), child, nested, tokens, child_depth, kind)
+            settings[name] = _shrink(type(child), child, nested, root, child_depth)
+        elif name in requested:  # a tower that the default config leaves out
+            settings[name] = _shrink(compat.sub_config_class(config_class, name), None, nested, root, DEPTH)
     config = config_class(**settings | overrides)
     # A key that came out as in the full-size config was not derived after all: it has a default in the constructor.
     tiny = compat.config_values(config)
     constants = {key: values[key] for key in derived - {*children, *settings, *overrides} if tiny[key] == values[key]}
     if smaller := shrink_sizes(constants, set()):
         config = config_class(**settings | smaller | overrides)
+    if compat.has_rope_sections(config) and "rope_parameters" not in overrides:
+        _split_rotary_width(config)
     return config
+
+
+def _split_rotary_width(config: Any) -> None:
+    """Multimodal RoPE shares its frequencies out among time, height and width, by default for the full-size head."""
+    rope = config.rope_parameters
+    if "rope_type" not in rope:
+        return  # one set for each layer type, which only an entry can give
+    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    pairs = int(width * rope.get("partial_rotary_factor", 1)) // 2
+    share = (pairs + 1) // 3
+    rope["mrope_section"] = [share, share, pairs - 2 * share]
 
 
 def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, Any]:
@@ -73,9 +97,9 @@ def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, An
         return declared
 
 
-def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any]) -> None:
+def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any], root: _Root) -> None:
     """A config accepts any key, and a stray one can change what the cache does."""
     known = {*compat.config_defaults(config_class), *compat.sub_config_names(config_class)}
     for key in overrides:
-        if key not in known and not compat.config_reads_keyword(config_class, key):
+        if key not in known and not any(compat.config_reads_keyword(reader, key) for reader in (config_class, root.config_class)):
             raise HarnessError(f"{config_class.__name__} has no key {key!r}.{near_match(key, known)}")

@@ -1,24 +1,44 @@
 """Finds the architectures of the installed transformers."""
 
 import importlib
+import inspect
+import re
+from pathlib import Path
 from typing import Any
 
+import transformers
 from transformers.models.auto import modeling_auto
 
 from compilezoo import compat
 from compilezoo.terms import ModelKind
 
+_CLASS = re.compile(r"(\w+)\(([^)]*)\)")
 
-def text_architectures() -> dict[str, list[str]]:
-    """The classes of the causal-LM and seq2seq-LM auto mappings, with the model types that name them."""
-    mappings = (
-        modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-        modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
-    )
-    found: dict[str, list[str]] = {}
-    for mapping in mappings:
-        for model_type, architecture in mapping.items():
-            found.setdefault(architecture, []).append(model_type)
+
+def generating_architectures() -> dict[str, list[str]]:
+    """Every exported class that can generate, with the model types that the auto mappings give it.
+
+    Applies can_generate()'s rule to the source text: importing every model to ask would cost each worker ten seconds.
+    """
+    exported = compat.exported_modules()
+    bases: dict[str, list[str]] = {}
+    for module in {module for module in exported.values() if ".modeling_" in module}:
+        path = Path(transformers.__file__).parent / f"{module.replace('.', '/')}.py"
+        if path.is_file() and "Generation" in (source := path.read_text(encoding="utf-8")):
+            for body in source.split("\nclass ")[1:]:
+                if head := _CLASS.match(body):
+                    says_so = ["GenerationMixin"] if "def can_generate(" in body else []
+                    bases[head[1]] = re.findall(r"\w+", head[2]) + says_so
+
+    def can_generate(name: str) -> bool:
+        parents = [base for base in bases.get(name, ()) if "PreTrainedModel" not in base and base != name]
+        return any("GenerationMixin" in base or can_generate(base) for base in parents)
+
+    found: dict[str, list[str]] = {name: [] for name in sorted(bases) if name in exported and can_generate(name)}
+    for name, mapping in vars(modeling_auto).items():
+        for model_type, architecture in mapping.items() if re.fullmatch(r"MODEL_FOR_\w+_NAMES", name) else ():
+            if architecture in found and model_type not in found[architecture]:
+                found[architecture].append(model_type)
     return found
 
 
@@ -32,7 +52,8 @@ def load_class(architecture: str, module: str = "transformers") -> Any:
 
 
 def kind_of(model_class: Any) -> ModelKind:
-    """The seq2seq mapping also holds decoder-only audio models, and causal heads share encoder-decoder configs."""
-    is_causal = model_class.__name__ in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    """Causal heads share encoder-decoder configs, and some decoder-only models take `decoder_input_ids`."""
+    if "decoder_input_ids" not in inspect.signature(model_class.forward).parameters:
+        return "decoder-only"
     has_encoder = compat.config_defaults(model_class.config_class).get("is_encoder_decoder")
-    return "encoder-decoder" if has_encoder and not is_causal else "decoder-only"
+    return "encoder-decoder" if has_encoder or model_class.config_class().is_encoder_decoder else "decoder-only"

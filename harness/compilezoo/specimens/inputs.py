@@ -1,16 +1,14 @@
-"""Prompts, with other tokens and other padding in each call."""
+"""Lays out a prompt, with other tokens and other padding in each call."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from statistics import mode
 
 import torch
 
+from compilezoo.specimens.media import BATCH, Draft, Media, Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS, VOCABULARY, WINDOW
-from compilezoo.terms import InputBuilder, ModelKind
+from compilezoo.terms import Modality, ModelKind
 
-Prompt = dict[str, Any]
-
-BATCH = 2
 NEW_TOKENS = WINDOW + 4  # a window fills and rolls even behind an encoder, where decoding starts from one token
 PROMPT_LENGTH = WINDOW - 2  # the window fills during decode, not during prefill
 LONG_PROMPT_LENGTH = WINDOW + 3
@@ -21,42 +19,45 @@ PROMPT_LENGTHS: dict[ModelKind, tuple[int, ...]] = {
     "decoder-only": (PROMPT_LENGTH, PROMPT_LENGTH, LONG_PROMPT_LENGTH),
     "encoder-decoder": (ENCODER_LENGTH, ENCODER_LENGTH),
 }
+LONG_CALL = 2
+
+_TOKEN_TYPES: dict[Modality, int] = {"text": 0, "image": 1, "video": 2, "audio": 3}
 
 
-def text_prompt(kind: ModelKind, call: int, length: int, pad_token: int, generator: torch.Generator) -> Prompt:
-    tokens = _distinct_tokens(BATCH, length, generator)
-    mask = torch.ones_like(tokens)
-    row, padding = call % BATCH, 2 + call
-    mask[row, slice(-padding, None) if kind == "encoder-decoder" else slice(padding)] = 0
-    return {"input_ids": tokens.masked_fill(mask == 0, pad_token), "attention_mask": mask}
+def lay_out(draft: Draft, media: Sequence[Media], pad_token: int) -> Prompt:
+    """The media's spans follow each other, before the last token that is not padding."""
+    spans = sum(len(item.span) for item in media)
+    # Less padding beside media, so that a small image still leaves room in the window.
+    least_padding = 1 if spans else 2
+    padding, most_padding = least_padding + draft.call, least_padding + max(draft.call, 1)
+    length = max(draft.length, most_padding + spans + 1)
+    is_left_padded = draft.kind == "decoder-only"
+
+    tokens = distinct_tokens(BATCH, length, draft.generator)
+    mask, types = torch.ones_like(tokens), torch.zeros_like(tokens)
+    mask[draft.call % BATCH, slice(padding) if is_left_padded else slice(-padding, None)] = 0
+    start, places = length - spans - 1 if is_left_padded else 0, []
+    for item in media:
+        place = torch.zeros_like(tokens, dtype=torch.bool)
+        place[:, start : start + len(item.span)] = True
+        tokens[place] = torch.tensor(item.span * BATCH, dtype=torch.long)
+        if item.span:  # not the tokens that open and close the span
+            types[place & (tokens == mode(item.span))] = _TOKEN_TYPES[item.modality]
+        start += len(item.span)
+        places.append(place)
+
+    prompt: Prompt = {"input_ids": tokens.masked_fill(mask == 0, pad_token), "attention_mask": mask}
+    if any(item.replaces_text for item in media):
+        prompt = {}
+    elif types.any():
+        prompt |= draft.taken(token_type_ids=types, mm_token_type_ids=types, moe_mm_token_type_ids=types)
+    for item, place in zip(media, places, strict=True):
+        prompt |= item.inputs
+        prompt |= item.arrange(prompt, place)
+    return {name: value for name, value in prompt.items() if value is not None}
 
 
-def _distinct_tokens(rows: int, length: int, generator: torch.Generator) -> torch.Tensor:
+def distinct_tokens(rows: int, length: int, generator: torch.Generator) -> torch.Tensor:
     """A repeated token can tie exactly in sparse attention, and top-k breaks ties by the cache's length."""
-    return torch.rand(rows, VOCABULARY - SPECIAL_TOKENS, generator=generator).argsort()[:, :length] + SPECIAL_TOKENS
-
-
-def _codebooks(prompt: Prompt, config: Any, generator: torch.Generator) -> Prompt:
-    """One row of codes per codebook. None is the pad token, which marks the codebooks' delays."""
-    rows, length = prompt["input_ids"].shape
-    return prompt | {"input_ids": _distinct_tokens(rows * config.num_codebooks, length, generator)}
-
-
-def _aligned_audio(prompt: Prompt, config: Any, generator: torch.Generator) -> Prompt:
-    """Mel frames that run alongside the tokens, the new ones included."""
-    frames = (prompt["input_ids"].shape[1] + NEW_TOKENS) * config.audio_length_per_tok
-    shape = (BATCH, config.audio_config.num_mel_bins, frames)
-    features = torch.randn(shape, generator=generator)
-    return prompt | {"input_features": features, "num_delay_tokens": config.default_num_delay_tokens}
-
-
-# Each turns a text prompt into what one convention of inputs needs.
-BUILDERS: dict[InputBuilder, Callable[[Prompt, Any, torch.Generator], Prompt]] = {
-    "text": lambda prompt, _config, _generator: prompt,
-    "codebooks": _codebooks,
-    "aligned_audio": _aligned_audio,
-}
-
-
-def modalities(prompt: Prompt) -> list[str]:
-    return [modality for name, modality in (("input_ids", "text"), ("input_features", "audio")) if name in prompt]
+    shuffled = torch.rand(rows, VOCABULARY - SPECIAL_TOKENS, generator=generator).argsort() + SPECIAL_TOKENS
+    return shuffled[:, torch.arange(length) % shuffled.shape[1]]  # only placeholders make a row that long

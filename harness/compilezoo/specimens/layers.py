@@ -11,12 +11,13 @@ DECODER_DEPTH = 3  # behind an encoder: a cache that is sized by the encoder's d
 
 _MAIN_DEPTH_KEYS = ("num_hidden_layers", "num_layers", "n_layers", "n_layer", "num_blocks", "depth")
 _LAYER_LISTS = ("layer_types", "layers_block_type", "attn_layers")
-_DECODER_DEPTH = re.compile(r"(num_)?decoder_layers")
-_ENCODER_DEPTH = re.compile(r"(num_)?encoder_layers")
-_OTHER_DEPTH = re.compile(r"(?!num_sparse).*_(en|de)coder_layers")
+_DECODER_DEPTH = re.compile(r"(num_)?decoder_layers|decoder_num(_hidden)?_layers")
+_ENCODER_DEPTH = re.compile(r"(num_)?encoder_layers|encoder_num(_hidden)?_layers")
+_OTHER_DEPTH = re.compile(r"(?!num_sparse).*_(en|de)coder_layers|num_global_layers|layers")
+_TAPPED = re.compile(r"vision_feature_layer|accept_hidden_layer")
 # Configs tell their layers apart by a list with one value per layer, or by a key like these.
 _CYCLE = re.compile(r"block_types")
-_INDICES = re.compile(r".*(_layers|_layer_ids|_layer_indices|_idxs)")
+_INDICES = re.compile(r".*(_layers|_layer_ids|_indices|_indexes|_idxs)")
 _FIRST_N = re.compile(r"first_k_dense_replace|num_dense_(layers|blocks)|max_window_layers|moe_layer_start_index")
 _PERIOD = re.compile(r".*(_sparse_step|_layer_period|_layer_step|_layer_interval|_every_n_layers|_window_pattern)")
 _OFFSET = re.compile(r".*_layer_offset")
@@ -39,6 +40,8 @@ def shrink_layers(
             changes[key] = encoder_depth
         elif _CYCLE.fullmatch(key) and value:
             changes[key] = list(dict.fromkeys(value))
+        elif _TAPPED.fullmatch(key) and value is not None:
+            changes[key] = [_near(layer) for layer in value] if isinstance(value, list | tuple) else _near(value)
         elif not is_count(value) or key in derived:
             continue
         elif _OTHER_DEPTH.fullmatch(key) or _PERIOD.fullmatch(key):
@@ -65,6 +68,10 @@ def shrink_layers(
         else:
             changes[key] = [index for index, listed in enumerate(picked) if listed]
     return changes | {depth_key: len(kept)} if depth_key else changes
+
+
+def _near(layer: int) -> int:
+    return max(-DEPTH, min(layer, DEPTH - 1))
 
 
 def main_depth_key(values: Mapping[str, Any]) -> str | None:

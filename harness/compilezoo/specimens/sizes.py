@@ -17,10 +17,23 @@ SPECIAL_TOKENS = 24  # ids below this are kept for padding, placeholders and the
 WINDOW = 8
 SSM_EXPAND = 2
 SSM_HEADS = 8
+PATCH = 2
+GRID = 4  # patches along an image's side: four tokens where a model merges them 2 by 2
 
 # The first pattern that matches the whole key gives its upper limit; None keeps the value.
 _LIMITS: list[tuple[str, int | None]] = [
-    (r".*(max_window_layers|patch_size|image_size|num_mel_bins|kernel.*|_multiple_size|_ratio|stride)", None),
+    (r".*(max_window_layers|num_mel_bins|kernel.*|_multiple_size|_ratio|stride)|n_window", None),
+    # Images and audio. An encoder's output outgrows the decoder's cache; media among the text take a few tokens.
+    (r"patch_size|scale_factor", PATCH),
+    (r"image_size|resolution|crop_size|image_grid_pinpoints", PATCH * GRID),
+    (r"num_patches|max_source_positions|num_position_embeddings", GRID**2),
+    (r"max_(img|image)_size", 2 * PATCH * GRID),
+    (r"upsample_groups|.*_dimension", HIDDEN),
+    (r"mm_tokens_per_image|num_query_tokens|latent_query_num|resampler_n(um)?_latents|pos_emb_(height|width)", 4),
+    (r"num_(codebooks|code_groups|quantizers)", 4),
+    (r"codebook_size|num_embeddings", VOCABULARY),
+    (r"num_res_blocks|num_(lstm|adapter)_layers|resampler_depth|num_mel_attn_blocks|aligner_num_add_layers", 1),
+    (r"channel_multiplier", 1),
     (r"(type|task_type)_vocab_size|.*tokenizer_chunk_size", None),
     (r".*vocab.*", VOCABULARY),
     (r".*(max_.*position.*|max_seq_len)|n_positions|n_ctx|context_length", 64),
@@ -29,7 +42,7 @@ _LIMITS: list[tuple[str, int | None]] = [
     (r".*window(_size|_len)?|attention_chunk_size|.*attn_chunk_length|local_attention|mem_len", WINDOW),
     (r"index_topk|indexer_budget|index_pool_size|rel_extent|floor_scale|log_scaling_n_floor", WINDOW),
     (r"(mamba_)?chunk_size|(.*_)?block_size|local_radius|num_global_tokens|prompt_length", 4),
-    (r"index(er)?_(compress.*|.*_blocks|num_.*_tokens)", 2),
+    (r"index(er)?_(compress.*|kpool|.*_blocks|num_.*_tokens)", 2),
     # Experts: the chosen ones are fewer than those of the chosen group.
     (r"num_sparse_(en|de)coder_layers|(.*_)?num_shared_experts|n_shared_experts|topk_group", 1),
     (r"num_experts_per_tok(en)?|moe_(k|top_?k)|top_k_experts|n_group|num_expert_group|zero_expert_num", 2),
@@ -65,7 +78,8 @@ _PATTERNS = [(re.compile(pattern), limit) for pattern, limit in _LIMITS]
 
 # Left unset, these copy another size, which is the equality to avoid.
 _SET_WHEN_UNSET = {"num_key_value_heads": KV_HEADS, "head_dim": HEAD_WIDTH}
-_TOKEN_KEY = re.compile(r".*_token_(id|index)")
+_TOKEN_KEY = re.compile(r".*_token_(ids?|index)")
+_PLACEHOLDER_KEY = re.compile(r"(image|video|audio)_token_(id|index)")
 
 
 def is_count(value: object) -> bool:
@@ -97,22 +111,30 @@ def shrink_sizes(values: Mapping[str, Any], derived: set[str]) -> dict[str, Any]
     return sizes
 
 
+def _is_token(value: Any) -> bool:
+    return is_count(value) and value >= VOCABULARY
+
+
 class TokenIds:
     """Moves special tokens into the tiny vocabulary. Ids that were equal stay equal, across sub-configs too."""
 
     _KEPT = 6
 
     def __init__(self) -> None:
-        self._moved: dict[int, int] = {}
+        self._moved: dict[int | str, int] = {}
 
     def shrink(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            key: self._move(value) for key, value in values.items() if _TOKEN_KEY.fullmatch(key) and value is not None
-        }
+        moved = {}
+        for key, value in values.items():
+            if value is None and _PLACEHOLDER_KEY.fullmatch(key):
+                moved[key] = self._move(key)  # only checkpoints supply it
+            elif (value is not None and _TOKEN_KEY.fullmatch(key)) or (key.endswith("_id") and _is_token(value)):
+                moved[key] = self._move(value)
+        return moved
 
     def _move(self, token: Any) -> Any:
         if isinstance(token, list | tuple):
             return [self._move(item) for item in token]
-        if token < self._KEPT:
+        if isinstance(token, int) and token < self._KEPT:
             return token
         return self._moved.setdefault(token, self._KEPT + len(self._moved) % (SPECIAL_TOKENS - self._KEPT))

@@ -23,6 +23,8 @@ def redraw_weights(model: torch.nn.Module, seed: int) -> None:
         owner = model.get_submodule(name.rpartition(".")[0])
         if weight.squeeze().ndim >= 2 or (weight.ndim >= 2 and isinstance(owner, torch.nn.Linear)):
             weight.copy_(noise(weight, _fan_in(owner, weight) ** -0.5))
+        elif name.endswith("parametrizations.weight.original0"):
+            weight.copy_(1.5 + noise(weight, 0.2))  # weight norm's gain, which must carry a signal through a codec
         elif weight.min() != weight.max():
             weight.copy_(noise(weight, 0.5))  # decay rates and step sizes: remember a few tokens
         elif weight.abs().max() < 1e-3:

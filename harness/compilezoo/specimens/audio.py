@@ -1,0 +1,152 @@
+"""One builder for each way in which models take audio."""
+
+from collections.abc import Callable
+
+import torch
+
+from compilezoo.errors import HarnessError
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import BATCH, Draft, Media, Prompt
+
+_AUDIO = "audio|asr|encoder"
+_TOKENS = 4  # for a clip among the text
+_FRAMES = 160  # of a speech encoder: enough to outgrow the decoder's cache after eightfold subsampling
+_SAMPLES = 8000
+_MASKS = ("input_features_mask", "feature_attention_mask", "padding_mask", "input_values_mask")
+
+
+def _clip(draft: Draft, name: str, shape: Callable[[int], tuple[int, ...]], length: int, shortest: int) -> Media:
+    """An encoder gets `length` steps, one row padded. A clip among the text grows until it takes a few tokens."""
+    if draft.kind == "encoder-decoder":
+        inputs = {name: draft.noise(BATCH, *shape(length)), "attention_mask": draft.padding_mask(length)}
+        return Media("audio", inputs, replaces_text=True)
+    for steps in (shortest * 2**doublings for doublings in range(12)):
+        inputs = {name: draft.noise(BATCH, *shape(steps))}
+        inputs |= draft.taken(**dict.fromkeys(_MASKS, torch.ones(BATCH, steps, dtype=torch.bool)))
+        if (count := draft.count_features("audio", inputs)) >= _TOKENS:
+            return Media("audio", inputs, draft.placeholders("audio", inputs, count))
+    raise HarnessError(f"no length of audio gives {_TOKENS} tokens")
+
+
+def _mel_shape(draft: Draft) -> tuple[int, int]:
+    """The encoder's table of positions, or else its chunk length, fixes the frames."""
+    frames = 2 * draft.setting("max_source_positions", "n_window", default=16)
+    return draft.setting("num_mel_bins", part=_AUDIO), frames
+
+
+def mel(draft: Draft) -> Media:
+    """[batch, mel bins, frames]"""
+    bins, frames = _mel_shape(draft)
+    return _clip(draft, "input_features", lambda steps: (bins, steps), frames, frames)
+
+
+def pooled_mel(draft: Draft) -> Media:
+    """Like `mel`, at a token for every four frames, for a model whose encoder cannot be asked."""
+    bins, frames = _mel_shape(draft)
+    inputs = {"input_features": draft.noise(BATCH, bins, frames)}
+    inputs |= draft.taken(**dict.fromkeys(_MASKS, torch.ones(BATCH, frames, dtype=torch.long)))
+    return Media("audio", inputs, draft.placeholders("audio", inputs, count=frames // 4))
+
+
+def features(draft: Draft) -> Media:
+    """[batch, frames, features]"""
+    keys = ("feature_projection_input_dim", "input_feat_per_channel", "input_feat_size", "num_mel_bins", "input_dim")
+    width = draft.setting(*keys, "audio_embed_dim", "hidden_size", "d_model", part=_AUDIO)
+    width *= draft.setting("num_stacked_frames", default=1)
+    return _clip(draft, "input_features", lambda steps: (steps, width), _FRAMES, 8)
+
+
+def unmasked_features(draft: Draft) -> Media:
+    """Like `features`, for a model whose mask covers the tokens rather than the frames."""
+    inputs = {"input_features": draft.noise(BATCH, 16, draft.setting("input_dim", part=_AUDIO))}
+    return Media("audio", inputs, draft.placeholders("audio", inputs))
+
+
+def sized_features(draft: Draft) -> Media:
+    """Like `features`, with each row's number of tokens."""
+    frames = _TOKENS * draft.setting("time_reduction")
+    inputs = {
+        "audio_input_features": draft.noise(BATCH, frames, draft.setting("input_size", part=_AUDIO)),
+        "audio_embed_sizes": torch.full((BATCH,), _TOKENS),
+    }
+    return Media("audio", inputs, draft.placeholders("audio", inputs, _TOKENS))
+
+
+def chunked_mel(draft: Draft) -> Media:
+    """Mel frames, with each chunk's length in samples."""
+    frames = 8 * _TOKENS
+    inputs = {
+        "input_features": draft.noise(BATCH, draft.setting("feature_size", part=_AUDIO), frames),
+        "chunk_sample_lengths": torch.full((BATCH,), frames * draft.setting("hop_length", part=_AUDIO)),
+    }
+    return Media("audio", inputs, draft.placeholders("audio", inputs))
+
+
+def _samples_per_token(draft: Draft) -> int:
+    samples: int = draft.setting("samples_per_token", "hop_length", default=640)
+    return samples
+
+
+def waveform(draft: Draft) -> Media:
+    """[batch, samples]"""
+    return _clip(draft, draft.model.main_input_name if draft.takes("inputs") else "input_values", lambda n: (n,), _SAMPLES, _samples_per_token(draft))
+
+
+def mono_waveform(draft: Draft) -> Media:
+    """[batch, 1, samples]"""
+    return _clip(draft, "input_values", lambda samples: (1, samples), _SAMPLES, _samples_per_token(draft))
+
+
+def audio_codes(draft: Draft) -> Media:
+    """[batch, frames, codebooks] of integers, a token for each frame."""
+    shape = (BATCH, _TOKENS, draft.setting("n_mel_bins", "num_codebooks"))
+    codes = draft.integers(draft.setting("mel_vocab_size", "codebook_size") - 2, *shape)
+    inputs = {"audio_input_ids": codes, "audio_input_ids_mask": torch.ones(shape[:2], dtype=torch.bool)}
+    return Media("audio", inputs, draft.placeholders("audio", inputs, _TOKENS))
+
+
+def aligned_audio(draft: Draft) -> Media:
+    """Mel frames that run alongside the tokens, the new ones included."""
+    frames = (draft.length + NEW_TOKENS) * draft.setting("audio_length_per_tok")
+    inputs: Prompt = {"input_features": draft.noise(BATCH, draft.setting("num_mel_bins"), frames)}
+    return Media("audio", inputs | {"num_delay_tokens": draft.setting("default_num_delay_tokens")})
+
+
+def aligned_waveform(draft: Draft) -> Media:
+    """A waveform that runs alongside the new tokens, with no text."""
+    samples = (NEW_TOKENS + 1) * draft.model.config.frame_size
+    return Media("audio", {"input_values": draft.noise(BATCH, 1, samples)}, replaces_text=True)
+
+
+def cut_waveform(draft: Draft) -> Media:
+    """A waveform, with where each clip in it ends."""
+    samples = _TOKENS * draft.model.config.codec_config.frame_size
+    inputs = {"input_values": draft.noise(BATCH, 1, samples), "input_values_cutoffs": torch.full((BATCH, 1), samples)}
+    return Media("audio", inputs, draft.placeholders("audio", inputs, _TOKENS))
+
+
+def two_streams(draft: Draft) -> Media:
+    """The audio codes of both speakers, alongside the tokens."""
+    shape = (BATCH, draft.setting("num_codebooks"), draft.length)
+    streams = ("user_audio_codes", "moshi_audio_codes")
+    return Media("audio", {name: draft.integers(draft.setting("codebook_size"), *shape) for name in streams})
+
+
+def voice_latents(draft: Draft) -> Media:
+    """The latents of a voice to imitate. The prompt ends with the token that starts the speech."""
+    latents = draft.noise(BATCH, _TOKENS, draft.setting("audio_prompt_dim", "latent_dim"))
+
+    def start_speech(prompt: Prompt, _span: torch.Tensor) -> Prompt:
+        return {"input_ids": prompt["input_ids"].index_fill(1, torch.tensor(-1), draft.setting("audio_bos_token_id"))}
+
+    span = [draft.setting("audio_prompt_token_id")] * _TOKENS
+    return Media("audio", {"audio_prompt_latents": latents}, span, arrange=start_speech)
+
+
+def reference_clip(draft: Draft) -> Media:
+    """Audio beside the text, with no tokens of its own: a waveform to continue, a melody or a voice."""
+    if draft.takes("input_values"):
+        return Media("audio", {"input_values": draft.noise(BATCH, 1, 2560)})
+    if chroma := draft.setting("num_chroma", default=None):
+        return Media("audio", {"input_features": draft.noise(BATCH, draft.setting("chroma_length"), chroma)})
+    return Media("audio", {"input_features": draft.noise(BATCH, draft.setting("feature_size"), 16)})

@@ -1,0 +1,79 @@
+"""Chooses a model's input builders: those that its entry names, or those that its forward() asks for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from compilezoo.specimens import audio, conditioning, images
+from compilezoo.specimens.inputs import LONG_CALL
+from compilezoo.specimens.media import Draft, Media
+from compilezoo.terms import InputBuilder
+
+Builder = Callable[[Draft], Media]
+
+# Each builder is the function of its name.
+_MODULES = (images, audio, conditioning)
+
+# The first argument that forward() takes tells the convention.
+_IMAGE_ARGUMENTS: dict[str, InputBuilder] = {
+    "images_per_sample": "image_to_image",
+    "image_grid_thw": "patch_grid",
+    "image_grid_hw": "patch_grid",
+    "target_sizes": "patch_strip",
+    "image_token_pooling": "pooled_patches",
+    "flattened_patches": "numbered_patches",
+    "spatial_shapes": "patches",
+    "image_position_ids": "patches",
+    "image_patches": "patches",
+    "image_pixel_values": "masked_tiles",
+    "aspect_ratio_ids": "attended_tiles",
+    "image_attention_mask": "attended_images",
+    "pixel_attention_mask": "image_stack",
+    "bbox": "page",
+    "pixel_values": "pixels",
+}
+_AUDIO_ARGUMENTS: dict[str, InputBuilder] = {
+    "audio_prompt_latents": "voice_latents",
+    "input_values_cutoffs": "cut_waveform",
+    "user_audio_codes": "two_streams",
+    "chunk_sample_lengths": "chunked_mel",
+    "audio_embed_sizes": "sized_features",
+    "audio_input_ids": "audio_codes",
+    "num_delay_tokens": "aligned_audio",
+    "input_values": "waveform",
+    "input_features": "features",
+}
+# How the same model takes videos.
+_VIDEOS: dict[InputBuilder, Builder] = {
+    "pixels": images.frames,
+    "tiles": images.frames,
+    "patch_grid": partial(images.patch_grid, modality="video"),
+    "patch_grid_channels_first": partial(images.patch_grid_channels_first, modality="video"),
+}
+
+
+def builders_for(draft: Draft, named: Sequence[InputBuilder] | None) -> list[Builder]:
+    """The long call carries a video too, where the model takes one."""
+    names = _by_signature(draft) if named is None else [name for name in named if name != "text"]
+    builders = [find_builder(name) for name in names]
+    if draft.call == LONG_CALL and draft.takes("pixel_values_videos") and draft.encoder("video"):
+        builders += [_VIDEOS[name] for name in names if name in _VIDEOS]
+    return builders
+
+
+def find_builder(name: InputBuilder) -> Builder:
+    builder: Builder = next(getattr(module, name) for module in _MODULES if hasattr(module, name))
+    return builder
+
+
+def _by_signature(draft: Draft) -> list[InputBuilder]:
+    def first(arguments: dict[str, InputBuilder], tower: str) -> InputBuilder | None:
+        is_built = getattr(draft.model.config, tower, True) is not None
+        return next((name for argument, name in arguments.items() if is_built and draft.takes(argument)), None)
+
+    image, sound = first(_IMAGE_ARGUMENTS, "vision_config"), first(_AUDIO_ARGUMENTS, "audio_config")
+    if image == "pixels" and draft.setting("image_grid_pinpoints", default=None):
+        image = "tiles"
+    has_fixed_frames = draft.setting("max_source_positions", "n_window", default=None)
+    if sound == "features" and has_fixed_frames and draft.setting("num_mel_bins", default=None):
+        sound = "mel"
+    return [name for name in (image, sound) if name]
