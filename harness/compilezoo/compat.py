@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch._dynamo
@@ -18,7 +19,7 @@ from torch._dynamo import exc as dynamo_errors
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from transformers import CompileConfig
+from transformers import CompileConfig, GenerationMixin, StaticCache
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.utils import ModelOutput
 
@@ -110,14 +111,14 @@ def is_static(cache: Any) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class CacheShape:
-    is_static: bool
+    is_static: bool  # and written to
     window: int = 0  # of the widest sliding layer
     tokens: int = 0
     encoder_tokens: int = 0
 
 
 def cache_shape(cache: Any) -> CacheShape:
-    if not is_static(cache):
+    if not is_static(cache) or not any(list(layer_states(layer)) for layer in cache_parts(cache)["cache"].layers):
         return CacheShape(is_static=False)
     own, *cross = ([layer for layer in part.layers if holds_keys(layer)] for part in cache_parts(cache).values())
     return CacheShape(
@@ -135,6 +136,18 @@ def holds_keys(layer: Any) -> bool:
 def window_of(layer: Any) -> int:
     """0 for a layer that does not slide."""
     return int(getattr(layer, "sliding_window", layer.max_cache_len)) if getattr(layer, "is_sliding", False) else 0
+
+
+def is_rolling(layer: Any) -> bool:
+    return bool(layer.cumulative_length_int > window_of(layer))
+
+
+def recurrent_states(layer: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    for name in ("conv_states", "recurrent_states"):
+        states = getattr(layer, name, None)
+        for index, state in states.items() if isinstance(states, dict) else enumerate([states]):
+            if state is not None:
+                yield f"{name}[{index}]", state
 
 
 def layer_states(layer: Any) -> Iterator[torch.Tensor]:
@@ -183,6 +196,75 @@ def tap_decoding(
         yield
     finally:
         del decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
+
+
+class StaticPathListener:
+    """Can change what generate() does with a static cache. These methods change nothing."""
+
+    length_error = 0  # added to the length that the cache reports to the model
+
+    def before_step(self, cache: Any, keywords: dict[str, Any]) -> None:
+        """`keywords` are about to be turned into the step's inputs."""
+
+    def edit_inputs(self, inputs: dict[str, Any]) -> None:
+        pass
+
+    def write(self, layer: Any, states: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return states
+
+    def read(self, layer: Any, states: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return states
+
+    def remember(self, state: torch.Tensor) -> torch.Tensor:
+        """`state` is a recurrent or convolution state on its way into the cache."""
+        return state
+
+    def after_step(self, cache: Any) -> None:
+        pass
+
+
+@contextmanager
+def listening(listener: StaticPathListener) -> Iterator[None]:
+    prepare, finish = GenerationMixin.prepare_inputs_for_generation, GenerationMixin._update_model_kwargs_for_generation
+    update, length = Cache.update, Cache.get_seq_length
+
+    @functools.wraps(prepare)
+    def prepare_step(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not is_static(cache := find_cache([*arguments, *keywords.values()])):
+            return prepare(model, *arguments, **keywords)
+        listener.before_step(cache, keywords)
+        listener.edit_inputs(inputs := prepare(model, *arguments, **keywords))
+        return inputs
+
+    def finish_step(model: Any, outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
+        if is_static(cache := find_cache(model_kwargs.values())):
+            listener.after_step(cache)
+        return finish(model, outputs, model_kwargs, *arguments, **keywords)
+
+    def update_keys(cache: Any, key_states: Any, value_states: Any, layer_idx: int, *rest: Any, **keywords: Any) -> Any:
+        layer = cache.layers[layer_idx]
+        states = listener.write(layer, (key_states, value_states))
+        return listener.read(layer, update(cache, *states, layer_idx, *rest, **keywords))
+
+    def remembering(method: Callable[..., Any]) -> Callable[..., Any]:
+        def update_state(cache: Any, state: Any, *rest: Any, **keywords: Any) -> Any:
+            return method(cache, listener.remember(state) if torch.is_tensor(state) else state, *rest, **keywords)
+
+        return update_state
+
+    on_cache = {
+        "update": update_keys,
+        "get_seq_length": lambda cache, layer_idx=0: length(cache, layer_idx) + listener.length_error,
+        "get_query_offset": length,  # masks stay right
+        "update_conv_state": remembering(Cache.update_conv_state),
+        "update_recurrent_state": remembering(Cache.update_recurrent_state),
+    }
+    on_model = {"prepare_inputs_for_generation": prepare_step, "_update_model_kwargs_for_generation": finish_step}
+    with (
+        patch.multiple(StaticCache, create=True, **on_cache),
+        patch.multiple(GenerationMixin, create=False, **on_model),
+    ):
+        yield
 
 
 # Compiling

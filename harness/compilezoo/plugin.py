@@ -35,6 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-device", choices=get_args(Device), help="only this device (default: the CPU, and a GPU if present)")
     add("--zoo-backend", choices=get_args(Backend), help="this backend on every architecture, whatever the tier")
     add("--zoo-tier", choices=get_args(Tier), help="commit (default): mostly aot_eager; nightly: Inductor on all")
+    add("--zoo-variant", metavar="NAME|all", help="default: all in the nightly tier, otherwise only `default`")
     add("--zoo-scenario", metavar="NAME[,NAME...]", help="default: forward")
     add("--zoo-dtype", choices=get_args(Dtype), help="default: float32")
     add("--zoo-seed", metavar="N", type=count, help="seed of weights and prompts (default: 0)")
@@ -44,6 +45,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-registry", metavar="DIR", type=Path, help="a folder to lay over the bundled registry")
     add("--zoo-report", metavar="RUN.json", type=Path, help="write the run record here")
     add("--zoo-strict", action="store_true", default=None, help="an unexpected pass is red on any versions")
+    add("--zoo-upstream", action="store_true", default=None, help="fail where upstream newly claims what fails")
+    add("--zoo-no-overrides", action="store_true", default=None, help="use the generic shrinker and builders alone")
 
 
 def zoo_session(config: pytest.Config) -> "ZooSession":

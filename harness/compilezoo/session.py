@@ -39,7 +39,8 @@ class ZooSession:
         overlay = self._path(options.zoo_registry) or configured_overlay(self._config.invocation_params.dir)
         limits = Limits(**_given(seconds=options.zoo_timeout, memory_gb=options.zoo_memory))
         retries = DEFAULT_RETRIES if options.zoo_retries is None else options.zoo_retries
-        return Zoo(load_registry(overlay), limits, retries)
+        registry = load_registry(overlay)
+        return Zoo(registry.without_overrides() if options.zoo_no_overrides else registry, limits, retries)
 
     @cached_property
     def cases(self) -> list[Case]:
@@ -55,6 +56,7 @@ class ZooSession:
             scenarios=None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario),
             dtype=options.zoo_dtype,
             seed=options.zoo_seed,
+            variant=options.zoo_variant,
         )
         return plan_cases(self.zoo, Selection(**choices))
 
@@ -108,7 +110,7 @@ class ZooSession:
                 continue  # pytest has shown it
             if not result.was_checked:
                 why = result.failure.message if result.failure else "; ".join(result.notes)
-                write(f"{result.architecture}: {result.outcome}: {text.one_line(why)}   {text.label(result)}")
+                write(f"{result.name}: {result.outcome}: {text.one_line(why)}   {text.label(result)}")
             elif result.earlier_failures or not result.expected or (result.passed and result.notes):
                 write(report.description, yellow=True)
         if readers := sorted({report.result.architecture for report in self._reports if report.result.reads_scalars}):

@@ -7,6 +7,7 @@ from compilezoo.plugin import CASE_REPORT, zoo_session
 from compilezoo.reports import text
 from compilezoo.reports.record import Case
 from compilezoo.runner.plan import completeness_problems
+from compilezoo.runner.verdict import is_unlisted_overclaim
 from compilezoo.session import CaseReport
 
 __all__ = ["pytest_generate_tests", "test_generate_compile_model_forward", "test_generate_compile_registry_is_complete"]
@@ -19,17 +20,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         cases = zoo_session(metafunc.config).cases
     except (UsageError, HarnessError) as error:
         raise pytest.Collector.CollectError(f"compilezoo: {text.printable(str(error))}") from None
-    metafunc.parametrize("zoo_case", cases, ids=[f"{case.architecture}-{case.device}-{case.backend}" for case in cases])
+    metafunc.parametrize("zoo_case", cases, ids=[f"{case.name}-{case.device}-{case.backend}" for case in cases])
 
 
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
     zoo = zoo_session(request.config).zoo
     result, verdict = zoo.run(zoo_case)
+    options = request.config.option
+    overclaims = bool(options.zoo_upstream) and is_unlisted_overclaim(result, zoo.registry)
     report = CaseReport(
         result=result,
         environment=zoo.environment(zoo_case.device),
-        description=text.describe(result, verdict, zoo.registry),
-        is_red=verdict.is_red(strict=bool(request.config.option.zoo_strict) or zoo.is_reference()),
+        description=text.describe(result, verdict, zoo.registry, overclaims=overclaims),
+        is_red=overclaims or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
     )
     request.node.stash[CASE_REPORT] = report.model_dump_json()
 

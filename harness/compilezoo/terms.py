@@ -5,12 +5,59 @@ from typing import Literal, get_args
 ModelKind = Literal["decoder-only", "encoder-decoder"]
 Scenario = Literal["forward"]
 Device = Literal["cpu", "cuda"]
-Backend = Literal["eager", "aot_eager", "inductor"]
+Backend = Literal["none", "eager", "aot_eager", "inductor"]
 Dtype = Literal["float32"]
 Modality = Literal["text", "image", "video", "audio"]
-ImageBuilder = Literal["pixels", "frames", "image_stack", "tile_stack", "tiles", "masked_tiles", "patches", "numbered_patches", "pooled_patches", "patch_strip", "patch_grid", "patch_grid_channels_first", "merged_patch_grid", "image_to_image", "patch_cubes", "attended_tiles", "attended_images", "page"]
-AudioBuilder = Literal["mel", "pooled_mel", "features", "unmasked_features", "sized_features", "chunked_mel", "waveform", "mono_waveform", "audio_codes", "aligned_audio", "aligned_waveform", "cut_waveform", "two_streams", "voice_latents", "reference_clip"]
-OtherBuilder = Literal["text", "codebooks", "prefix", "decoder_prompt", "protein", "documents", "speaker", "embeddings", "frame_start", "text_to_speak", "diffusion"]
+ImageBuilder = Literal[
+    "pixels",
+    "frames",
+    "image_stack",
+    "tile_stack",
+    "tiles",
+    "masked_tiles",
+    "patches",
+    "numbered_patches",
+    "pooled_patches",
+    "patch_strip",
+    "patch_grid",
+    "patch_grid_channels_first",
+    "merged_patch_grid",
+    "image_to_image",
+    "patch_cubes",
+    "attended_tiles",
+    "attended_images",
+    "page",
+]
+AudioBuilder = Literal[
+    "mel",
+    "pooled_mel",
+    "features",
+    "unmasked_features",
+    "sized_features",
+    "chunked_mel",
+    "waveform",
+    "mono_waveform",
+    "audio_codes",
+    "aligned_audio",
+    "aligned_waveform",
+    "cut_waveform",
+    "two_streams",
+    "voice_latents",
+    "reference_clip",
+]
+OtherBuilder = Literal[
+    "text",
+    "codebooks",
+    "prefix",
+    "decoder_prompt",
+    "protein",
+    "documents",
+    "speaker",
+    "embeddings",
+    "frame_start",
+    "text_to_speak",
+    "diffusion",
+]
 InputBuilder = Literal[ImageBuilder, AudioBuilder, OtherBuilder]
 ReferenceCache = Literal["default_cache", "no_cache"]
 Tier = Literal["commit", "nightly"]
@@ -19,6 +66,17 @@ FailureKind = Literal[
     "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout"
 ]
 Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs"]
+FaultKind = Literal[
+    "lost_write",
+    "stale_write",
+    "shifted_positions",
+    "ignored_padding",
+    "swapped_rows",
+    "window_off_by_one",
+    "stale_cross_attention",
+    "stale_recurrent_state",
+    "compiled_rounding",
+]
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -27,6 +85,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 def stages_reached(backend: Backend, device: Device) -> tuple[Stage, ...]:
     """The stages that a run passes through, each adding one thing to the one before."""
     last: dict[Backend, Stage] = {
+        "none": "static_cache",
         "eager": "dynamo",
         "aot_eager": "aot",
         "inductor": "cudagraphs" if device == "cuda" else "inductor",

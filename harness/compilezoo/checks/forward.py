@@ -1,10 +1,10 @@
 """The core check: a static cache and a compiled decode step give what eager gives."""
 
 from compilezoo.checks.blame import failure_from
-from compilezoo.checks.compare import TOLERANCE, Trace, first_divergence, gaps, largest_gap
+from compilezoo.checks.compare import TOLERANCE, first_divergence, gaps, largest_gap
 from compilezoo.checks.graphs import SLIDING_BUDGET, GraphCounter, judge_counts
 from compilezoo.checks.reference import Reference
-from compilezoo.checks.sensitivity import require_dependence_on_cache, require_outgrown_caches
+from compilezoo.checks.sensitivity import require_meaningful_agreement
 from compilezoo.checks.trace import STATIC_CACHE, Generation, ModelRaised, generate
 from compilezoo.reports.record import Failure, Measurement
 from compilezoo.terms import Stage
@@ -28,15 +28,14 @@ def check_forward(reference: Reference, stage: Stage) -> Measurement:
     except ModelRaised as raised:
         return _with_counts(_failed(failure_from(raised.error, stage)), counter)
 
-    measurement = _compare(reference, [call.trace for call in calls] + long_prompts, stage)
+    measurement = _compare(reference, calls + long_prompts, stage)
     recorded = reference.specimen.entry.budget
     budget = recorded.graphs if recorded else sum(SLIDING_BUDGET if cache.window else 1 for cache in calls[0].caches)
     failure = measurement.failure or judge_counts(counter.calls, stage, budget, calls[0].decode_steps)
     if failure is None and not all(cache.is_static for call in calls for cache in call.caches):
         failure = Failure(kind="never_compiled", stage=stage, message="the model did not use the static cache")
     if failure is None:
-        require_outgrown_caches(calls[0])
-        require_dependence_on_cache(reference)
+        require_meaningful_agreement(reference, calls[0])
     else:
         measurement = measurement.model_copy(update={"outcome": "fail", "failure": failure})
     return _with_counts(measurement, counter)
@@ -44,13 +43,18 @@ def check_forward(reference: Reference, stage: Stage) -> Measurement:
 
 def _check_uncompiled(reference: Reference) -> Measurement:
     try:
-        traces = reference.replay(STATIC_CACHE)
+        calls = reference.replay(STATIC_CACHE)
     except ModelRaised as raised:
         return _failed(failure_from(raised.error, "static_cache"))
-    return _compare(reference, traces, "static_cache")
+    measurement = _compare(reference, calls, "static_cache")
+    # A model that ignores the request for a static cache fails at the next stage, where nothing compiles.
+    if measurement.outcome == "pass" and all(cache.is_static for cache in calls[0].caches):
+        require_meaningful_agreement(reference, calls[0])
+    return measurement
 
 
-def _compare(reference: Reference, traces: list[Trace], stage: Stage) -> Measurement:
+def _compare(reference: Reference, calls: list[Generation], stage: Stage) -> Measurement:
+    traces = [call.trace for call in calls]
     gap = largest_gap(reference.traces, traces)
     if (divergence := first_divergence(reference.traces, traces)) is None:
         return Measurement(outcome="pass", max_gap=gap)

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from compilezoo.checks.compare import Trace, is_informative
-from compilezoo.checks.trace import DEFAULT_CACHE, NO_CACHE, ModelRaised, generate
+from compilezoo.checks.trace import DEFAULT_CACHE, NO_CACHE, Generation, ModelRaised, generate
 from compilezoo.errors import HarnessError
 from compilezoo.specimens.build import Specimen, Subject
 from compilezoo.specimens.inputs import NEW_TOKENS
@@ -28,16 +28,16 @@ class Reference:
     prompts: list[Prompt]
     traces: list[Trace]
 
-    def replay(self, options: dict[str, Any], start: int = 0) -> list[Trace]:
+    def replay(self, options: dict[str, Any], start: int = 0) -> list[Generation]:
         subject = self.specimen.subject()
         pairs = zip(self.prompts[start:], self.traces[start:], strict=True)
-        return [generate(subject, prompt, options, along=trace).trace for prompt, trace in pairs]
+        return [generate(subject, prompt, options, along=trace) for prompt, trace in pairs]
 
     @cached_property
     def uncached(self) -> list[Trace] | None:
         """The same steps computed from scratch; None where the model cannot run without a cache."""
         try:
-            traces = self.replay(NO_CACHE)
+            traces = [call.trace for call in self.replay(NO_CACHE)]
         except ModelRaised:
             return None
         return traces if all(map(is_informative, traces)) else None

@@ -14,15 +14,14 @@ _STEPS = 3
 _VISIBLE = 100 * TOLERANCE
 
 
-def require_outgrown_caches(generation: Generation) -> None:
+def require_meaningful_agreement(reference: Reference, generation: Generation) -> None:
     for cache in generation.caches:
         if cache.window and cache.window >= cache.tokens:
             raise HarnessError(f"a sliding window of the tiny model does not roll within {cache.tokens} tokens")
         if 0 < cache.encoder_tokens <= cache.tokens:
-            raise HarnessError(f"the encoder's {cache.encoder_tokens} outputs fit in the decoder's cache of {cache.tokens}")
-
-
-def require_dependence_on_cache(reference: Reference) -> None:
+            raise HarnessError(
+                f"the encoder's {cache.encoder_tokens} outputs fit in the decoder's cache of {cache.tokens}"
+            )
     intact, parts = _run(reference, wiped=None)
     for part in parts:
         _require_visible(intact, _run(reference, wiped=part)[0], f"wiping the {part}")

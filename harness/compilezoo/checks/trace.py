@@ -144,7 +144,9 @@ def generate(
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
-    return Generation(_joined([loop.trace(steps) for loop in loops]), [compat.cache_shape(loop.cache) for loop in loops])
+    return Generation(
+        _joined([loop.trace(steps) for loop in loops]), [compat.cache_shape(loop.cache) for loop in loops]
+    )
 
 
 def _arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:

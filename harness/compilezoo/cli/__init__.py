@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from compilezoo.cli import browse, check, tag
+from compilezoo.cli import audit, browse, check, repeat, tag
 from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.reports.text import printable
@@ -22,6 +22,8 @@ app.command("check")(check.check)
 app.command("list")(browse.list_entries)
 app.command("show")(browse.show)
 app.command("tag")(tag.tag)
+app.command("audit")(audit.audit)
+app.command("repeat")(repeat.repeat)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -52,6 +52,10 @@ def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
     }
 
 
+def _assignments(table: dict[str, Any]) -> str:
+    return "\n".join(f"{key} = {json.dumps(value, default=str)}" for key, value in table.items())
+
+
 def _rows(listing: Listing, registry: Registry) -> list[text.Row]:
     entry, reference = listing.entry, registry.reference
     supported = (
@@ -70,9 +74,11 @@ def _rows(listing: Listing, registry: Registry) -> list[text.Row]:
         ("budget", entry.budget and f"{entry.budget.graphs} graphs: {registry.reason(entry.budget)}"),
         ("covers", entry.covers),
         ("requires", ", ".join(entry.requires)),
-        ("inputs", entry.inputs != "text" and entry.inputs),
+        ("inputs", ", ".join(entry.inputs or ())),
+        ("adapter", _assignments(entry.adapter.model_dump(exclude_defaults=True))),
         ("reference", entry.reference != "default_cache" and entry.reference),
-        ("config", "\n".join(f"{key} = {json.dumps(value, default=str)}" for key, value in entry.config.items())),
+        ("config", _assignments(entry.config)),
+        *(("variant", f"{name}: {_assignments(variant.config)}") for name, variant in entry.variants.items()),
     ]
     for known in entry.known_failures:
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})

@@ -12,6 +12,7 @@ from compilezoo.cli.common import (
     RegistryOption,
     SeedOption,
     TimeoutOption,
+    VariantOption,
     exit_code,
     open_registry,
 )
@@ -27,6 +28,7 @@ from compilezoo.terms import Dtype
 def check(
     targets: Annotated[list[str], typer.Argument(metavar="TARGET...", help="Class names or model types.")],
     scenario: Annotated[str, typer.Option(metavar="NAME|all", help="What to check.")] = "forward",
+    variant: VariantOption = "all",
     backend: BackendOption = "inductor",
     device: DeviceOption = "cpu",
     dtype: Annotated[Dtype, typer.Option(help="The dtype of the weights.")] = "float32",
@@ -39,7 +41,9 @@ def check(
     """Measure architectures. A failure exits 1 even where the registry expects it."""
     if record:
         require_writable(record)
-    selection = Selection(targets, device, backend, scenarios=parse_scenarios(scenario), dtype=dtype, seed=seed)
+    selection = Selection(
+        targets, device, backend, scenarios=parse_scenarios(scenario), dtype=dtype, seed=seed, variant=variant
+    )
     results: list[Result] = []
     with Zoo(open_registry(registry), Limits(seconds=timeout, memory_gb=memory)) as zoo:
         cases = plan_cases(zoo, selection)

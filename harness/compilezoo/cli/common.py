@@ -21,10 +21,15 @@ def _positive(value: float) -> float:
 
 
 ArchitectureArgument = Annotated[str, typer.Argument(metavar="ARCH", help="A class name or a model_type.")]
+TargetsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[ARCH...]", help="Class names or model types; by default all.")
+]
+VariantOption = Annotated[str, typer.Option(metavar="NAME|all", help="A named variant of the tiny config.")]
+WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="By default one for each core.")]
 RegistryOption = Annotated[
     Path | None, typer.Option("--registry", metavar="DIR", help="A folder to lay over the bundled registry.")
 ]
-BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend.")]
+BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend; none checks the static cache alone.")]
 DeviceOption = Annotated[Device, typer.Option(help="On cuda, Inductor also uses CUDA graphs.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="The seed of weights and prompts.")]
 TimeoutOption = Annotated[

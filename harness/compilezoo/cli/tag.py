@@ -13,6 +13,7 @@ from compilezoo.cli.common import (
     RegistryOption,
     SeedOption,
     TimeoutOption,
+    VariantOption,
     open_registry,
 )
 from compilezoo.errors import HarnessError, UsageError, near_match
@@ -33,6 +34,7 @@ def tag(
     reason: Annotated[str | None, typer.Option(help="Record the measured failure, with its cause in the code.")] = None,
     cause: Annotated[str | None, typer.Option(help="Like --reason, by the name of a shared cause.")] = None,
     supported: Annotated[bool, typer.Option("--supported", help="Record that the check passes.")] = False,
+    variant: VariantOption = "default",
     backend: BackendOption = "inductor",
     device: DeviceOption = "cpu",
     seed: SeedOption = 0,
@@ -47,7 +49,7 @@ def tag(
         raise UsageError("--supported needs the backend inductor, by which the flag is defined")
 
     with Zoo(loaded, Limits(seconds=timeout, memory_gb=memory)) as zoo:
-        case = _one_case(zoo, Selection([architecture], device, backend, seed=seed))
+        case = _one_case(zoo, Selection([architecture], device, backend, seed=seed, variant=variant))
         result, verdict = zoo.run(case)
         environment, is_reference = zoo.environment(device), zoo.is_reference()
     print(text.describe(result, verdict, loaded, advise=False), end="\n\n", flush=True)
@@ -78,8 +80,8 @@ def _explanation(registry: Registry, reason: str | None, cause: str | None, supp
 def _one_case(zoo: Zoo, selection: Selection) -> Case:
     case, *others = plan_cases(zoo, selection)
     if others:
-        names = ", ".join(each.architecture for each in (case, *others))
-        raise UsageError(f"that model_type has several classes; name one of {names}")
+        names = ", ".join(each.name for each in (case, *others))
+        raise UsageError(f"that stands for several cases; name one of {names}")
     if case.device != "cpu" and case.architecture not in zoo.registry.listings:
         raise UsageError(f"{case.architecture} has no entry yet; tag it on the CPU first")
     require_writable(destination(zoo.registry, case.architecture, case.architecture))

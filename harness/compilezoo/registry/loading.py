@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +10,17 @@ from packaging.version import Version
 from pydantic import BaseModel, ValidationError
 
 from compilezoo.errors import UsageError, near_match
-from compilezoo.registry.schema import DEFAULT_VARIANT, FORMAT, Cause, Entry, Explained, Reference, Settings
+from compilezoo.registry.schema import (
+    DEFAULT_VARIANT,
+    FORMAT,
+    OVERRIDES,
+    Cause,
+    Entry,
+    Explained,
+    Reference,
+    Settings,
+    Variant,
+)
 
 SETTINGS_FILE = "_registry.toml"
 CAUSES_FILE = "_causes.toml"
@@ -53,10 +63,18 @@ class Registry:
         """The entry with all that overrides this variant's tiny config in its `config`."""
         if (entry := self.entry(architecture)) is None:
             return None
-        config = _expand(entry.config, self.listings, [architecture])
-        if variant != DEFAULT_VARIANT:
-            config = _merge(config, _expand(entry.variants[variant].config, self.listings, [architecture]))
-        return entry.model_copy(update={"config": config})
+        chosen = Variant(config={}) if variant == DEFAULT_VARIANT else entry.variants[variant]
+        own, changes = (_expand(config, self.listings, [architecture]) for config in (entry.config, chosen.config))
+        return entry.model_copy(update={"config": _merge(own, changes), "kind": chosen.kind or entry.kind})
+
+    def without_overrides(self) -> "Registry":
+        """As if every class were new, but for what is expected of it."""
+        generic = {key: Entry.model_fields[key].default for key in OVERRIDES}
+        listings = {
+            name: replace(listing, entry=listing.entry.model_copy(update=generic))
+            for name, listing in self.listings.items()
+        }
+        return replace(self, listings=listings)
 
     def file_to_edit(self, model_type: str) -> Path | None:
         """None where that would be a file in site-packages."""

@@ -24,6 +24,7 @@ from compilezoo.terms import (
 FORMAT = 1
 NONE = "<none>"  # TOML has no null
 DEFAULT_VARIANT = "default"
+OVERRIDES = ("config", "variants", "inputs", "adapter", "reference", "budget")  # the keys that steer a check
 
 
 def _fold(value: object) -> object:
@@ -134,6 +135,7 @@ class Variant(Table):
     """The other side of a config switch."""
 
     config: dict[str, Any]
+    kind: Annotated[ModelKind, Folded] | None = None  # where the switch adds or removes an encoder
 
 
 class Entry(Explained):
@@ -178,7 +180,9 @@ class Entry(Explained):
             raise ValueError(f"the variant {DEFAULT_VARIANT!r} is the entry itself; give this one another name")
         for name in filter(None, (known.variant for known in self.known_failures)):
             if name not in (DEFAULT_VARIANT, *self.variants):
-                raise ValueError(f"a known failure names the unknown variant {name!r}.{near_match(name, self.variants)}")
+                raise ValueError(
+                    f"a known failure names the unknown variant {name!r}.{near_match(name, self.variants)}"
+                )
         return self
 
 

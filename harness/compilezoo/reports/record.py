@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from compilezoo.files import write_atomically
-from compilezoo.registry.schema import Pin
+from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.terms import Backend, Device, Dtype, FailureKind, ModelKind, Outcome, Scenario, Stage
 
 
@@ -16,12 +16,16 @@ class Data(BaseModel):
 
 class Case(Data):
     architecture: str
-    variant: str = "default"
+    variant: str = DEFAULT_VARIANT
     scenario: Scenario = "forward"
     device: Device = "cpu"
     backend: Backend = "inductor"
     dtype: Dtype = "float32"
     seed: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.architecture if self.variant == DEFAULT_VARIANT else f"{self.architecture}.{self.variant}"
 
 
 class Divergence(Data):
@@ -121,6 +125,6 @@ class RunRecord(Data):
     def write(self, path: Path) -> None:
         """One result a line, so that two records diff well."""
         head = self.model_dump_json(exclude={"results"}).removesuffix("}")
-        results = sorted(self.results, key=lambda result: (result.architecture, result.device, result.backend))
+        results = sorted(self.results, key=lambda result: (result.name, result.device, result.backend))
         lines = ",\n".join(result.model_dump_json() for result in results)
         write_atomically(path, f'{head},"results":[\n{lines}\n]}}\n')

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.record import Case, Environment, Failure, Result
 from compilezoo.runner.verdict import Verdict
 from compilezoo.terms import OUTCOMES, FailureKind, Stage
@@ -73,7 +74,9 @@ def count_outcomes(results: Sequence[Result]) -> str:
     )
 
 
-def describe(result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True) -> str:
+def describe(
+    result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True, overclaims: bool = False
+) -> str:
     """Title, evidence, and what to do next."""
     rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
     rows += [("note", note) for note in result.notes]
@@ -86,8 +89,11 @@ def describe(result: Result, verdict: Verdict, registry: Registry, *, advise: bo
     ]
     if result.failure and result.attempts > 1:
         rows.append(("attempts", f"failed all {result.attempts}, each in a fresh process"))
+    if overclaims:
+        rows.append(("upstream", "_can_compile_fullgraph is True. Have it corrected, or list the disagreement with"))
+        rows.append(("", "`upstream_flag = true` beside `supports_static_cache = false`, as `compilezoo tag` does"))
     rows += _advice(result, verdict, registry) if advise else []
-    return block(f"{result.architecture}: {_title(result, verdict)}   {label(result)}", rows)
+    return block(f"{result.name}: {_title(result, verdict)}   {label(result)}", rows)
 
 
 def _title(result: Result, verdict: Verdict) -> str:
@@ -100,13 +106,19 @@ def _title(result: Result, verdict: Verdict) -> str:
     if verdict.finding == "newly_measurable":
         return "passes, but the registry has no flag for it"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
+    if result.backend == "none":
+        titles["pass"] = "the static cache matches eager"
     return titles.get(result.outcome, result.outcome.replace("_", " "))
 
 
 def _pass_rows(result: Result) -> list[Row]:
     if not result.passed:
         return []
-    return [("graphs", _graphs(result)), ("logit gap", f"at most {result.max_gap:.1g} of the spread")]
+    return [
+        ("inputs", ", ".join(result.inputs)),
+        ("graphs", _graphs(result) or "none: only the static cache was checked"),
+        ("logit gap", f"at most {result.max_gap:.1g} of the spread"),
+    ]
 
 
 def _graphs(result: Result) -> str:
@@ -160,6 +172,8 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
 
 def _command(verb: str, case: Case, registry: Registry) -> str:
     words = ["compilezoo", verb, case.architecture, "--backend", case.backend, "--seed", str(case.seed)]
+    if case.variant != DEFAULT_VARIANT:
+        words += ["--variant", case.variant]
     if case.device != "cpu":
         words += ["--device", case.device]
     if registry.overlay:

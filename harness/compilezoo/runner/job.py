@@ -7,12 +7,14 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from compilezoo import compat
+from compilezoo.audit.trials import run_trials
 from compilezoo.checks.blame import failure_from
 from compilezoo.checks.forward import check_forward
 from compilezoo.checks.reference import eager_reference
 from compilezoo.checks.sensitivity import require_dependence_on_media
 from compilezoo.checks.trace import ModelRaised
 from compilezoo.registry.schema import Entry
+from compilezoo.reports.audit import Audited
 from compilezoo.reports.record import Measurement
 from compilezoo.runner.protocol import Job
 from compilezoo.specimens.build import build_specimen
@@ -39,6 +41,9 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
         specimen = build_specimen(model_class, entry, case.device, case.seed)
         reference = eager_reference(specimen)
         facts["inputs"] = require_dependence_on_media(reference)
+        if job.faults is not None:
+            plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
+            return Audited(outcome="pass", trials=list(run_trials(reference, plain, job.faults)), **facts)
         on_candidate(Measurement(outcome="fail", **facts))
         measurement = check_forward(reference, job.stage)
     except Exception as error:

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import get_args
+from typing import TypeVar, get_args
 
 from compilezoo.errors import UsageError, near_match
+from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.record import Case
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import Backend, Device, Dtype, Scenario, Tier
+
+ALL = "all"
+
+Name = TypeVar("Name", bound=str)
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Selection:
     scenarios: Sequence[Scenario] = ("forward",)
     dtype: Dtype = "float32"
     seed: int = 0
+    variant: str | None = None  # a name, or "all"
 
 
 def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
@@ -32,6 +38,7 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
     cases = [
         Case(
             architecture=architecture,
+            variant=variant,
             scenario=scenario,
             device=device,
             backend=backend,
@@ -39,12 +46,24 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
             seed=selection.seed,
         )
         for architecture in architectures
+        for variant in _variants(zoo, selection, architecture)
         for scenario in selection.scenarios
         for device in devices
         for backend in _backends(zoo, selection, architecture, device)
     ]
+    if not cases and selection.variant not in (None, ALL):
+        known = {
+            name for architecture in architectures for name in _variants(zoo, Selection(variant=ALL), architecture)
+        }
+        raise UsageError(f"no such variant {selection.variant!r}; there are: {', '.join(sorted(known))}")
     zoo.require_tools_for(cases)
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
+
+
+def _variants(zoo: Zoo, selection: Selection, architecture: str) -> list[str]:
+    entry = zoo.registry.entry(architecture)
+    wanted = selection.variant or (ALL if selection.tier == "nightly" else DEFAULT_VARIANT)
+    return [name for name in (DEFAULT_VARIANT, *(entry.variants if entry else ())) if wanted in (name, ALL)]
 
 
 def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device) -> list[Backend]:
@@ -69,7 +88,7 @@ def completeness_problems(zoo: Zoo) -> list[str]:
     ]
     if zoo.is_reference():  # other releases may well lack a class
         problems += [
-            f"{listing.path}: {name} is in no auto mapping of the reference transformers. Correct or remove the entry."
+            f"{listing.path}: {name} is no generating class of the reference transformers. Correct or remove the entry."
             for name, listing in listings.items()
             if name not in discovered and listing.entry.module == "transformers"
         ]
@@ -77,9 +96,12 @@ def completeness_problems(zoo: Zoo) -> list[str]:
 
 
 def parse_scenarios(names: str) -> list[Scenario]:
-    known: tuple[Scenario, ...] = get_args(Scenario)
+    return parse_names("scenario", names, get_args(Scenario))
+
+
+def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
     wanted = [name.strip().lower() for name in names.split(",")]
     for name in wanted:
-        if name not in (*known, "all"):
-            raise UsageError(f"unknown scenario {name!r}; there are: {', '.join(known)}.{near_match(name, known)}")
-    return [scenario for scenario in known if scenario in wanted or "all" in wanted]
+        if name not in (*known, ALL):
+            raise UsageError(f"unknown {what} {name!r}; there are: {', '.join(known)}.{near_match(name, known)}")
+    return [name for name in known if name in wanted or ALL in wanted]

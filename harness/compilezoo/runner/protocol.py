@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from compilezoo.registry.schema import Entry
 from compilezoo.reports.record import Case, Environment
-from compilezoo.terms import Stage
+from compilezoo.terms import FaultKind, Stage
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
@@ -22,6 +22,7 @@ class Job(BaseModel):
     entry: Entry | None
     stage: Stage
     limits: Limits
+    faults: list[FaultKind] | None = None  # plant these rather than measure
 
 
 class Survey(BaseModel):

@@ -7,11 +7,14 @@ import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from typing import TypeVar
 
 from compilezoo.errors import HarnessError
 from compilezoo.reports.record import Failure, Measurement
 from compilezoo.runner.protocol import Job, Survey
 from compilezoo.terms import Device
+
+Answer = TypeVar("Answer", bound=Measurement)
 
 _SERVER_SECONDS = 600  # for imports and warming up, on top of a job's own limit
 
@@ -42,12 +45,12 @@ class Sandbox:
             self._survey = self._running().survey
         return self._survey
 
-    def measure(self, job: Job) -> Measurement:
+    def measure(self, job: Job, answer: type[Answer]) -> Answer:
         try:
-            return Measurement.model_validate_json(self._running().ask(job))
+            return answer.model_validate_json(self._running().ask(job))
         except HarnessError as error:
             self.close()
-            return Measurement(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error)))
+            return answer(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error)))
         except BaseException:
             self.close()  # interrupted: the answer still to come would be taken for the next job's
             raise

@@ -50,7 +50,7 @@ def serve(device: str, client: Connection) -> None:
         if job.case.backend not in warm:
             _prepare(job.case.backend, device)
             warm.add(job.case.backend)
-        client.send_bytes(_measure(job, client).model_dump_json().encode())
+        client.send_bytes(_measure(job, client))
 
 
 def _survey(device: str, client: Connection) -> Survey:
@@ -68,7 +68,7 @@ def _prepare(backend: Backend, device: str) -> None:
     for module in _SHARED_MODULES:
         with suppress(ImportError):
             importlib.import_module(module)
-    if device == "cpu":  # compiling initialises CUDA wherever a GPU is visible
+    if device == "cpu" and backend != "none":  # compiling initialises CUDA wherever a GPU is visible
         compat.warm_up(backend)
     if torch.cuda.is_initialized():
         raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
@@ -77,13 +77,13 @@ def _prepare(backend: Backend, device: str) -> None:
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _measure(job: Job, client: Connection) -> Measurement:
+def _measure(job: Job, client: Connection) -> bytes:
     def work(send: watchdog.Send) -> bytes:
         return run_job(job, lambda known: send(known.model_dump_json().encode())).model_dump_json().encode()
 
     ending = watchdog.run_forked(work, job.limits, client)
     if (death := ending.death) is None:
-        return Measurement.model_validate_json(ending.result or b"")
+        return ending.result or b""
     known = Measurement.model_validate_json(ending.progress) if ending.progress else Measurement(outcome="error")
     last_words = [line for line in death.output.splitlines() if line.strip() and not line.startswith(_DUMP_LINES)]
     failure = Failure(
@@ -92,7 +92,7 @@ def _measure(job: Job, client: Connection) -> Measurement:
         message="\n".join([death.message, *last_words[-3:]]),
         where=where_in_dump(death.output),
     )
-    return known.model_copy(update={"failure": failure})
+    return known.model_copy(update={"failure": failure}).model_dump_json().encode()
 
 
 if __name__ == "__main__":

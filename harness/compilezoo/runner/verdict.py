@@ -7,8 +7,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import KnownFailure, Pin
-from compilezoo.reports.record import Case, Environment, Measurement
+from compilezoo.registry.schema import DEFAULT_VARIANT, KnownFailure, Pin
+from compilezoo.reports.record import Case, Environment, Measurement, Result
 from compilezoo.terms import stages_reached
 
 Finding = Literal[
@@ -82,9 +82,18 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
     return Verdict("newly_measurable" if entry and unmeasured and not entry.requires else "passed")
 
 
+def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
+    """Upstream claims what the flag's own kind of run denies, and the entry does not already say both."""
+    is_denied = result.outcome == "fail" and (result.variant, result.device) == (DEFAULT_VARIANT, "cpu")
+    entry = registry.entry(result.architecture)
+    is_listed = entry is not None and entry.supports_static_cache is False and bool(entry.upstream_flag)
+    return is_denied and bool(result.upstream_flag) and not is_listed
+
+
 def applies(known: KnownFailure, case: Case, environment: Environment) -> bool:
     same_run = all(
-        getattr(known, key) in (None, getattr(case, key)) for key in ("scenario", "device", "backend", "dtype")
+        getattr(known, key) in (None, getattr(case, key))
+        for key in ("variant", "scenario", "device", "backend", "dtype")
     )
     releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
     # A development build counts as the release that it leads to.

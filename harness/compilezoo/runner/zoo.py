@@ -6,11 +6,12 @@ from typing import Self
 
 from compilezoo.errors import UsageError
 from compilezoo.registry.loading import Registry
+from compilezoo.reports.audit import Audit, Audited
 from compilezoo.reports.record import Case, Environment, Failure, Measurement, Result
 from compilezoo.runner.protocol import Job, Limits
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.verdict import Verdict, judge
-from compilezoo.terms import Device, Stage, stages_reached
+from compilezoo.terms import Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
 
@@ -99,6 +100,15 @@ class Zoo:
         )
         return result, verdict
 
+    def audit(self, architecture: str, faults: list[FaultKind], seed: int) -> Audit:
+        case, entry = Case(architecture=architecture, backend="eager", seed=seed), self.registry.resolved(architecture)
+        if entry and entry.out_of_scope:
+            return Audit(architecture=architecture, trials=[], problem=self.registry.reason(entry))
+        job = Job(case=case, entry=entry, stage="dynamo", limits=self.limits, faults=faults)
+        found = self._sandboxes["cpu"].measure(job, Audited)
+        problem = found.failure.message if found.failure else "; ".join(found.notes)
+        return Audit(architecture=architecture, trials=found.trials, problem=problem or None)
+
     def _attempt(self, case: Case) -> Measurement:
         """On a failure, finds the first stage that is wrong. Each has its own process, so a crash is placed too."""
         entry = self.registry.resolved(case.architecture, case.variant)
@@ -106,7 +116,8 @@ class Zoo:
             return Measurement(outcome="not_applicable", notes=[self.registry.reason(entry) or ""])
 
         def measure(stage: Stage) -> Measurement:
-            return self._sandboxes[case.device].measure(Job(case=case, entry=entry, stage=stage, limits=self.limits))
+            job = Job(case=case, entry=entry, stage=stage, limits=self.limits)
+            return self._sandboxes[case.device].measure(job, Measurement)
 
         _, *earlier_stages, last_stage = stages_reached(case.backend, case.device)
         measurement = measure(last_stage)

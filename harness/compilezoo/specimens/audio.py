@@ -51,7 +51,8 @@ def pooled_mel(draft: Draft) -> Media:
 def features(draft: Draft) -> Media:
     """[batch, frames, features]"""
     keys = ("feature_projection_input_dim", "input_feat_per_channel", "input_feat_size", "num_mel_bins", "input_dim")
-    width = draft.setting(*keys, "audio_embed_dim", "hidden_size", "d_model", part=_AUDIO)
+    width = draft.setting(*keys, part=_AUDIO, default=None)
+    width = width or draft.setting("audio_embed_dim", "hidden_size", "d_model", part=_AUDIO)
     width *= draft.setting("num_stacked_frames", default=1)
     return _clip(draft, "input_features", lambda steps: (steps, width), _FRAMES, 8)
 
@@ -89,7 +90,13 @@ def _samples_per_token(draft: Draft) -> int:
 
 def waveform(draft: Draft) -> Media:
     """[batch, samples]"""
-    return _clip(draft, draft.model.main_input_name if draft.takes("inputs") else "input_values", lambda n: (n,), _SAMPLES, _samples_per_token(draft))
+    return _clip(
+        draft,
+        draft.model.main_input_name if draft.takes("inputs") else "input_values",
+        lambda n: (n,),
+        _SAMPLES,
+        _samples_per_token(draft),
+    )
 
 
 def mono_waveform(draft: Draft) -> Media:

@@ -55,7 +55,10 @@ def builders_for(draft: Draft, named: Sequence[InputBuilder] | None) -> list[Bui
     """The long call carries a video too, where the model takes one."""
     names = _by_signature(draft) if named is None else [name for name in named if name != "text"]
     builders = [find_builder(name) for name in names]
-    if draft.call == LONG_CALL and draft.takes("pixel_values_videos") and draft.encoder("video"):
+    takes_video = draft.takes("pixel_values_videos") and draft.takes("video_grid_thw") == any(
+        "grid" in name for name in names
+    )
+    if draft.call == LONG_CALL and takes_video and draft.encoder("video"):
         builders += [_VIDEOS[name] for name in names if name in _VIDEOS]
     return builders
 

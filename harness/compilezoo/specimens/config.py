@@ -14,7 +14,6 @@ from compilezoo.specimens.sizes import TokenIds, shrink_sizes
 from compilezoo.terms import ModelKind
 
 
-
 @dataclass(frozen=True)
 class _Root:
     """What a config and all its sub-configs share."""
@@ -60,7 +59,9 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
             settings[name] = None
             continue
         nested = dict(nested)
-        child_depth = DECODER_DEPTH if name in ("decoder", "decoder_config") and root.kind == "encoder-decoder" else DEPTH
+        child_depth = (
+            DECODER_DEPTH if name in ("decoder", "decoder_config") and root.kind == "encoder-decoder" else DEPTH
+        )
         if model_type := nested.pop("model_type", None):
             settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, root, child_depth)
         elif isinstance(child, PreTrainedConfig):
@@ -101,5 +102,7 @@ def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any], root: 
     """A config accepts any key, and a stray one can change what the cache does."""
     known = {*compat.config_defaults(config_class), *compat.sub_config_names(config_class)}
     for key in overrides:
-        if key not in known and not any(compat.config_reads_keyword(reader, key) for reader in (config_class, root.config_class)):
+        if key not in known and not any(
+            compat.config_reads_keyword(reader, key) for reader in (config_class, root.config_class)
+        ):
             raise HarnessError(f"{config_class.__name__} has no key {key!r}.{near_match(key, known)}")

@@ -115,7 +115,9 @@ def numbered_patches(draft: Draft) -> Media:
     """Flat patches, each led by its row and column."""
     values = draft.noise(BATCH, GRID**2, _size(draft, "patch_embed_hidden_size"))
     inputs = {"flattened_patches": torch.cat([_grid_positions(GRID) + 1, values], dim=-1)}
-    return _placed(draft, inputs if draft.takes("input_ids") else inputs | {"attention_mask": draft.padding_mask(GRID**2)})
+    return _placed(
+        draft, inputs if draft.takes("input_ids") else inputs | {"attention_mask": draft.padding_mask(GRID**2)}
+    )
 
 
 def pooled_patches(draft: Draft) -> Media:
@@ -127,7 +129,9 @@ def pooled_patches(draft: Draft) -> Media:
         "image_grids": _per_row(1, len(groups) // 2, 1, len(groups) // 2),
         "image_num_crops": torch.ones(BATCH, dtype=torch.long),
     }
-    return _placed(draft, inputs | draft.taken(image_position_ids=torch.nn.functional.pad(_grid_positions(GRID), (1, 0))))
+    return _placed(
+        draft, inputs | draft.taken(image_position_ids=torch.nn.functional.pad(_grid_positions(GRID), (1, 0)))
+    )
 
 
 def patch_strip(draft: Draft) -> Media:
@@ -174,7 +178,9 @@ def _gridded(draft: Draft, modality: Modality, *patch_shape: int) -> Media:
 def patch_cubes(draft: Draft) -> Media:
     """[patches of all images, frames, height, width, channels], a token each."""
     patch = _size(draft, "patch_size")
-    return _placed(draft, {"pixel_values": draft.noise(BATCH * 4, _size(draft, "temporal_patch_size"), patch, patch, 3)})
+    return _placed(
+        draft, {"pixel_values": draft.noise(BATCH * 4, _size(draft, "temporal_patch_size"), patch, patch, 3)}
+    )
 
 
 def attended_tiles(draft: Draft) -> Media:

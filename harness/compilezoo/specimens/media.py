@@ -54,7 +54,9 @@ class Draft:
     def setting(self, *keys: str, part: str = "", default: Any = _REQUIRED) -> Any:
         """The first of `keys` that is set, in the sub-configs whose name matches `part` before the others."""
         configs = sorted(_walk(self.model.config, ""), key=lambda item: not re.search(part, item[0]))
-        found = (value for _, config in configs for key in keys if (value := compat.config_value(config, key)) is not None)
+        found = (
+            value for _, config in configs for key in keys if (value := compat.config_value(config, key)) is not None
+        )
         if (value := next(found, default)) is _REQUIRED:
             raise HarnessError(f"the inputs need one of the config keys {', '.join(keys)}; name a builder in `inputs`")
         return value

@@ -1,0 +1,63 @@
+"""What `compilezoo audit` found."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+from compilezoo.reports.record import Data, Environment, Measurement
+from compilezoo.reports.text import one_line
+from compilezoo.terms import FaultKind
+
+
+class Trial(Data):
+    """One fault, planted at one site and executed."""
+
+    kind: FaultKind
+    site: str
+    caught: bool
+    caught_by_tokens: bool
+    gap: float | None
+
+
+class Audited(Measurement):
+    trials: list[Trial] = []
+
+
+class Audit(Data):
+    architecture: str
+    trials: list[Trial]
+    problem: str | None = None  # why there are no trials
+
+    @property
+    def blind_to(self) -> list[FaultKind]:
+        caught = {trial.kind for trial in self.trials if trial.caught}
+        return list(dict.fromkeys(trial.kind for trial in self.trials if trial.kind not in caught))
+
+
+class AuditRecord(Data):
+    format: Literal[1] = 1
+    environment: Environment
+    seed: int
+    audits: list[Audit]
+
+
+def describe_misses(audit: Audit) -> list[str]:
+    lines = [f"{audit.architecture}: not audited: {one_line(audit.problem)}"] if audit.problem else []
+    for trial in audit.trials:
+        if not trial.caught:
+            site = f" in {trial.site}" if trial.site else ""
+            verb = "is blind to" if trial.kind in audit.blind_to else "misses"
+            lines.append(f"{audit.architecture} {verb} {trial.kind}{site} (gap {trial.gap or 0:.1g})")
+    return lines
+
+
+def summarise(audits: Sequence[Audit]) -> str:
+    def row(name: str, kinds: Sequence[FaultKind]) -> str:
+        by_architecture = [[trial for trial in audit.trials if trial.kind in kinds] for audit in audits]
+        trials = [trial for each in by_architecture for trial in each]
+        counts = (sum(trial.caught for trial in trials), sum(trial.caught_by_tokens for trial in trials))
+        shares = "".join(f"{count:>8} {count / len(trials):>6.1%}" if trials else f"{'-':>15}" for count in counts)
+        return f"{name:<22}{sum(map(bool, by_architecture)):>14}{len(trials):>9}{shares}"
+
+    kinds: tuple[FaultKind, ...] = get_args(FaultKind)
+    head = f"{'fault':<22}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
+    return "\n".join([head, *(row(kind, [kind]) for kind in kinds), row("all", kinds)])
