@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup zoo test lint nightly support causes
+.PHONY: setup zoo test lint nightly support causes audit seeds generic timm
 
 setup: $(READY)
 
@@ -31,9 +31,30 @@ nightly: $(READY)
 
 # Reproduces every recorded failure without the shrinker, the slow ones included.
 causes: $(READY)
-	$(BIN)/pytest tests/harness_tests/test_causes.py $(ARGS)
+	$(BIN)/pytest tests/harness_tests -k test_causes $(ARGS)
 
 # The run from which the flags come: every architecture with Inductor, on the CPU.
 support: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n logical --zoo-backend inductor --zoo-device cpu \
+	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-upstream \
 		--zoo-report reports/inductor-cpu.json $(ARGS)
+	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
+
+# Can the check fail? Plants faults in every supported architecture.
+audit: $(READY)
+	$(BIN)/compilezoo audit $(ARGS)
+
+# Does it raise false alarms? Ten seeds: the static cache on all, compiled on a sample.
+seeds: $(READY)
+	$(BIN)/compilezoo repeat --seeds 10 --backend none --variant all
+	$(BIN)/compilezoo repeat --seeds 10 --backend aot_eager --sample 40
+
+# How far do the generic shrinker and builders get? Classes that need their overrides fail; the summary is the answer.
+generic: $(READY)
+	-$(BIN)/pytest -k test_generate_compile_model_forward -n logical --zoo-no-overrides --zoo-backend eager \
+		--zoo-device cpu --zoo-retries 0 --tb=no --zoo-report reports/local/generic.json $(ARGS)
+
+# The classes that need timm, in an environment of their own: torchvision needs another torch, of several gigabytes.
+timm:
+	test -x .venv-timm/bin/python || $(PYTHON) -m venv .venv-timm
+	.venv-timm/bin/python -m pip install --quiet --requirement ci/timm.txt --editable .
+	.venv-timm/bin/compilezoo check gemma3n fast_vlm perception_lm --json reports/inductor-cpu-timm.json

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from transformers import LlamaForCausalLM
+from transformers import LlamaForCausalLM, LlavaForConditionalGeneration, MistralForCausalLM
 
 from compilezoo import compat
 
@@ -249,3 +249,32 @@ class RaisesEvenEagerly(Healthy):
 class SegfaultsEvenEagerly(Healthy):
     def on_logits(self, logits):
         ctypes.string_at(0)
+
+
+class IgnoresItsImage(LlavaForConditionalGeneration):
+    def __init__(self, config):
+        super().__init__(config)
+        self.model.multi_modal_projector.register_forward_hook(lambda _module, _inputs, output: output * 0)
+
+
+class WrongOnlyWithAnImage(LlavaForConditionalGeneration):
+    def generate(self, **options):
+        if options.get("cache_implementation") == "static":
+            options["pixel_values"] = options["pixel_values"].flip(0)
+        return super().generate(**options)
+
+
+class WrongWhenSliding(MistralForCausalLM):
+    def prepare_inputs_for_generation(self, input_ids, **kwargs):
+        inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
+        if self.config.sliding_window and compat.is_static(compat.find_cache(inputs.values())):
+            inputs["position_ids"] = inputs["position_ids"] * 2
+        return inputs
+
+
+class HasADeadLayer(LlamaForCausalLM):
+    """The cache as a whole shows in the logits, so the check accepts it; the last layer's share does not."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.model.layers[-1].self_attn.o_proj.register_forward_hook(lambda _module, _inputs, output: output * 0)

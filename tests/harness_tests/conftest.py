@@ -5,6 +5,7 @@ from importlib.metadata import version
 import pytest
 from hypothesis import HealthCheck, settings
 
+from compilezoo.cli import main
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports.record import Case
 from compilezoo.runner.protocol import Limits
@@ -60,5 +61,20 @@ def run_broken(zoo, tmp_path, scratch):
     def run(name, backend="eager", flag=TRUE):
         zoo.registry = load_registry(write_registry(tmp_path / "registry", broken_entry(name, flag)))
         return zoo.run(Case(architecture=name, backend=backend))
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch, scratch):
+    """Runs a command with an overlay, so that no test can edit the bundled registry."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, entries=None):
+        if entries or not (tmp_path / "registry").exists():
+            write_registry(tmp_path / "registry", entries or "")
+        with pytest.raises(SystemExit) as ended:
+            main([*arguments, "--registry", "registry"])
+        return ended.value.code, "".join(capsys.readouterr())
 
     return run

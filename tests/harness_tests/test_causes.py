@@ -1,12 +1,10 @@
 """Confirms the registry's reasons with configs written out in full: no shrinker, no weight rescaling, no runner."""
 
-import re
-
 import pytest
-import torch
 import transformers
 
 from compilezoo.registry.loading import load_registry
+from unshrunk import assert_shows, compile_config, compiled_graphs, create, logits, static_gap
 
 DECODER = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 LLAMA_LIKE = DECODER | {"intermediate_size": 40, "num_key_value_heads": 4}
@@ -46,7 +44,7 @@ CONFIGS = {
     | {"src_vocab_size": 99, "tgt_vocab_size": 99},
     "GPTNeoForCausalLM": {"vocab_size": 99, "hidden_size": 32, "num_layers": 2, "num_heads": 4, "window_size": 6}
     | {"attention_types": [[["global", "local"], 1]]},
-    "GitForCausalLM": DECODER | {"intermediate_size": 40, "vision_config": BLT_PART},
+    "ImageGPTForCausalImageModeling": {"vocab_size": 99, "n_embd": 32, "n_layer": 2, "n_head": 4},
     "InklingForCausalLM": DECODER
     | {"num_key_value_heads": 2, "head_dim": 8, "intermediate_size": 40}
     | {
@@ -94,72 +92,14 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 
 
 def build(architecture, **changes):
-    model_class = getattr(transformers, architecture)
-    torch.manual_seed(0)
-    model = model_class(model_class.config_class(**CONFIGS.get(architecture, {}) | changes)).eval()
-    for weight in model.parameters():
-        if weight.ndim > 1 and weight.requires_grad:
-            torch.nn.init.normal_(weight, std=0.2)
-    start = 99 if architecture.startswith("Musicgen") else 0
-    model.generation_config = transformers.GenerationConfig(
-        pad_token_id=start, decoder_start_token_id=start, num_beams=1, num_return_sequences=1
-    )
-    return model
-
-
-def logits(model, **options):
-    tokens = torch.tensor([[11, 12, 13, 14, 15], [21, 22, 23, 24, 25]])
-    output = model.generate(
-        tokens,
-        attention_mask=torch.ones_like(tokens),
-        max_new_tokens=6,
-        do_sample=False,
-        output_logits=True,
-        return_dict_in_generate=True,
-        **{"use_cache": True} | options,
-    )
-    return torch.stack(output.logits)
-
-
-def static_gap(model, **options):
-    expected = logits(model)
-    return ((expected - logits(model, cache_implementation="static", **options)).abs().max() / expected.std()).item()
-
-
-def compile_config(**options):
-    torch.compiler.reset()
-    config = transformers.CompileConfig(fullgraph=True, mode=None, **options)
-    config._compile_all_devices = True
-    return config
-
-
-def compiled_graphs(model):
-    graphs = []
-
-    def backend(graph, _inputs):
-        graphs.append(graph)
-        return graph.forward
-
-    logits(model, cache_implementation="static", compile_config=compile_config(backend=backend))
-    return len(graphs)
+    return create(architecture, CONFIGS.get(architecture, {}) | changes, 99 if "Musicgen" in architecture else 0)
 
 
 @pytest.mark.parametrize("architecture", CONFIGS)
 def test_recorded_failure_shows_without_the_harness(architecture):
     entry, model = REGISTRY.entry(architecture), build(architecture)
     assert logits(model, use_cache=entry.reference != "no_cache").isfinite().all()
-
-    if entry.failure.kind == "mismatch":
-        assert static_gap(model) > 1e-2
-    elif entry.failure.kind == "never_compiled":
-        assert compiled_graphs(model) == 0
-    elif entry.failure.kind == "recompile":
-        assert compiled_graphs(model) > 1
-    else:
-        expected = entry.failure.exception or "Unsupported|UserError"
-        with pytest.raises(Exception, match=r".") as raised:
-            compiled_graphs(model)
-        assert re.fullmatch(expected, raised.type.__name__), raised.value
+    assert_shows(entry.failure, model)
 
 
 def test_gpt_neo_is_right_without_its_local_layers():

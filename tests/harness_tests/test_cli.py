@@ -2,25 +2,9 @@ import json
 
 import pytest
 
-from compilezoo.cli import main
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports.record import RunRecord
-from helpers import TRUE, broken_entry, false, write_registry
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch, scratch):
-    """Runs a command with an overlay, so that no test can edit the bundled registry."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, entries=None):
-        if entries or not (tmp_path / "registry").exists():
-            write_registry(tmp_path / "registry", entries or "")
-        with pytest.raises(SystemExit) as ended:
-            main([*arguments, "--registry", "registry"])
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
+from helpers import TRUE, broken_entry, false
 
 
 def test_list_json_has_every_entry_with_its_reason_spelled_out(cli, bundled):
@@ -114,3 +98,10 @@ def test_tag_supported_drops_the_failure(cli, tmp_path):
 def test_tag_refuses_what_it_did_not_measure(cli, tmp_path, model, options, expected_code):
     assert cli("tag", model, *options, entries=broken_entry(model))[0] == expected_code
     assert (tmp_path / "registry" / "broken.toml").read_text() == broken_entry(model)
+
+
+def test_repeat_gives_the_rate_and_does_not_retry(cli):
+    options = ("--backend=eager", "--seeds=1", "--times=2", "--workers=1")
+    code, output = cli("repeat", "FailsOnce", *options, entries=broken_entry("FailsOnce"))
+    assert code == 1
+    assert "FailsOnce: 1 of 2 unexpected (50%), on seeds [0]" in output

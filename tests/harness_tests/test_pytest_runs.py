@@ -92,6 +92,14 @@ def test_unexpected_pass_names_the_file(start, tmp_path, request, is_reference, 
     assert str(tmp_path / "registry" / "broken.toml") in output
 
 
+@pytest.mark.parametrize(("listed", "expected_code"), [("false", 1), ("true", 0)])
+def test_upstream_option_fails_on_a_claim_that_the_registry_does_not_list(start, listed, expected_code):
+    flag = false("never_compiled", "dynamo") + f"\nupstream_flag = {listed}"
+    code, output = finish(start("--zoo-upstream", models={"NeverCompiles": flag}))
+    assert code == expected_code, output
+    assert ("_can_compile_fullgraph is True" in output) == bool(expected_code)
+
+
 def test_run_that_checked_nothing_is_not_green(start):
     code, output = finish(start("-n", "1", models={"Healthy": 'out_of_scope = true\nreason = "A part."'}))
     assert code == 1

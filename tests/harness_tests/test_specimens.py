@@ -7,19 +7,22 @@ import transformers
 from compilezoo import compat
 from compilezoo.errors import HarnessError
 from compilezoo.registry.loading import load_registry
+from compilezoo.registry.schema import Entry
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.config import tiny_config
-from compilezoo.specimens.discovery import kind_of, load_class
+from compilezoo.specimens.discovery import generating_architectures, kind_of, load_class
 from compilezoo.specimens.sizes import WINDOW
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
 
-LISTINGS = load_registry().listings
+REGISTRY = load_registry()
+LISTINGS = REGISTRY.listings
 MEASURED = [name for name, listing in LISTINGS.items() if listing.entry.supports_static_cache is not None]
+PLAIN = Entry(kind="decoder-only", supports_static_cache=True)
 
 
 def configs(name):
-    entry, config_class = LISTINGS[name].entry, load_class(name).config_class
+    entry, config_class = REGISTRY.resolved(name), load_class(name).config_class
     return config_class(), tiny_config(config_class, entry.kind, entry.config)
 
 
@@ -34,7 +37,8 @@ def cache_layers(config):
 @pytest.mark.parametrize("name", MEASURED)
 def test_tiny_config_keeps_the_architecture(name):
     model_class, listing = load_class(name), LISTINGS[name]
-    assert (listing.model_type, listing.entry.kind) == (model_class.config_class.model_type, kind_of(model_class))
+    assert listing.model_type == (model_class.config_class.model_type or model_class.__module__.split(".")[2])
+    assert listing.entry.kind == kind_of(model_class)
     assert listing.entry.upstream_flag == compat.upstream_flag(model_class)
 
     full, tiny = (config.get_text_config() for config in configs(name))
@@ -48,6 +52,15 @@ def test_tiny_config_keeps_the_architecture(name):
     assert (after.get("sliding_window") or 0) <= WINDOW
     if not listing.entry.config:
         assert set(vars(tiny)) <= set(vars(full)), "the shrinker set a key that the config does not have"
+
+
+def test_discovery_finds_what_importing_and_asking_every_model_finds():
+    modelling = [name for name, module in compat.exported_modules().items() if ".modeling_" in module]
+    classes = {name: getattr(transformers, name, None) for name in modelling}
+    models = {
+        name: c for name, c in classes.items() if isinstance(c, type) and transformers.PreTrainedModel in c.__mro__
+    }
+    assert set(generating_architectures()) == {name for name, model in models.items() if model.can_generate()}
 
 
 def test_sizes_that_may_differ_do():
@@ -78,11 +91,11 @@ def test_override_of_a_key_that_the_config_lacks_is_refused():
 
 def test_model_that_is_not_tiny_is_refused():
     with pytest.raises(HarnessError, match=r"the largest is model\.embed_tokens\.weight"):
-        build_specimen(transformers.LlamaForCausalLM, "decoder-only", {"vocab_size": 400_000})
+        build_specimen(transformers.LlamaForCausalLM, PLAIN.model_copy(update={"config": {"vocab_size": 400_000}}))
 
 
 def test_no_weight_is_left_constant_and_the_seed_decides_all():
-    first, again, other = (build_specimen(transformers.GPT2LMHeadModel, "decoder-only", {}, seed=s) for s in (0, 0, 1))
+    first, again, other = (build_specimen(transformers.GPT2LMHeadModel, PLAIN, seed=s) for s in (0, 0, 1))
     for weights in zip(*(specimen.original.parameters() for specimen in (first, again, other)), strict=True):
         assert weights[0].std() > 0.05
         assert torch.equal(weights[0], weights[1])
@@ -91,8 +104,8 @@ def test_no_weight_is_left_constant_and_the_seed_decides_all():
 
 @pytest.mark.parametrize(("name", "padded_column"), [("LlamaForCausalLM", 0), ("BartForConditionalGeneration", -1)])
 def test_calls_differ_and_pad_one_row_on_the_proper_side(name, padded_column):
-    specimen = build_specimen(load_class(name), LISTINGS[name].entry.kind, {})
-    first, second = specimen.prompt(0, length=6), specimen.prompt(1, length=6)
+    specimen = build_specimen(load_class(name), LISTINGS[name].entry)
+    first, second = specimen.prompt(0), specimen.prompt(1)
     assert not torch.equal(first["input_ids"], second["input_ids"])
     assert first["attention_mask"][:, padded_column].tolist() == [0, 1]
     assert second["attention_mask"][:, padded_column].tolist() == [1, 0]

@@ -44,7 +44,8 @@ def require_dependence_on_media(reference: Reference) -> list[Modality]:
 def _require_visible(intact: Trace, changed: Trace, change: str) -> None:
     if (gap := float(gaps(intact, changed).max())) < _VISIBLE:
         raise HarnessError(
-            f"{change} moves the tiny model's logits by only {gap:.1g} of their spread, so agreement would prove nothing"
+            f"{change} moves the tiny model's logits by only {gap:.1g} of their spread, "
+            "so agreement would prove nothing"
         )
 
 

@@ -5,7 +5,7 @@ import traceback
 
 import typer
 
-from compilezoo.cli import audit, browse, check, repeat, tag
+from compilezoo.cli import audit, browse, check, repeat, report, tag
 from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.reports.text import printable
@@ -24,6 +24,7 @@ app.command("show")(browse.show)
 app.command("tag")(tag.tag)
 app.command("audit")(audit.audit)
 app.command("repeat")(repeat.repeat)
+app.command("report")(report.report)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -37,7 +37,7 @@ def repeat(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     registry: RegistryOption = None,
 ) -> None:
-    """Repeat cases without retries, and give the rate at which each disagrees with the registry. Exits 1 if any does."""
+    """Repeat cases without retries, and give the rate at which each disagrees with the registry."""
     checked = unexpected = 0
     with Zoo(open_registry(registry), Limits(seconds=timeout), retries=0) as zoo:
         cases = plan_cases(zoo, Selection(targets or None, device, backend, variant=variant))

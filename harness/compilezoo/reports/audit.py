@@ -19,12 +19,12 @@ class Trial(Data):
 
 
 class Audited(Measurement):
-    trials: list[Trial] = []
+    trials: tuple[Trial, ...] = ()
 
 
 class Audit(Data):
     architecture: str
-    trials: list[Trial]
+    trials: tuple[Trial, ...] = ()
     problem: str | None = None  # why there are no trials
 
     @property

@@ -1,11 +1,14 @@
 """The run record: plain data, from which every report is made."""
 
+import json
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from compilezoo.errors import UsageError
 from compilezoo.files import write_atomically
+from compilezoo.registry.loading import read_text, validate
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.terms import Backend, Device, Dtype, FailureKind, ModelKind, Outcome, Scenario, Stage
 
@@ -121,6 +124,16 @@ class RunRecord(Data):
     complete: bool
     environment: Environment
     results: list[Result]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            data = json.loads(read_text(path).removeprefix("\ufeff"))
+        except json.JSONDecodeError as error:
+            raise UsageError(f"{path}: not valid JSON, or cut short: {error}") from error
+        if isinstance(data, dict) and data.get("format", 1) != 1:
+            raise UsageError(f"{path}: format: this compilezoo reads format 1, not {data['format']!r}")
+        return validate(cls, data, path)
 
     def write(self, path: Path) -> None:
         """One result a line, so that two records diff well."""

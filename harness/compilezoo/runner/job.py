@@ -43,7 +43,7 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
         facts["inputs"] = require_dependence_on_media(reference)
         if job.faults is not None:
             plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
-            return Audited(outcome="pass", trials=list(run_trials(reference, plain, job.faults)), **facts)
+            return Audited(outcome="pass", trials=tuple(run_trials(reference, plain, job.faults)), **facts)
         on_candidate(Measurement(outcome="fail", **facts))
         measurement = check_forward(reference, job.stage)
     except Exception as error:

@@ -103,7 +103,7 @@ class Zoo:
     def audit(self, architecture: str, faults: list[FaultKind], seed: int) -> Audit:
         case, entry = Case(architecture=architecture, backend="eager", seed=seed), self.registry.resolved(architecture)
         if entry and entry.out_of_scope:
-            return Audit(architecture=architecture, trials=[], problem=self.registry.reason(entry))
+            return Audit(architecture=architecture, problem=self.registry.reason(entry))
         job = Job(case=case, entry=entry, stage="dynamo", limits=self.limits, faults=faults)
         found = self._sandboxes["cpu"].measure(job, Audited)
         problem = found.failure.message if found.failure else "; ".join(found.notes)

@@ -53,7 +53,7 @@ def load_class(architecture: str, module: str = "transformers") -> Any:
 
 def kind_of(model_class: Any) -> ModelKind:
     """Causal heads share encoder-decoder configs, and some decoder-only models take `decoder_input_ids`."""
-    if "decoder_input_ids" not in inspect.signature(model_class.forward).parameters:
+    if not {"decoder_input_ids", "decoder_input_values"} & set(inspect.signature(model_class.forward).parameters):
         return "decoder-only"
     has_encoder = compat.config_defaults(model_class.config_class).get("is_encoder_decoder")
     return "encoder-decoder" if has_encoder or model_class.config_class().is_encoder_decoder else "decoder-only"

@@ -1,0 +1,75 @@
+"""Caches and their layers."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch._dynamo
+from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
+
+
+def find_cache(values: Any) -> Any:
+    """The cache among a call's arguments or outputs. Its name varies by release and by model."""
+    return next((value for value in values if isinstance(value, Cache)), None)
+
+
+def cache_parts(cache: Any) -> dict[str, Any]:
+    if isinstance(cache, EncoderDecoderCache):
+        return {"cache": cache.self_attention_cache, "cross-attention cache": cache.cross_attention_cache}
+    return {"cache": cache}
+
+
+def is_static(cache: Any) -> bool:
+    return cache is not None and not any(
+        isinstance(part, DynamicCache) or any(isinstance(layer, DynamicLayer) for layer in part.layers)
+        for part in cache_parts(cache).values()
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class CacheShape:
+    is_static: bool  # and written to
+    window: int = 0  # of the widest sliding layer
+    tokens: int = 0
+    encoder_tokens: int = 0
+
+
+def cache_shape(cache: Any) -> CacheShape:
+    if not is_static(cache) or not any(list(layer_states(layer)) for layer in cache_parts(cache)["cache"].layers):
+        return CacheShape(is_static=False)
+    own, *cross = ([layer for layer in part.layers if holds_keys(layer)] for part in cache_parts(cache).values())
+    return CacheShape(
+        is_static=True,
+        window=max((window_of(layer) for layer in own), default=0),
+        tokens=max((int(layer.get_seq_length()) for layer in own), default=0),
+        encoder_tokens=max((int(layer.get_seq_length()) for layers in cross for layer in layers), default=0),
+    )
+
+
+def holds_keys(layer: Any) -> bool:
+    return getattr(layer, "keys", None) is not None
+
+
+def window_of(layer: Any) -> int:
+    """0 for a layer that does not slide."""
+    return int(getattr(layer, "sliding_window", layer.max_cache_len)) if getattr(layer, "is_sliding", False) else 0
+
+
+def is_rolling(layer: Any) -> bool:
+    return bool(layer.cumulative_length_int > window_of(layer))
+
+
+def recurrent_states(layer: Any) -> Iterator[tuple[str, torch.Tensor]]:
+    for name in ("conv_states", "recurrent_states"):
+        states = getattr(layer, name, None)
+        for index, state in states.items() if isinstance(states, dict) else enumerate([states]):
+            if state is not None:
+                yield f"{name}[{index}]", state
+
+
+def layer_states(layer: Any) -> Iterator[torch.Tensor]:
+    """Whatever a cache layer remembers: keys and values, convolution and recurrent states, compressed streams."""
+    for value in vars(layer).values():
+        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        yield from (item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point())

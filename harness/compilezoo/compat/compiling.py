@@ -1,0 +1,115 @@
+"""Dynamo and Inductor: backends, counters and errors."""
+
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch._dynamo
+from torch._dynamo import exc as dynamo_errors
+from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from transformers import CompileConfig
+
+from compilezoo.terms import Backend
+
+Compiler = Callable[..., Callable[..., Any]]
+
+
+def compile_config(compiler: Compiler) -> Any:
+    """Makes generate() compile its decode step with `compiler`, on the CPU too."""
+    config = CompileConfig(fullgraph=True, backend=compiler, mode="default")
+    config._compile_all_devices = True
+    return config
+
+
+def backend_compiler(backend: Backend, *, cuda_graphs: bool) -> Compiler:
+    compiler: Compiler
+    if backend == "inductor":
+        compiler = torch._TorchCompileInductorWrapper("reduce-overhead" if cuda_graphs else None, None, None)
+    else:
+        compiler = torch._dynamo.lookup_backend(backend)
+    return compiler
+
+
+def reset_compiler() -> None:
+    torch._dynamo.reset()
+    dynamo_utils.counters.clear()
+
+
+def warm_up(backend: Backend) -> None:
+    """Pays for a backend's imports and lazy tables, which a hit in the disk caches would skip."""
+
+    def attend(states: torch.Tensor) -> torch.Tensor:
+        return (states @ states.T).softmax(dim=-1) @ states + 1
+
+    from torch._functorch import config as functorch_config
+    from torch._inductor import config as inductor_config
+
+    with (
+        torch.no_grad(),
+        inductor_config.patch(fx_graph_cache=False),
+        functorch_config.patch(enable_autograd_cache=False),
+    ):
+        torch.compile(attend, backend=backend, fullgraph=True, dynamic=True)(torch.ones(3, 32))
+    reset_compiler()
+
+
+def take_failed_guards() -> list[str]:
+    """The guards that failed since the last call. Each names its own line, so the stack below it is dropped."""
+    guards = [
+        str(guard).partition("\nUser stack trace:")[0]
+        for failures in dynamo_utils.guard_failures.values()
+        for guard in failures
+    ]
+    dynamo_utils.guard_failures.clear()
+    return guards
+
+
+def reads_scalars(graph: torch.fx.GraphModule) -> bool:
+    names = (getattr(node.target, "__name__", node.target) for node in graph.graph.nodes if node.op.startswith("call"))
+    return any(name in ("item", "tolist", "_local_scalar_dense") for name in names)
+
+
+def cuda_graph_recordings() -> Counter[int]:
+    """How many CUDA graphs have been recorded for each compiled function."""
+    from torch._inductor.cudagraph_trees import get_manager
+
+    manager = get_manager(torch.cuda.current_device(), create_if_none_exists=False)
+    recordings: Counter[int] = Counter()
+    nodes = list(manager.get_roots()) if manager else []
+    while nodes:
+        node = nodes.pop()
+        recordings[node.wrapped_function.id.id] += 1
+        nodes.extend(child for children in node.children.values() for child in children)
+    return recordings
+
+
+def disable_tf32() -> None:
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def is_graph_break(error: BaseException) -> bool:
+    return isinstance(error, dynamo_errors.Unsupported | dynamo_errors.UserError | GuardOnDataDependentSymNode)
+
+
+def is_recompile_limit(error: BaseException) -> bool:
+    return isinstance(error, dynamo_errors.FailOnRecompileLimitHit)
+
+
+def unwrap(error: BaseException) -> BaseException:
+    """The error that a backend raised, without Dynamo's wrapper."""
+    inner = getattr(error, "inner_exception", None)
+    return inner if isinstance(inner, BaseException) else error
+
+
+def traced_stack(error: BaseException) -> list[traceback.FrameSummary]:
+    """The model's frames that Dynamo was tracing. They are not in the traceback, since they never ran."""
+    if stack := getattr(error, "real_stack", None):
+        return list(stack)
+    # An internal error carries no stack, but each level of inlining has its tracer in the traceback.
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [owner.frame_summary() for owner in owners if isinstance(owner, InstructionTranslatorBase)]

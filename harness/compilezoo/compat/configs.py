@@ -1,0 +1,66 @@
+"""Model classes and their configs."""
+
+import dataclasses
+import inspect
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def config_defaults(config_class: Any) -> dict[str, Any]:
+    """The keys that a config class declares, with their declared defaults."""
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(config_class)
+        if field.init
+    }
+
+
+def config_values(config: Any) -> dict[str, Any]:
+    """The declared keys' values. Read past getattr, which refuses keys that vary by layer."""
+    stored = vars(config)
+    return {
+        key: stored.get(config.attribute_map.get(key, key), default)
+        for key, default in config_defaults(type(config)).items()
+    }
+
+
+def config_value(config: Any, key: str) -> Any:
+    """A stored or computed value; None where there is none."""
+    return getattr(config, key) if isinstance(getattr(type(config), key, None), property) else vars(config).get(key)
+
+
+def sub_config_names(config_class: Any) -> list[str]:
+    """Some configs hold others without listing them."""
+    typed = [field.name for field in dataclasses.fields(config_class) if "PreTrainedConfig" in str(field.type)]
+    return list(dict.fromkeys([*config_class.sub_configs, *typed]))
+
+
+def sub_config_class(config_class: Any, name: str) -> Any:
+    return config_class.sub_configs[name]
+
+
+def has_rope_sections(config: Any) -> bool:
+    declared = getattr(config, "ignore_keys_at_rope_validation", None) or ()
+    return "mrope_section" in declared and bool(getattr(config, "rope_parameters", None))
+
+
+def config_reads_keyword(config_class: Any, key: str) -> bool:
+    """Whether `key`, though undeclared, has a use: the class takes it out of its constructor's **kwargs."""
+    if key == "per_layer_config":
+        return hasattr(config_class, key)
+    # A few models read keys that no config declares and only checkpoints supply.
+    path = Path(inspect.getfile(config_class))
+    sources = [path, *path.parent.glob("modeling_*.py")]
+    pattern = re.compile(rf"""kwargs\.(pop|get)\(\s*["']{re.escape(key)}["']|config\.{re.escape(key)}\b""")
+    return any(pattern.search(source.read_text(encoding="utf-8")) for source in sources)
+
+
+def exported_modules() -> dict[str, str]:
+    """For each name that transformers exports, its module within the package."""
+    return dict(sys.modules["transformers"]._class_to_module)
+
+
+def upstream_flag(model_class: Any) -> bool:
+    return bool(getattr(model_class, "_can_compile_fullgraph", False))

@@ -1,0 +1,125 @@
+"""Ways into generate()'s decoding loop."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch._dynamo
+from transformers import GenerationMixin, StaticCache
+from transformers.cache_utils import Cache
+from transformers.utils import ModelOutput
+
+from compilezoo.compat.caches import find_cache, is_static
+
+
+def media_features(output: Any) -> list[torch.Tensor]:
+    """What get_image_features() and its like computed, as tensors with one row per placeholder."""
+    if isinstance(output, ModelOutput):
+        if "pooler_output" not in output and "deepstack_features" in output:
+            return list(output["deepstack_features"][0][1])  # added to several layers; the first one's will do
+        output = output["pooler_output" if "pooler_output" in output else "last_hidden_state"]
+    return [output] if isinstance(output, torch.Tensor) else list(output)
+
+
+@contextmanager
+def tap_decoding(
+    decoder: Any, start: Callable[[Any], Any], step: Callable[[Any, torch.Tensor, Any], None]
+) -> Iterator[None]:
+    """`start` may return a last logits processor for the loop. `step` gets each step's logits and cache.
+
+    Every loop, a model's own included, calls the two methods tapped here, and outside the compiled step.
+    """
+    get_processors, update = decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
+
+    @functools.wraps(get_processors)
+    def with_ours(*arguments: Any, **keywords: Any) -> Any:
+        processors = get_processors(*arguments, **keywords)
+        return type(processors)([*processors, *filter(None, [start(decoder)])])
+
+    @functools.wraps(update)
+    def after_step(outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
+        # A model of continuous frames has one logit, for stopping; the frame comes from its hidden state.
+        states = outputs.logits if outputs.logits.shape[-1] > 1 else outputs.last_hidden_state
+        step(decoder, states[:, -1], find_cache([*outputs.values(), *model_kwargs.values()]))
+        return update(outputs, model_kwargs, *arguments, **keywords)
+
+    decoder._get_logits_processor, decoder._update_model_kwargs_for_generation = with_ours, after_step
+    try:
+        yield
+    finally:
+        del decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
+
+
+class StaticPathListener:
+    """Can change what generate() does with a static cache. These methods change nothing."""
+
+    length_error = 0  # added to the length that the cache reports to the model
+
+    def before_step(self, cache: Any, keywords: dict[str, Any]) -> None:
+        """`keywords` are about to be turned into the step's inputs."""
+
+    def edit_inputs(self, inputs: dict[str, Any]) -> None:
+        pass
+
+    def write(self, layer: Any, states: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return states
+
+    def read(self, layer: Any, states: tuple[torch.Tensor, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
+        return states
+
+    def remember(self, state: torch.Tensor) -> torch.Tensor:
+        """`state` is a recurrent or convolution state on its way into the cache."""
+        return state
+
+    def after_step(self, cache: Any) -> None:
+        pass
+
+
+@contextmanager
+def listening(listener: StaticPathListener) -> Iterator[None]:
+    prepare, finish = GenerationMixin.prepare_inputs_for_generation, GenerationMixin._update_model_kwargs_for_generation
+    update, length = Cache.update, Cache.get_seq_length
+
+    @functools.wraps(prepare)
+    def prepare_step(model: Any, *arguments: Any, **keywords: Any) -> Any:
+        if not is_static(cache := find_cache([*arguments, *keywords.values()])):
+            return prepare(model, *arguments, **keywords)
+        listener.before_step(cache, keywords)
+        listener.edit_inputs(inputs := prepare(model, *arguments, **keywords))
+        return inputs
+
+    def finish_step(model: Any, outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
+        if is_static(cache := find_cache(model_kwargs.values())):
+            listener.after_step(cache)
+        return finish(model, outputs, model_kwargs, *arguments, **keywords)
+
+    def update_keys(cache: Any, key_states: Any, value_states: Any, layer_idx: int, *rest: Any, **keywords: Any) -> Any:
+        layer = cache.layers[layer_idx]
+        states = listener.write(layer, (key_states, value_states))
+        return listener.read(layer, update(cache, *states, layer_idx, *rest, **keywords))
+
+    def remembering(method: Callable[..., Any]) -> Callable[..., Any]:
+        def update_state(cache: Any, state: Any, *rest: Any, **keywords: Any) -> Any:
+            return method(cache, listener.remember(state) if torch.is_tensor(state) else state, *rest, **keywords)
+
+        return update_state
+
+    on_cache: dict[str, Any] = {
+        "update": update_keys,
+        "get_seq_length": lambda cache, layer_idx=0: length(cache, layer_idx) + listener.length_error,
+        "get_query_offset": length,  # masks stay right
+        "update_conv_state": remembering(Cache.update_conv_state),
+        "update_recurrent_state": remembering(Cache.update_recurrent_state),
+    }
+    on_model: dict[str, Any] = {
+        "prepare_inputs_for_generation": prepare_step,
+        "_update_model_kwargs_for_generation": finish_step,
+    }
+    with (
+        patch.multiple(StaticCache, create=True, **on_cache),
+        patch.multiple(GenerationMixin, create=False, **on_model),
+    ):
+        yield

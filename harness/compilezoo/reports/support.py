@@ -1,0 +1,76 @@
+"""The support table: a run record and the registry's reasons, as Markdown."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.reports import text
+from compilezoo.reports.record import Result, RunRecord
+from compilezoo.runner.verdict import judge
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
+
+
+def escape(words: str) -> str:
+    """Text stays text, on one line. An underscore within a word is no markup."""
+    return _MARKUP.sub(r"\\\g<0>", text.one_line(words))
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [f"| {' | '.join(escape(str(cell)) for cell in row)} |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else "None."
+
+
+def support_table(record: RunRecord, registry: Registry) -> str:
+    def why(result: Result) -> str:
+        if recorded := judge(result, result, registry, record.environment).recorded:
+            return recorded.reason
+        if result.failure:
+            return f"Not in the registry: {result.failure.message}"
+        return "; ".join(result.notes)
+
+    def by_reason(results: Iterable[Result]) -> list[tuple[str, str, str]]:
+        groups = defaultdict(list)
+        for result in results:
+            failure = result.failure
+            groups[
+                f"{failure.kind} at {failure.stage}" if failure and failure.stage else result.outcome, why(result)
+            ].append(result.name)
+        return [(", ".join(names), *key) for key, names in groups.items()]
+
+    results = sorted(record.results, key=lambda result: result.name)
+    classes = [result for result in results if result.variant == DEFAULT_VARIANT]
+    failures = sorted(
+        (result for result in results if result.failure and result.was_checked),
+        key=lambda result: bool(result.failure and result.failure.kind != "mismatch"),
+    )
+    claimed = [result for result in failures if result.upstream_flag]
+    denied = [result.name for result in classes if result.passed and not result.upstream_flag]
+    runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
+    sections = [
+        "# Support",
+        escape(f"{text.describe_environment(record.environment)}; {'; '.join(runs)}. The reasons are model-written."),
+        *([] if record.complete else ["**The run is incomplete.**"]),
+        f"{len(classes)} classes: {text.count_outcomes(classes)}. A name with a dot is a variant of a class's config.",
+        "## Where upstream's flag disagrees",
+        "### `_can_compile_fullgraph` is true, and the check fails",
+        table(("Classes", "Failure", "Reason"), by_reason(claimed)),
+        f"### It is false, and the check passes: {len(denied)} classes",
+        escape(", ".join(denied)) or "None.",
+        "## Failures that upstream expects",
+        "Wrong output without an error comes first.",
+        table(("Classes", "Failure", "Reason"), by_reason(result for result in failures if not result.upstream_flag)),
+        "## Without a verdict",
+        table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
+        "## Every case",
+        table(("Class", "Outcome", "Upstream flag", "Inputs", "Graphs"), map(_row, results)),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _row(result: Result) -> Sequence[object]:
+    flag = "" if result.upstream_flag is None else str(result.upstream_flag).lower()
+    outcome = result.failure.kind if result.failure and result.was_checked else result.outcome
+    return result.name, outcome, flag, ", ".join(result.inputs), result.graphs or ""

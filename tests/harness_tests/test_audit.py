@@ -1,0 +1,48 @@
+"""The audit plants what it says, where it applies, and can itself fail."""
+
+import json
+from typing import get_args
+
+import pytest
+
+from compilezoo.terms import FaultKind
+from helpers import TRUE
+
+UNCOMPILED = [kind for kind in get_args(FaultKind) if kind != "compiled_rounding"]
+ATTENTION = {"lost_write", "stale_write", "shifted_positions", "swapped_rows"}
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize(
+    ("architecture", "kinds"),
+    [
+        ("MistralForCausalLM", ATTENTION | {"ignored_padding", "window_off_by_one"}),
+        ("WhisperForConditionalGeneration", ATTENTION | {"stale_cross_attention"}),
+        ("MambaForCausalLM", {"ignored_padding", "swapped_rows", "stale_recurrent_state"}),
+    ],
+)
+def test_faults_count_only_where_they_execute_and_are_caught(zoo, architecture, kinds):
+    audit = zoo.audit(architecture, UNCOMPILED, seed=0)
+    assert {trial.kind for trial in audit.trials} == kinds
+    assert all(trial.caught for trial in audit.trials)
+
+
+def test_rounding_when_compiled_is_caught_but_flips_no_token(zoo):
+    (trial,) = zoo.audit("LlamaForCausalLM", ["compiled_rounding"], seed=0).trials
+    assert (trial.caught, trial.caught_by_tokens) == (True, False)
+    assert trial.gap < 0.1
+
+
+def test_blind_spot_is_named_and_fails_the_audit(cli, tmp_path):
+    entry = f'[HasADeadLayer]\nkind = "decoder-only"\n{TRUE}\nmodule = "broken_models"'
+    code, output = cli("audit", "HasADeadLayer", "--fault=lost_write", "--json=audit.json", entries=entry)
+    assert code == 1
+    assert "HasADeadLayer misses lost_write in layer 1 of the cache" in output
+    (audit,) = json.loads((tmp_path / "audit.json").read_text())["audits"]
+    assert [trial["caught"] for trial in audit["trials"]] == [True, False]
+
+
+def test_model_that_fails_anyway_catches_nothing(cli):
+    code, output = cli("audit", "led", "--fault=lost_write")
+    assert code == 3
+    assert "the check fails with no fault planted" in output
