@@ -41,7 +41,7 @@ def test_tiny_config_keeps_the_architecture(name):
     assert listing.entry.kind == kind_of(model_class)
     assert listing.entry.upstream_flag == compat.upstream_flag(model_class)
 
-    full, tiny = (config.get_text_config() for config in configs(name))
+    full, tiny = (config.get_text_config(decoder=True) for config in configs(name))
     before, after = compat.config_values(full), compat.config_values(tiny)
     for key in ("layer_types", "mlp_layer_types", "layers_block_type", "indexer_types", "block_types", "attn_layers"):
         assert set(before.get(key) or ()) <= set(after.get(key) or ()), key
@@ -75,7 +75,9 @@ def test_sizes_that_may_differ_do():
 
 
 def test_covering_set_holds_every_kind_of_cache_layer():
-    supported = [name for name in MEASURED if LISTINGS[name].entry.supports_static_cache]
+    # Where an adapter names the decoders, the caches are sized by their configs and not by the class's.
+    entries = {name: LISTINGS[name].entry for name in MEASURED}
+    supported = [name for name, entry in entries.items() if entry.supports_static_cache and not entry.adapter.decoders]
     kinds = {name: set(map(type, cache_layers(configs(name)[1]))) for name in supported}
     covering = [name for name in supported if LISTINGS[name].entry.covers]
     assert set().union(*(kinds[name] for name in covering)) == set().union(*kinds.values())

@@ -101,8 +101,10 @@ class IgnoredPadding(Fault):
 
     def before_step(self, cache: Any, keywords: dict[str, Any]) -> None:
         super().before_step(cache, keywords)
-        if (mask := keywords.get("attention_mask")) is not None:
-            keywords["attention_mask"] = torch.ones_like(mask)
+        # An encoder that shortens its input hands on a mask of its own.
+        for holder in (keywords, keywords.get("encoder_outputs") or {}):
+            if (mask := holder.get("attention_mask")) is not None:
+                holder["attention_mask"] = torch.ones_like(mask)
 
 
 class SwappedRows(Fault):
