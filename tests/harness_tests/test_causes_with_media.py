@@ -70,6 +70,16 @@ CASES = {
     ),
     "MusicgenForConditionalGeneration": (MUSIC, TEXT | {"suppress_tokens": [0]}),
     "MusicgenMelodyForConditionalGeneration": (MUSIC, TEXT | {"suppress_tokens": [0]}),
+    "NemotronH_Omni_Reasoning_V3": (
+        {
+            "vision_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "max_img_size": 224},
+            "text_config": {key: value for key, value in GROUPED.items() if key != "num_hidden_layers"}
+            | {"layers_block_type": ["full_attention", "mlp"]},
+            "vision_hidden_size": 32,
+            "projector_hidden_size": 16,
+        },
+        PADDED,
+    ),
     "PPFormulaNetForConditionalGeneration": (
         {
             "vision_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "mlp_dim": 40}

@@ -1,11 +1,13 @@
 """Multimodal models are fed their own media, and the media matter."""
 
 import inspect
+import weakref
 from typing import get_args
 
 import pytest
 import torch
 
+from compilezoo.checks.trace import STATIC_CACHE, generate
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports.record import Case
 from compilezoo.specimens.build import build_specimen
@@ -52,7 +54,16 @@ def test_redrawing_one_modality_changes_nothing_else():
     assert [name for name in prompt if not torch.equal(prompt[name], other[name])] == ["input_features"]
 
 
-def test_whisper_encodes_each_clip_once_and_new_audio_compiles_nothing(zoo):
+def test_whisper_computes_its_cross_attention_once_and_the_trace_keeps_no_cache():
+    whisper, projections, caches = specimen("WhisperForConditionalGeneration"), [], weakref.WeakSet()
+    subject = whisper.subject()
+    subject.model.model.decoder.layers[0].encoder_attn.k_proj.register_forward_hook(lambda *_: projections.append(1))
+    generation = generate(subject, whisper.prompt(0), STATIC_CACHE, after_step=caches.add)
+    assert (len(projections), generation.decode_steps, len(caches)) == (1, 11, 0)
+    assert generation.caches[0].encoder_tokens > generation.caches[0].tokens
+
+
+def test_new_audio_compiles_nothing_in_whisper(zoo):
     result, _ = zoo.run(Case(architecture="WhisperForConditionalGeneration", backend="eager"))
     assert (result.outcome, result.inputs) == ("pass", ["audio"])
     assert [(call.graphs, call.executions) for call in result.calls] == [(1, 11), (0, 11)]

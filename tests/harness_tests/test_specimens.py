@@ -10,7 +10,7 @@ from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import Entry
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.config import tiny_config
-from compilezoo.specimens.discovery import generating_architectures, kind_of, load_class
+from compilezoo.specimens.discovery import generating_architectures, kind_of, load_class, model_type_of
 from compilezoo.specimens.sizes import WINDOW
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
@@ -37,8 +37,7 @@ def cache_layers(config):
 @pytest.mark.parametrize("name", MEASURED)
 def test_tiny_config_keeps_the_architecture(name):
     model_class, listing = load_class(name), LISTINGS[name]
-    assert listing.model_type == (model_class.config_class.model_type or model_class.__module__.split(".")[2])
-    assert listing.entry.kind == kind_of(model_class)
+    assert (listing.model_type, listing.entry.kind) == (model_type_of(model_class), kind_of(model_class))
     assert listing.entry.upstream_flag == compat.upstream_flag(model_class)
 
     full, tiny = (config.get_text_config(decoder=True) for config in configs(name))

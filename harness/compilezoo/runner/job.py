@@ -18,7 +18,7 @@ from compilezoo.reports.audit import Audited
 from compilezoo.reports.record import Measurement
 from compilezoo.runner.protocol import Job
 from compilezoo.specimens.build import build_specimen
-from compilezoo.specimens.discovery import kind_of, load_class
+from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
 
 
 def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
@@ -33,7 +33,7 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
             return Measurement(outcome="not_run", notes=[f"the installed {module} has no such class"])
         entry = entry or Entry(kind=kind_of(model_class), reason="not in the registry")
         facts |= {
-            "model_type": model_class.config_class.model_type,
+            "model_type": model_type_of(model_class),
             "kind": entry.kind,
             "upstream_flag": compat.upstream_flag(model_class),
         }

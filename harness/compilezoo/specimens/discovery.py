@@ -57,3 +57,8 @@ def kind_of(model_class: Any) -> ModelKind:
         return "decoder-only"
     has_encoder = compat.config_defaults(model_class.config_class).get("is_encoder_decoder")
     return "encoder-decoder" if has_encoder or model_class.config_class().is_encoder_decoder else "decoder-only"
+
+
+def model_type_of(model_class: Any) -> str:
+    """The configs of a few inner models have none; their folder stands in."""
+    return str(model_class.config_class.model_type or Path(inspect.getfile(model_class)).parent.name)
