@@ -72,7 +72,8 @@ CASES = {
     "MusicgenMelodyForConditionalGeneration": (MUSIC, TEXT | {"suppress_tokens": [0]}),
     "NemotronH_Omni_Reasoning_V3": (
         {
-            "vision_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "max_img_size": 224},
+            "vision_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "max_img_size": 224}
+            | {"video_temporal_patch_size": 2},
             "text_config": {key: value for key, value in GROUPED.items() if key != "num_hidden_layers"}
             | {"layers_block_type": ["full_attention", "mlp"]},
             "vision_hidden_size": 32,
