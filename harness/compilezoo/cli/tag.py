@@ -81,7 +81,7 @@ def _one_case(zoo: Zoo, selection: Selection) -> Case:
     case, *others = plan_cases(zoo, selection)
     if others:
         names = ", ".join(each.name for each in (case, *others))
-        raise UsageError(f"that stands for several cases; name one of {names}")
+        raise UsageError(f"that stands for several classes or variants; name one of {names}")
     if case.device != "cpu" and case.architecture not in zoo.registry.listings:
         raise UsageError(f"{case.architecture} has no entry yet; tag it on the CPU first")
     require_writable(destination(zoo.registry, case.architecture, case.architecture))
