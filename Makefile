@@ -57,4 +57,4 @@ generic: $(READY)
 timm:
 	test -x .venv-timm/bin/python || $(PYTHON) -m venv .venv-timm
 	.venv-timm/bin/python -m pip install --quiet --requirement ci/timm.txt --editable .
-	.venv-timm/bin/compilezoo check gemma3n fast_vlm perception_lm --json reports/inductor-cpu-timm.json
+	.venv-timm/bin/compilezoo check Gemma3nForConditionalGeneration fast_vlm perception_lm --json reports/inductor-cpu-timm.json
