@@ -4,6 +4,7 @@ import pytest
 
 from compilezoo.errors import UsageError
 from compilezoo.registry.loading import load_registry
+from compilezoo.registry.schema import Entry
 from compilezoo.runner.plan import Selection, plan_cases
 from helpers import TRUE, write_registry
 
@@ -48,6 +49,11 @@ def test_like_and_a_variant_are_merged_table_by_table(tmp_path):
     assert registry.resolved("Whole").config == {"text": {"a": 1, "rope": {"b": 2, "c": 4}}}
     assert registry.resolved("Whole", "other").config == {"text": {"a": 5, "rope": {"b": 2, "c": 4}}}
     assert registry.without_overrides().resolved("Whole").config == {}
+
+
+def test_entries_stay_valid_without_their_overrides(bundled):
+    for listing in bundled.without_overrides().listings.values():
+        assert not Entry.model_validate_json(listing.entry.model_dump_json()).variants
 
 
 @pytest.mark.parametrize(

@@ -70,10 +70,12 @@ class Registry:
     def without_overrides(self) -> "Registry":
         """As if every class were new, but for what is expected of it."""
         generic = {key: Entry.model_fields[key].default for key in OVERRIDES}
-        listings = {
-            name: replace(listing, entry=listing.entry.model_copy(update=generic))
-            for name, listing in self.listings.items()
-        }
+        listings = {}
+        for name, listing in self.listings.items():
+            known = [item for item in listing.entry.known_failures if item.variant in (None, DEFAULT_VARIANT)]
+            listings[name] = replace(
+                listing, entry=listing.entry.model_copy(update=generic | {"known_failures": known})
+            )
         return replace(self, listings=listings)
 
     def file_to_edit(self, model_type: str) -> Path | None:

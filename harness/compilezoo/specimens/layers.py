@@ -32,7 +32,11 @@ def shrink_layers(
     """
     changes: dict[str, Any] = {}
     # A causal head leaves its config's encoder unbuilt, yet sizes even its eager cache by that depth.
-    encoder_depth, decoder_depth = (DEPTH, DECODER_DEPTH) if has_encoder else (DECODER_DEPTH, DEPTH)
+    # So does a model whose encoder's depth goes by the plain name for depth.
+    is_sized_by_encoder = has_encoder and {"num_layers", "num_decoder_layers"} <= values.keys()
+    has_deeper_decoder = has_encoder and not is_sized_by_encoder
+    encoder_depth, decoder_depth = (DEPTH, DECODER_DEPTH) if has_deeper_decoder else (DECODER_DEPTH, DEPTH)
+    depth = encoder_depth if is_sized_by_encoder and keep_pattern else depth
     for key, value in values.items():
         if _DECODER_DEPTH.fullmatch(key):
             changes[key] = decoder_depth

@@ -102,6 +102,8 @@ def shrink_sizes(values: Mapping[str, Any], derived: set[str]) -> dict[str, Any]
         for key, value in values.items()
         if key not in derived and (small := shrink_size(key, value)) != value
     }
+    if "num_experts_per_tok" in derived and is_count(values.get("n_routed_experts")):
+        sizes["num_experts_per_tok"] = 2  # experts, but only checkpoints say how many a token gets
     if "kv_lora_rank" in values:
         # Latent attention expands one shared latent into every head, and has its own keys for head widths.
         if "num_key_value_heads" in values:
