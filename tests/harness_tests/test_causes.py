@@ -4,7 +4,7 @@ import pytest
 import transformers
 
 from compilezoo.registry.loading import load_registry
-from unshrunk import assert_shows, compile_config, compiled_graphs, create, logits, static_gap
+from unshrunk import TOKENS, assert_shows, compile_config, compiled_graphs, create, logits, static_gap
 
 DECODER = {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 LLAMA_LIKE = DECODER | {"intermediate_size": 40, "num_key_value_heads": 4}
@@ -147,5 +147,6 @@ def test_t5gemma2_is_wrong_under_inductor_unless_buffers_are_not_reused():
     stack |= {"sliding_window": 2, "layer_types": ["sliding_attention", "sliding_attention", "full_attention"]}
     parts = {"encoder": {"text_config": stack, "vision_config": BLT_PART}, "decoder": stack}
     model = build("T5Gemma2ForConditionalGeneration", **parts)
-    assert static_gap(model, compile_config=compile_config()) > 1e-2
-    assert static_gap(model, compile_config=compile_config(options={"allow_buffer_reuse": False})) < 1e-4
+    inputs = {"input_ids": TOKENS, "attention_mask": (TOKENS != 15).long(), "max_new_tokens": 5}
+    assert static_gap(model, inputs, compile_config=compile_config()) > 1e-2
+    assert static_gap(model, inputs, compile_config=compile_config(options={"allow_buffer_reuse": False})) < 1e-4

@@ -25,7 +25,7 @@ def create(architecture, config, start=0):
 
 
 def logits(model, inputs=TEXT, **options):
-    output = model.generate(**inputs, output_logits=True, return_dict_in_generate=True, **GREEDY | options)
+    output = model.generate(output_logits=True, return_dict_in_generate=True, **GREEDY | inputs | options)
     return torch.stack(output.logits)
 
 
