@@ -20,7 +20,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         cases = zoo_session(metafunc.config).cases
     except (UsageError, HarnessError) as error:
         raise pytest.Collector.CollectError(f"compilezoo: {text.printable(str(error))}") from None
-    metafunc.parametrize("zoo_case", cases, ids=[f"{case.name}-{case.device}-{case.backend}" for case in cases])
+    metafunc.parametrize("zoo_case", cases, ids=[_test_id(case) for case in cases])
+
+
+def _test_id(case: Case) -> str:
+    further = [word for word in (case.scenario, case.dtype) if word not in ("forward", "float32")]
+    return "-".join([case.name, case.device, case.backend, *further])
 
 
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:

@@ -3,10 +3,32 @@
 from typing import Literal, get_args
 
 ModelKind = Literal["decoder-only", "encoder-decoder"]
-Scenario = Literal["forward"]
+Scenario = Literal[
+    "forward",
+    "no_cache",
+    "padding",
+    "cache_reuse",
+    "multi_turn",
+    "chunked_prefill",
+    "shapes",
+    "prefill",
+    "beam",
+    "sample",
+    "stopping",
+    "assisted",
+    "embeds",
+    "outputs",
+    "attention",
+    "half",
+    "memory",
+    "whole_generate",
+    "export",
+    "export_generate",
+    "search",
+]
 Device = Literal["cpu", "cuda"]
 Backend = Literal["none", "eager", "aot_eager", "inductor"]
-Dtype = Literal["float32"]
+Dtype = Literal["float32", "bfloat16", "float16"]
 Modality = Literal["text", "image", "video", "audio"]
 ImageBuilder = Literal[
     "pixels",
@@ -78,6 +100,7 @@ FaultKind = Literal[
     "compiled_rounding",
 ]
 
+SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STAGES: tuple[Stage, ...] = get_args(Stage)
 

@@ -2,34 +2,59 @@
 
 import sys
 import traceback
+from collections.abc import Iterable
+from importlib import import_module
 
 import typer
 
-from compilezoo.cli import audit, browse, check, repeat, report, tag
 from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.reports.text import printable
 
-app = typer.Typer(
-    help="Does generate() with a static cache and a compiled forward give what eager gives?",
-    epilog="Exit codes: 0 nothing failed, 1 a check failed, 2 bad usage or input, 3 the harness could not run it.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command("check")(check.check)
-app.command("list")(browse.list_entries)
-app.command("show")(browse.show)
-app.command("tag")(tag.tag)
-app.command("audit")(audit.audit)
-app.command("repeat")(repeat.repeat)
-app.command("report")(report.report)
+# A command's module is imported only when it runs, so that `list` and `show` do not wait for the others.
+_COMMANDS = {
+    "check": "check.check",
+    "run": "run.run",
+    "list": "browse.list_entries",
+    "show": "browse.show",
+    "tag": "tag.tag",
+    "sync": "sync.sync",
+    "repro": "repro.repro",
+    "report": "report.report",
+    "diff": "diff.diff",
+    "audit": "audit.audit",
+    "repeat": "repeat.repeat",
+}
+_PASSES_ARGUMENTS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+
+
+def _app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Does generate() with a static cache and a compiled forward give what eager gives?",
+        epilog="Exit codes: 0 nothing failed, 1 a check failed, 2 bad usage or input, 3 the harness could not run it.",
+        callback=lambda: None,  # keeps a lone command a subcommand
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in names:
+        module, function = _COMMANDS[name].split(".")
+        command = getattr(import_module(f"{__name__}.{module}"), function)
+        app.command(name, context_settings=_PASSES_ARGUMENTS_ON if name == "run" else None)(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    if name == "app":
+        return _app(_COMMANDS)
+    raise AttributeError(name)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="compilezoo")
+        _app([name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS)(arguments, prog_name="compilezoo")
     except (UsageError, HarnessError) as error:
         print(f"compilezoo: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, UsageError) else COULD_NOT_RUN)

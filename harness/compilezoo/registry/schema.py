@@ -6,10 +6,20 @@ from typing import Annotated, Any, Self
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    model_validator,
+)
 
 from compilezoo.errors import near_match
 from compilezoo.terms import (
+    SCENARIOS,
     Backend,
     Device,
     Dtype,
@@ -35,6 +45,16 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _scenarios(value: object) -> object:
+    names = [_fold(name) for name in (value if isinstance(value, list) else [value])]
+    if not names:
+        raise ValueError("names no scenario")
+    for name in names:
+        if name not in SCENARIOS:
+            raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), SCENARIOS)}")
+    return names if isinstance(value, list) else names[0]
+
+
 def _parsed_by(parser: type) -> AfterValidator:
     def check(value: str) -> str:
         parser(value)
@@ -47,6 +67,8 @@ Folded = BeforeValidator(_fold)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Release = Annotated[Text, _parsed_by(Version)]
 Releases = Annotated[Text, _parsed_by(SpecifierSet)]
+# One name stays a string. Validated as a list, so that a mistake gets one message and not one for each alternative.
+Scenarios = Annotated[Scenario | list[Scenario], PlainValidator(_scenarios)]
 
 
 class Table(BaseModel):
@@ -114,12 +136,17 @@ class KnownFailure(Justified):
 
     failure: Pin
     variant: Text | None = None
-    scenario: Annotated[Scenario, Folded] | None = None
+    scenario: Scenarios | None = None
     device: Annotated[Device, Folded] | None = None
     backend: Annotated[Backend, Folded] | None = None
     dtype: Annotated[Dtype, Folded] | None = None
     transformers: Releases | None = None
     torch: Releases | None = None
+
+    @property
+    def scenarios(self) -> list[Scenario]:
+        """Empty where no scenario is named."""
+        return [self.scenario] if isinstance(self.scenario, str) else self.scenario or []
 
 
 class Adapter(Table):

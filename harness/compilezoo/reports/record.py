@@ -30,6 +30,11 @@ class Case(Data):
     def name(self) -> str:
         return self.architecture if self.variant == DEFAULT_VARIANT else f"{self.architecture}.{self.variant}"
 
+    @property
+    def key(self) -> tuple[str, Scenario, Device, Backend, Dtype, int]:
+        """What identifies the case, in a result too."""
+        return self.name, self.scenario, self.device, self.backend, self.dtype, self.seed
+
 
 class Divergence(Data):
     """The first step at which two runs differ. `call` and `step` count from 1, `row` from 0."""
@@ -52,6 +57,8 @@ class Failure(Data):
     exception: str | None = None
     function: str | None = None
     divergence: Divergence | None = None
+    during: str | None = None  # the part of a scenario that failed
+    layout: str | None = None  # the smallest failing case that the search found
 
     @property
     def pin(self) -> Pin | None:
@@ -75,6 +82,23 @@ class CallCounts(Data):
     cuda_rerecords: int = 0
 
 
+class Speed(Data):
+    """Of a checkpoint with its real weights."""
+
+    compile_seconds: float
+    eager_tokens_per_second: float
+    compiled_tokens_per_second: float
+
+
+class MemoryUse(Data):
+    """Tensor bytes during one call of generate(), the model's weights left out."""
+
+    call: str
+    cache: int
+    peak: int
+    retained: int
+
+
 class Measurement(Data):
     """What one process found."""
 
@@ -89,6 +113,9 @@ class Measurement(Data):
     max_gap: float | None = None
     reads_scalars: bool = False
     notes: list[str] = []
+    paths: list[Stage] = []  # those that a scenario checked
+    memory: list[MemoryUse] = []
+    speed: Speed | None = None
 
 
 class Result(Measurement, Case):
@@ -119,9 +146,18 @@ class Environment(Data):
     triton: str | None = None
 
 
+class Shard(Data):
+    """Which part of a split run a record holds."""
+
+    index: int  # from 1
+    count: int
+    plan: str  # a digest of the whole run's cases and their split, equal in all its shards
+
+
 class RunRecord(Data):
     format: Literal[1] = 1
     complete: bool
+    shard: Shard | None = None
     environment: Environment
     results: list[Result]
 
@@ -138,6 +174,6 @@ class RunRecord(Data):
     def write(self, path: Path) -> None:
         """One result a line, so that two records diff well."""
         head = self.model_dump_json(exclude={"results"}).removesuffix("}")
-        results = sorted(self.results, key=lambda result: (result.name, result.device, result.backend))
+        results = sorted(self.results, key=lambda result: result.key)
         lines = ",\n".join(result.model_dump_json() for result in results)
         write_atomically(path, f'{head},"results":[\n{lines}\n]}}\n')

@@ -174,6 +174,10 @@ def _command(verb: str, case: Case, registry: Registry) -> str:
     words = ["compilezoo", verb, case.architecture, "--backend", case.backend, "--seed", str(case.seed)]
     if case.variant != DEFAULT_VARIANT:
         words += ["--variant", case.variant]
+    if case.scenario != "forward":
+        words += ["--scenario", case.scenario]
+    if case.dtype != "float32":
+        words += ["--dtype", case.dtype]
     if case.device != "cpu":
         words += ["--device", case.device]
     if registry.overlay:

@@ -9,7 +9,7 @@ from packaging.version import Version
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, KnownFailure, Pin
 from compilezoo.reports.record import Case, Environment, Measurement, Result
-from compilezoo.terms import stages_reached
+from compilezoo.terms import SCENARIOS, stages_reached
 
 Finding = Literal[
     "passed",
@@ -28,6 +28,7 @@ class Expected:
     pin: Pin
     reason: str
     required: bool = True
+    cause: str | None = None  # the name of the reason, where it is a shared one
 
 
 @dataclass(frozen=True)
@@ -52,15 +53,17 @@ def expected_failures(case: Case, registry: Registry, environment: Environment) 
     """The recorded failures that this run can reach."""
     if (entry := registry.entry(case.architecture)) is None:
         return []
+    # A failure of the core check is reported by any scenario that meets it, but only the core check must.
+    is_core = case.scenario == "forward"
     expected = [
-        Expected(known.failure, registry.reason(known) or "")
+        Expected(known.failure, registry.reason(known) or "", is_core or bool(known.scenarios), known.cause)
         for known in entry.known_failures
         if applies(known, case, environment)
     ]
     if entry.failure and _reaches(case, entry.failure):
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
-        required = case.device == "cpu" or entry.failure.stage != "inductor"
-        expected.append(Expected(entry.failure, registry.reason(entry) or "", required))
+        required = is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
+        expected.append(Expected(entry.failure, registry.reason(entry) or "", required, entry.cause))
     return expected
 
 
@@ -91,9 +94,8 @@ def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
 
 
 def applies(known: KnownFailure, case: Case, environment: Environment) -> bool:
-    same_run = all(
-        getattr(known, key) in (None, getattr(case, key))
-        for key in ("variant", "scenario", "device", "backend", "dtype")
+    same_run = case.scenario in (known.scenarios or SCENARIOS) and all(
+        getattr(known, key) in (None, getattr(case, key)) for key in ("variant", "device", "backend", "dtype")
     )
     releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
     # A development build counts as the release that it leads to.
