@@ -1,0 +1,30 @@
+"""`compilezoo run`: the pytest suite, without a checkout."""
+
+import os
+from pathlib import Path
+
+import typer
+
+from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN, FAILED, RegistryOption, open_registry
+
+
+def run(context: typer.Context, registry: RegistryOption = None) -> None:
+    """Run the suite. Further arguments go to pytest, such as -n logical or --zoo-arch llama."""
+    import pytest
+
+    if not any(argument.startswith("--zoo-registry") for argument in context.args):
+        open_registry(registry)  # pytest would report a bad file as an interrupted collection
+    arguments = [
+        *("-p", "compilezoo.plugin", "--pyargs", "compilezoo.suite"),
+        # The settings and fixtures of a project in this folder are for its own tests.
+        *("-c", os.devnull, "--noconftest", f"--rootdir={Path.cwd()}"),
+        *([f"--zoo-registry={registry}"] if registry else []),
+        *context.args,
+    ]
+    codes = {
+        pytest.ExitCode.OK: 0,
+        pytest.ExitCode.TESTS_FAILED: FAILED,
+        pytest.ExitCode.USAGE_ERROR: BAD_INPUT,
+        pytest.ExitCode.NO_TESTS_COLLECTED: BAD_INPUT,
+    }
+    raise typer.Exit(codes.get(pytest.ExitCode(pytest.main(arguments)), COULD_NOT_RUN))
