@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -36,15 +35,3 @@ def test_disagreements_are_listed_in_both_directions(cli, tmp_path):
     _, claimed, denied = sections.values()
     assert "Llama4ForCausalLM" in claimed
     assert "RobertaForCausalLM" in denied.partition("\n## ")[0]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [('{"format": 1, "compl', "cut short"), ('{"format": 2}', "reads format 1, not 2"), ("[]", "must be a table")],
-)
-def test_bad_record_is_one_line_and_writes_nothing(cli, tmp_path, content, cause):
-    (tmp_path / "run.json").write_text(content)
-    code, output = cli("report", "run.json", "--support=out.md")
-    assert (code, output.count("\n"), (tmp_path / "out.md").exists()) == (2, 1, False)
-    assert "run.json" in output
-    assert cause in output

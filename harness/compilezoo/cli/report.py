@@ -6,15 +6,56 @@ from typing import Annotated
 import typer
 
 from compilezoo.cli.common import RegistryOption, open_registry
-from compilezoo.files import write_atomically
-from compilezoo.reports.record import RunRecord
+from compilezoo.cli.progress import with_progress
+from compilezoo.errors import UsageError
+from compilezoo.files import require_writable, write_atomically
+from compilezoo.reports import text
+from compilezoo.reports.findings import count_statuses, counted, headline, judge_all
+from compilezoo.reports.html import html_page
+from compilezoo.reports.junit import junit_xml
+from compilezoo.reports.markdown import markdown_summary
+from compilezoo.reports.merging import merge, read_record
 from compilezoo.reports.support import support_table
 
 
 def report(
-    record: Annotated[Path, typer.Argument(metavar="RUN.json", help="A run record.")],
-    support: Annotated[Path, typer.Option(metavar="SUPPORT.md", help="Write the support table here.")],
+    records: Annotated[list[Path], typer.Argument(metavar="RUN.json...", help="Run records, such as a run's shards.")],
+    support: Annotated[Path | None, typer.Option(metavar="SUPPORT.md", help="Write the support table.")] = None,
     registry: RegistryOption = None,
+    html: Annotated[Path | None, typer.Option(metavar="OUT.html", help="Write one self-contained page.")] = None,
+    markdown: Annotated[Path | None, typer.Option(metavar="OUT.md", help="Write a pull request's summary.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="OUT.xml", help="Write JUnit XML with the counters.")] = None,
+    json: Annotated[Path | None, typer.Option(metavar="MERGED.json", help="Write the merged run record.")] = None,
 ) -> None:
-    """Turn a run record into a table of what is supported, with the reasons and upstream's flag."""
-    write_atomically(support, support_table(RunRecord.read(record), open_registry(registry)))
+    """Merge run records and write reports. A missing, unfinished or mismatched shard exits 2."""
+    _check_outputs([path for path in (support, html, markdown, junit, json) if path], records)
+    loaded = open_registry(registry)
+    merged = merge({path: read_record(path) for path in with_progress(records, len(records), "reading")})
+    record = merged.record
+
+    pages = {support: support_table(record, loaded)} if support else {}
+    for path, render in ((html, html_page), (markdown, markdown_summary), (junit, junit_xml)):
+        if path:
+            pages[path] = render(record, loaded, merged.gaps)
+    for path, page in pages.items():
+        write_atomically(path, page)
+    if json:
+        record.write(json)
+
+    items = judge_all(record, loaded)
+    print(f"{headline(record, items)} ({count_statuses(items)})")
+    if merged.repeated:
+        print(f"Left out: {counted(merged.repeated, 'result')} of cases that ran more than once. The worst one counts.")
+    for path in filter(None, (*pages, json)):
+        print(text.printable(f"Wrote {path}"), flush=True)
+    if merged.gaps:
+        raise UsageError(f"{'; '.join(merged.gaps)}{'. The reports are marked incomplete' if pages or json else ''}")
+
+
+def _check_outputs(outputs: list[Path], records: list[Path]) -> None:
+    taken = {path.resolve(): "one of the run records" for path in records}
+    for path in outputs:
+        require_writable(path)
+        if path.resolve() in taken:
+            raise UsageError(f"{path}: cannot write: it is {taken[path.resolve()]}")
+        taken[path.resolve()] = "named for two reports"

@@ -24,6 +24,8 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def support_table(record: RunRecord, registry: Registry) -> str:
+    """About the scenario `forward` alone, by which the flag is defined."""
+
     def why(result: Result) -> str:
         if recorded := judge(result, result, registry, record.environment).recorded:
             return recorded.reason
@@ -40,7 +42,7 @@ def support_table(record: RunRecord, registry: Registry) -> str:
             ].append(result.name)
         return [(", ".join(names), *key) for key, names in groups.items()]
 
-    results = sorted(record.results, key=lambda result: result.name)
+    results = sorted((each for each in record.results if each.scenario == "forward"), key=lambda result: result.name)
     classes = [result for result in results if result.variant == DEFAULT_VARIANT]
     failures = sorted(
         (result for result in results if result.failure and result.was_checked),

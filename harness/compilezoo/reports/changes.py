@@ -1,0 +1,127 @@
+"""What changed between two runs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from compilezoo.registry.loading import Registry
+from compilezoo.reports import text
+from compilezoo.reports.findings import UNEXPECTED, Judged, by_cause, counted, judge_all, signature, some
+from compilezoo.reports.record import Result, RunRecord
+from compilezoo.terms import STAGES
+
+Change = Literal[
+    "Regressions",
+    "Fixes",
+    "Failing in another way",
+    "Failing, with no earlier verdict",
+    "Newly flaky",
+    "No longer checked",
+    "Only in the old run",
+    "Newly checked",
+    "Unchanged",
+]
+_CHANGES: tuple[Change, ...] = get_args(Change)
+_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Judged | None
+    new: Judged | None
+
+
+Changes = dict[Change, list[Pair]]
+
+
+def compare(old: RunRecord, new: RunRecord, registry: Registry) -> Changes:
+    changes: Changes = {change: [] for change in _CHANGES}
+    for pair in _pairs(judge_all(old, registry), judge_all(new, registry)):
+        changes[_classify(pair)].append(pair)
+    return changes
+
+
+def describe_changes(changes: Changes) -> str:
+    parts = []
+    for change in _CHANGES[:-1]:
+        if pairs := changes[change]:
+            parts.append(f"{change}: {counted(len(pairs), 'case')}")
+            parts += _groups(change, pairs)
+    totals = [counted(len(changes["Regressions"]), "regression"), counted(len(changes["Fixes"]), "fix", "fixes")]
+    totals += [
+        f"{len(changes[change])} {change.lower().replace(',', '')}" for change in _CHANGES[2:] if changes[change]
+    ]
+    return "\n\n".join([*parts, ", ".join(totals)])
+
+
+def _pairs(old: Sequence[Judged], new: Sequence[Judged]) -> Iterator[Pair]:
+    """A case is held against the same seed where there is one: a verdict must hold on any."""
+    seeds: dict[object, dict[int, Judged]] = defaultdict(dict)
+    for item in old:
+        seeds[item.result.key[:-1]][item.result.seed] = item
+    for item in new:
+        earlier = seeds.get(item.result.key[:-1], {})
+        yield Pair(earlier.get(item.result.seed) or next(iter(earlier.values()), None), item)
+    still_there = {item.result.key[:-1] for item in new}
+    yield from (Pair(item, None) for item in old if item.result.key[:-1] not in still_there)
+
+
+def _classify(pair: Pair) -> Change:
+    if pair.new is None:
+        return "Only in the old run"
+    old, new = pair.old.result if pair.old else None, pair.new.result
+    if old is None or not old.was_checked:
+        if old and old.outcome == new.outcome:
+            return "Unchanged"
+        if new.outcome == "fail" or pair.new.status == "harness error":
+            return "Failing, with no earlier verdict"
+        return "Newly checked" if new.passed else "Unchanged"
+    if not new.was_checked:
+        return "Regressions" if new.outcome == "error" else "No longer checked"
+    if old.passed != new.passed:
+        return "Regressions" if old.passed else "Fixes"
+    if new.passed:
+        return "Newly flaky" if (old.outcome, new.outcome) == ("pass", "flaky") else "Unchanged"
+    return _between_failures(old, new)
+
+
+def _between_failures(old: Result, new: Result) -> Change:
+    before, after = (result.failure and result.failure.pin for result in (old, new))
+    if before == after or before is None or after is None:
+        return "Unchanged"
+    is_earlier = STAGES.index(after.stage) < STAGES.index(before.stage)
+    turned_silent = after.kind == "mismatch" and before.kind != "mismatch"
+    return "Regressions" if is_earlier or turned_silent else "Failing in another way"
+
+
+def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
+    # A fix is known by the failure that went away.
+    by_old = change in ("Fixes", "Only in the old run")
+    shown = [(item, pair) for pair in pairs if (item := pair.old if by_old else pair.new)]
+    if change in ("Only in the old run", "Newly checked"):
+        return [text.printable(f"  {some((item.result.name for item, _ in shown), _NAMES_SHOWN)}")]
+    earlier = {item.result.key: pair.old for item, pair in shown}
+    blocks = []
+    for cause, members in by_cause(item for item, _ in shown):
+        first = next((item for item in members if item.status in UNEXPECTED), members[0])
+        rows = [("cases", some((_name(item.result) for item in members), _NAMES_SHOWN))]
+        if cause.reason:
+            rows.append(("reason", cause.reason))
+        elif failure := first.result.failure:
+            rows.append(("message", text.one_line(failure.message)[:300]))
+            rows += [("where", failure.where)] if failure.where else []
+        if not by_old:
+            before = [old.result for item in members if (old := earlier[item.result.key])]
+            was = some((signature(each.failure) if each.failure else each.outcome for each in before), 3)
+            rows += [("was", was)] if was else []
+            rows.append(("reproduce", first.reproduce))
+        block = text.block(f"{cause.title}: {counted(len(members), 'case')}", rows)
+        blocks.append("\n".join(f"  {line}" for line in block.splitlines()))
+    return blocks
+
+
+def _name(result: Result) -> str:
+    usual = ("forward", "cpu", "float32")
+    further = [word for word in (result.scenario, result.device, result.dtype) if word not in usual]
+    return f"{result.name} ({' '.join(further)})" if further else result.name

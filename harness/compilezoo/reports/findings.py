@@ -1,0 +1,127 @@
+"""What every report says of a result: its status, its cause, and the command that shows it again."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from compilezoo.registry.loading import Registry
+from compilezoo.reports import text
+from compilezoo.reports.record import Failure, Result, RunRecord
+from compilezoo.runner.verdict import Verdict, judge
+
+# The worst first.
+Status = Literal[
+    "unexpected failure",
+    "harness error",
+    "unexpected pass",
+    "flaky",
+    "known failure",
+    "pass",
+    "not run",
+    "not applicable",
+]
+STATUSES: tuple[Status, ...] = get_args(Status)
+UNEXPECTED = STATUSES[:3]
+
+_TITLE_LENGTH = 120
+
+
+@dataclass(frozen=True)
+class Cause:
+    """Results with equal causes belong together."""
+
+    title: str
+    reason: str | None = None  # from the registry
+
+
+@dataclass(frozen=True)
+class Judged:
+    result: Result
+    verdict: Verdict
+    registry: Registry
+
+    @property
+    def status(self) -> Status:
+        """As the run saw it. Today's registry only supplies the reasons."""
+        outcome, expected = self.result.outcome, self.result.expected
+        if outcome == "fail":
+            return "known failure" if expected else "unexpected failure"
+        if self.result.passed:
+            return "unexpected pass" if not expected else "flaky" if outcome == "flaky" else "pass"
+        if outcome == "error" and not expected:
+            return "harness error"
+        return "not applicable" if outcome == "not_applicable" else "not run"
+
+    @property
+    def cause(self) -> Cause:
+        """The registry's explanation, or else the way in which it failed."""
+        recorded, result = self.verdict.recorded, self.result
+        if recorded and self.verdict.finding != "other_failure":
+            return Cause(recorded.cause or str(recorded.pin), recorded.reason)
+        if failure := result.failure or next(iter(result.earlier_failures), None):
+            return Cause(signature(failure))
+        return Cause(_shorten("; ".join(result.notes)) or self.status)
+
+    @property
+    def description(self) -> str:
+        result = self.result
+        if result.passed and result.max_gap is None:  # the format does not require it, but describe() does
+            notes = [("note", note) for note in result.notes]
+            return text.block(f"{result.name}: {self.status}   {text.label(result)}", notes)
+        return text.describe(result, self.verdict, self.registry, advise=False)
+
+    @property
+    def reproduce(self) -> str:
+        return text.printable(text._command("check", self.result, self.registry))
+
+
+def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
+    return [Judged(each, judge(each, each, registry, record.environment), registry) for each in record.results]
+
+
+def signature(failure: Failure) -> str:
+    """Free of sizes and line numbers, which differ between models that fail for one cause."""
+    if failure.stage is None:
+        return f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
+    place = f" in {failure.function}" if failure.function and failure.kind != "exception" else ""
+    return text.one_line(f"{failure.pin}{place}")
+
+
+def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:
+    """The largest group first."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.cause].append(item)
+    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0].title))
+
+
+def count_statuses(items: Sequence[Judged]) -> str:
+    counts = Counter(item.status for item in items)
+    return ", ".join(f"{status}: {counts[status]}" for status in STATUSES if counts[status]) or "no results"
+
+
+def headline(record: RunRecord, items: Sequence[Judged]) -> str:
+    """Never good news for a run that is cut short or checked nothing."""
+    unexpected = sum(item.status in UNEXPECTED for item in items)
+    found = f"{unexpected} unexpected" if unexpected else "nothing unexpected"
+    if not record.complete:
+        return f"Incomplete run: {found} in {counted(len(items), 'case')} so far"
+    if not unexpected and not any(item.result.was_checked for item in items):
+        return "Nothing was checked"
+    return f"{found.capitalize()} in {counted(len(items), 'case')}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def some(names: Iterable[str], limit: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:limit]) + (f" and {len(distinct) - limit} more" if len(distinct) > limit else "")
+
+
+def _shorten(words: str) -> str:
+    line = text.one_line(words)
+    return line if len(line) <= _TITLE_LENGTH else f"{line[:_TITLE_LENGTH]}..."

@@ -1,0 +1,105 @@
+"""A run as one self-contained page. The script in page/ draws it from the data that this module embeds."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment
+
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.reports import text
+from compilezoo.reports.findings import STATUSES, UNEXPECTED, Cause, Judged, headline, judge_all
+from compilezoo.reports.record import RunRecord
+from compilezoo.terms import SCENARIOS
+
+_GUARDS_SHOWN = 8
+
+
+def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
+    items = judge_all(record, registry)
+    causes: dict[Cause, int] = {}
+    results = [_result(item, causes) for item in items]
+    data = {
+        "statuses": STATUSES,
+        "scenarios": SCENARIOS,
+        "models": _models(record, registry),
+        "causes": [{"title": cause.title, "reason": cause.reason} for cause in causes],
+        "results": results,
+    }
+    style = _asset("page.css")
+    script = "\n".join(map(_asset, ("elements.js", "detail.js", "views.js", "page.js")))
+    templates = Environment(autoescape=True)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates.from_string(_asset("page.html")).render(
+        headline=headline(record, items),
+        is_good=record.complete
+        and any(item.result.was_checked for item in items)
+        and not any(item.status in UNEXPECTED for item in items),
+        gaps=gaps,
+        environment=text.describe_environment(record.environment),
+        reused=sum(result.reused for result in record.results),
+        data=data,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _digest(source: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"
+
+
+def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
+    """The rows of the matrix. The flags are a class's, so a variant has none."""
+    models: dict[str, dict[str, Any]] = {}
+    for result in record.results:
+        entry = registry.entry(result.architecture)
+        model = models.setdefault(result.name, {})
+        facts: dict[str, Any] = {"type": result.model_type, "kind": result.kind}
+        if result.variant == DEFAULT_VARIANT:
+            facts |= {"ours": entry and entry.supports_static_cache, "upstream": result.upstream_flag}
+            facts["reason"] = entry and registry.reason(entry)
+        model |= {key: value for key, value in facts.items() if value is not None}
+    return models
+
+
+def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:
+    result = item.result
+    failures = [failure for failure in (result.failure, *result.earlier_failures) if failure]
+    divergence = next((failure.divergence for failure in failures if failure.divergence), None)
+    guards = dict.fromkeys(guard for call in result.calls for guard in call.failed_guards)
+    is_explained = bool(failures) or item.status == "unexpected pass"
+    fields = (
+        result.model_dump(mode="json", include={"scenario", "device", "backend", "dtype", "seconds"})
+        | {
+            "name": result.name,
+            "seed": str(result.seed),  # JavaScript would round a large one
+            "status": item.status,
+            "flaky": result.outcome == "flaky" or None,
+            "reused": result.reused or None,
+            "cause": causes.setdefault(item.cause, len(causes)) if is_explained else None,
+            "description": item.description,
+            "reproduce": item.reproduce,
+            "divergence": divergence and divergence.model_dump(mode="json"),
+            "guards": list(guards)[-_GUARDS_SHOWN:] or None,
+            "calls": [
+                [
+                    call.graphs,
+                    call.graph_breaks,
+                    call.recompiles,
+                    call.executions,
+                    call.cuda_graphs,
+                    call.cuda_rerecords,
+                ]
+                for call in result.calls
+            ],
+        }
+    )
+    return {key: value for key, value in fields.items() if value is not None}
