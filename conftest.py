@@ -5,6 +5,14 @@ from importlib.metadata import version
 pytest_plugins = ["compilezoo.plugin"]
 
 
+def pytest_configure(config):
+    # Elsewhere that keyword may mean other tests, so the plugin cannot tell xdist's controller that this is the zoo.
+    if config.option.keyword == "test_generate_compile":
+        from compilezoo.plugin import zoo_session
+
+        zoo_session(config)
+
+
 def pytest_report_header():
     return f"compilezoo: transformers {version('transformers')}, torch {version('torch')}"
 

@@ -3,9 +3,9 @@
 import pytest
 
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.plugin import CASE_REPORT, zoo_session
+from compilezoo.plugin import CASE_REPORT, ZOO_CASE, zoo_session
 from compilezoo.reports import text
-from compilezoo.reports.record import Case
+from compilezoo.reports.record import Case, Result
 from compilezoo.runner.plan import completeness_problems
 from compilezoo.runner.verdict import is_unlisted_overclaim
 from compilezoo.session import CaseReport
@@ -14,13 +14,13 @@ __all__ = ["pytest_generate_tests", "test_generate_compile_model_forward", "test
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "zoo_case" not in metafunc.fixturenames:
+    if ZOO_CASE not in metafunc.fixturenames:
         return
     try:
         cases = zoo_session(metafunc.config).cases
     except (UsageError, HarnessError) as error:
         raise pytest.Collector.CollectError(f"compilezoo: {text.printable(str(error))}") from None
-    metafunc.parametrize("zoo_case", cases, ids=[_test_id(case) for case in cases])
+    metafunc.parametrize(ZOO_CASE, cases, ids=[_test_id(case) for case in cases])
 
 
 def _test_id(case: Case) -> str:
@@ -29,17 +29,20 @@ def _test_id(case: Case) -> str:
 
 
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
-    zoo = zoo_session(request.config).zoo
-    result, verdict = zoo.run(zoo_case)
+    session = zoo_session(request.config)
+    zoo = session.zoo
+    result, verdict = session.result_of(zoo_case)
     options = request.config.option
     overclaims = bool(options.zoo_upstream) and is_unlisted_overclaim(result, zoo.registry)
+    is_too_flaky = bool(options.zoo_fail_on_flaky) and result.outcome == "flaky"
     report = CaseReport(
         result=result,
         environment=zoo.environment(zoo_case.device),
         description=text.describe(result, verdict, zoo.registry, overclaims=overclaims),
-        is_red=overclaims or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
+        is_red=overclaims or is_too_flaky or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
     )
     request.node.stash[CASE_REPORT] = report.model_dump_json()
+    request.node.user_properties += _counters(result)
 
     if report.is_red:
         pytest.fail(report.description, pytrace=False)
@@ -47,6 +50,17 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         pytest.xfail(text.one_line(f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
     if not result.was_checked:
         pytest.skip(text.one_line(report.description))
+
+
+def _counters(result: Result) -> list[tuple[str, object]]:
+    """For --junitxml."""
+    fields = ("outcome", "expected", "reused", "attempts", "graphs")
+    counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
+    return [
+        *((name, getattr(result, name)) for name in fields),
+        *((name, sum(getattr(call, name) for call in result.calls)) for name in counts),
+        *([("max_gap", result.max_gap)] if result.max_gap is not None else []),
+    ]
 
 
 def test_generate_compile_registry_is_complete(request: pytest.FixtureRequest) -> None:

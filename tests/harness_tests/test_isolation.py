@@ -1,7 +1,12 @@
 """Deaths become results, retries classify, and no process stays."""
 
+import pytest
+
+from compilezoo.registry.loading import load_registry
+from compilezoo.reports.record import Case
 from compilezoo.runner.protocol import Limits
-from helpers import false, is_alive, recorded_pids
+from helpers import false, is_alive, recorded_pids, write_registry
+from pytest_process import entry
 
 
 def test_segfault_is_a_result_and_the_next_case_runs(run_broken):
@@ -9,6 +14,17 @@ def test_segfault_is_a_result_and_the_next_case_runs(run_broken):
     assert (failure.kind, failure.stage) == ("crash", "static_cache")
     assert "broken_models.py:" in failure.where
     assert run_broken("Healthy")[0].outcome == "pass"
+
+
+@pytest.mark.parametrize(("name", "device"), [("PoisonsItsProcess", "cpu"), ("AssertsOnTheDevice", "cuda")])
+def test_device_side_assert_poisons_only_its_own_case(zoo, tmp_path, name, device):
+    if device == "cuda" and not zoo.has_gpu():
+        pytest.skip("needs a GPU")
+    zoo.registry = load_registry(write_registry(tmp_path / "registry", entry(name) + entry("Healthy")))
+    poisoned, following = (zoo.run(Case(architecture=it, backend="none", device=device))[0] for it in (name, "Healthy"))
+    assert (poisoned.outcome, poisoned.failure.stage) == ("fail", "static_cache")
+    assert "device-side assert" in poisoned.failure.message
+    assert following.outcome == "pass"
 
 
 def test_hang_is_a_timeout_that_leaves_no_process(run_broken, zoo, scratch):

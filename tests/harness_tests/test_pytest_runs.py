@@ -1,53 +1,28 @@
 """Whole pytest runs, each in its own process."""
 
 import json
-import os
 import signal
-import subprocess
-import sys
-from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
-from helpers import TRUE, broken_entry, false, is_alive, recorded_pids, wait_until, write_registry
+from helpers import TRUE, false, is_alive, recorded_pids, wait_until, write_registry
+from pytest_process import finish, starter
 
 OTHER_VERSIONS = '[reference]\ntransformers = "1.0"\ntorch = "1.0"\n'
 
 
 @pytest.fixture
 def start(tmp_path, scratch):
-    (tmp_path / "test_zoo.py").write_text("from compilezoo.suite import *\n")
-
-    def start(*arguments, models=None, **environment):
-        if models:
-            write_registry(tmp_path / "registry", "".join(broken_entry(*model) for model in models.items()))
-            arguments += ("--zoo-registry=registry", f"--zoo-arch={','.join(models)}", "--zoo-backend=eager")
-            arguments += ("--zoo-device=cpu", "-k", "test_generate_compile_model_forward")
-        return subprocess.Popen(
-            [sys.executable, "-m", "pytest", *arguments],
-            cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            # A job that a shell put in the background inherits an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-
-    return start
+    return starter(tmp_path)
 
 
-def finish(process):
-    output = process.communicate()[0]
-    return process.returncode, output
-
-
-@pytest.mark.parametrize("workers", ["0", "2"])
-def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers):
+@pytest.mark.parametrize(("workers", "options"), [("0", []), ("2", ["--zoo-fail-on-flaky"])])
+def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers, options):
     models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
     models["Hangs"] = false("timeout", "static_cache")
-    limits = ("--zoo-timeout=12", "--zoo-memory=0.7")
-    code, output = finish(start("-n", workers, "--zoo-report=run.json", *limits, models=models))
+    common = ("--zoo-timeout=12", "--zoo-memory=0.7", "--zoo-report=run.json", "--junitxml=run.xml")
+    code, output = finish(start("-n", workers, *common, *options, models=models))
 
     assert code == 1, output
     assert "6 in all: 1 pass, 1 flaky, 3 fail (1 as recorded), 0 not_applicable, 0 not_run, 1 error" in output
@@ -66,6 +41,13 @@ def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers)
     assert len(pids := recorded_pids(scratch, "[0-9]*")) == 5
     assert not any(map(is_alive, pids))
 
+    [flaky] = (test for test in ElementTree.parse(tmp_path / "run.xml").iter("testcase") if "Once" in test.get("name"))
+    assert (flaky.find("failure") is not None) == bool(options)
+    properties = {item.get("name"): item.get("value") for item in flaky.iter("property")}
+    wanted = {"outcome": "flaky", "attempts": "2", "graphs": "1", "graph_breaks": "0", "recompiles": "0"}
+    assert wanted.items() <= properties.items()
+    assert int(properties["executions"]) > 8
+
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
@@ -74,8 +56,7 @@ def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
     process.send_signal(stop)
     assert finish(process)[0] != 0
     wait_until(lambda: not any(map(is_alive, recorded_pids(scratch, "[0-9]*"))), seconds=60)
-    if stop == signal.SIGINT:
-        assert json.loads((tmp_path / "run.json").read_text())["complete"] is False
+    assert json.loads((tmp_path / "run.json").read_text())["complete"] is False
 
 
 @pytest.mark.parametrize(
@@ -115,6 +96,10 @@ def test_run_that_checked_nothing_is_not_green(start):
         (["--zoo-scenario=forwad"], {}, "Did you mean 'forward'?"),
         (["--zoo-registry=nowhere"], {}, "the registry folder does not exist"),
         (["--zoo-timeout=0"], {}, "must be more than 0"),
+        (["--zoo-shard=0/2"], {}, "with I from 1 to N"),
+        (["--zoo-shard=3/2"], {}, "with I from 1 to N"),
+        (["--zoo-durations=test_zoo.py"], {}, "test_zoo.py: not valid JSON"),
+        (["--zoo-cache=test_zoo.py"], {}, "is not a writable folder"),
     ],
 )
 def test_run_that_cannot_work_is_one_error_with_advice(start, options, environment, advice):
@@ -125,9 +110,26 @@ def test_run_that_cannot_work_is_one_error_with_advice(start, options, environme
     assert "Traceback" not in output
 
 
-def test_unrelated_run_is_left_alone(start, tmp_path):
-    check = "import sys\ndef test_it():\n    assert not {'torch', 'compilezoo.session'} & set(sys.modules)\n"
-    (tmp_path / "test_other.py").write_text(check)
-    code, output = finish(start("-q", "test_other.py"))
+UNRELATED = """
+import sys, pytest
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_generate_compile_model_forward(skip, request):  # transformers has tests of this name too
+    assert not {"torch", "transformers", "pydantic", "compilezoo.session"} & set(sys.modules)
+    assert request.config.option.maxschedchunk is None
+    if skip:
+        pytest.skip()
+"""
+
+
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_unrelated_run_is_left_alone(start, tmp_path, workers):
+    (tmp_path / "test_other.py").write_text(UNRELATED)
+    code, output = finish(
+        start("-q", "-n", workers, "-k", "test_generate_compile", "--junitxml=x.xml", "test_other.py")
+    )
     assert code == 0, output
+    assert "1 passed, 1 skipped" in output
     assert "compilezoo" not in output
+    assert "<property" not in (tmp_path / "x.xml").read_text()
+    assert not list(tmp_path.glob("*compilezoo*"))

@@ -12,6 +12,8 @@ from compilezoo.registry.loading import read_text, validate
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.terms import Backend, Device, Dtype, FailureKind, ModelKind, Outcome, Scenario, Stage
 
+RECORD_END = "\n]}\n"
+
 
 class Data(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -124,6 +126,7 @@ class Result(Measurement, Case):
     earlier_failures: list[Failure] = []
     seconds: float = 0.0
     reused: bool = False
+    fingerprint: str | None = None  # of the code, the entry and the options; a resumed run keeps what still matches
 
     @property
     def passed(self) -> bool:
@@ -172,8 +175,11 @@ class RunRecord(Data):
         return validate(cls, data, path)
 
     def write(self, path: Path) -> None:
+        write_atomically(path, self.text())
+
+    def text(self) -> str:
         """One result a line, so that two records diff well."""
         head = self.model_dump_json(exclude={"results"}).removesuffix("}")
         results = sorted(self.results, key=lambda result: result.key)
         lines = ",\n".join(result.model_dump_json() for result in results)
-        write_atomically(path, f'{head},"results":[\n{lines}\n]}}\n')
+        return f'{head},"results":[\n{lines}{RECORD_END}'

@@ -1,34 +1,44 @@
-"""Describes what a run's results depend on."""
+"""Describes what a run's results depend on. Only what the fork server calls imports torch."""
 
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import subprocess
 import sys
 from pathlib import Path
 
-import torch
-import transformers
-
 from compilezoo.reports.record import Environment
 
 
 def describe_environment(gpu: str | None) -> Environment:
-    return Environment(
+    import torch
+    import transformers
+
+    environment = Environment(
         python=platform.python_version(),
         torch=str(torch.__version__),
         transformers=transformers.__version__,
         compilezoo=_version("compilezoo"),
         platform=f"{platform.system()} {platform.machine()}",
-        transformers_commit=_checkout_commit(Path(transformers.__file__).parent),
-        # The compiler that Inductor would call.
-        cxx=_first_line(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"), "--version"),
         gpu=gpu,
         triton=_version("triton") if gpu else None,
     )
+    return with_current_tools(environment)
+
+
+def with_current_tools(environment: Environment) -> Environment:
+    """Fills in what can change while no Python file does."""
+    spec = importlib.util.find_spec("transformers")
+    commit = _checkout_commit(Path(spec.origin).parent) if spec and spec.origin else None
+    # The compiler that Inductor would call.
+    cxx = _first_line(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"), "--version")
+    return environment.model_copy(update={"transformers_commit": commit, "cxx": cxx})
 
 
 def gpu_name() -> str:
+    import torch
+
     return torch.cuda.get_device_name() if torch.cuda.is_available() else ""
 
 

@@ -20,6 +20,7 @@ from compilezoo.errors import HarnessError
 from compilezoo.reports.record import Failure, Measurement
 from compilezoo.runner import watchdog
 from compilezoo.runner.environment import describe_environment, gpu_name
+from compilezoo.runner.imports import ImportLog, Imports
 from compilezoo.runner.job import run_job
 from compilezoo.runner.protocol import Job, Limits, Survey
 from compilezoo.specimens.discovery import generating_architectures
@@ -47,10 +48,14 @@ def serve(device: str, client: Connection) -> None:
     warm: set[Backend] = set()
     while True:
         job = Job.model_validate_json(client.recv_bytes())
+        preloaded = None
         if job.case.backend not in warm:
-            _prepare(job.case.backend, device)
+            with watchdog.ending_with(client):
+                _prepare(job.case.backend, device)
             warm.add(job.case.backend)
-        client.send_bytes(_measure(job, client))
+            preloaded = Imports(modules=sorted(sys.modules))
+        answer = _measure(job, client)
+        client.send_bytes(_with_field(answer, "preloaded", preloaded) if preloaded else answer)
 
 
 def _survey(device: str, client: Connection) -> Survey:
@@ -79,7 +84,9 @@ def _prepare(backend: Backend, device: str) -> None:
 
 def _measure(job: Job, client: Connection) -> bytes:
     def work(send: watchdog.Send) -> bytes:
-        return run_job(job, lambda known: send(known.model_dump_json().encode())).model_dump_json().encode()
+        log = ImportLog()
+        measurement = run_job(job, lambda known: send(known.model_dump_json().encode()))
+        return _with_field(measurement.model_dump_json().encode(), "imports", log.imports())
 
     ending = watchdog.run_forked(work, job.limits, client)
     if (death := ending.death) is None:
@@ -93,6 +100,11 @@ def _measure(job: Job, client: Connection) -> bytes:
         where=where_in_dump(death.output),
     )
     return known.model_copy(update={"failure": failure}).model_dump_json().encode()
+
+
+def _with_field(answer: bytes, name: str, imports: Imports) -> bytes:
+    """A runner that keeps no results ignores the field."""
+    return answer.removesuffix(b"}") + f',"{name}":{imports.model_dump_json()}}}'.encode()
 
 
 if __name__ == "__main__":

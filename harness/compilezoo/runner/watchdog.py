@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import fcntl
 import os
 import resource
 import signal
@@ -9,8 +10,8 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
 
@@ -20,7 +21,7 @@ from compilezoo.runner.protocol import Limits
 from compilezoo.terms import FailureKind
 
 _POLL_SECONDS = 0.1
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 Send = Callable[[bytes], None]
 
@@ -41,8 +42,37 @@ class Ending:
 
 def adopt_orphans() -> None:
     """So that a grandchild which starts its own session is still found and killed."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+@contextmanager
+def ending_with(client: Connection) -> Iterator[None]:
+    """Ends this process and its compilers if `client` hangs up during work that does not listen to it."""
+
+    def end(*_: object) -> None:
+        if client.poll():  # it sends nothing while it waits for an answer
+            _kill_descendants()
+            os._exit(0)
+
+    flags = fcntl.fcntl(client, fcntl.F_GETFL)
+    signal.signal(signal.SIGIO, end)
+    fcntl.fcntl(client, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(client, fcntl.F_SETFL, flags | os.O_ASYNC)
+    end()
+    try:
+        yield
+    finally:
+        fcntl.fcntl(client, fcntl.F_SETFL, flags)
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+
+
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
 def run_forked(work: Callable[[Send], bytes], limits: Limits, client: Connection) -> Ending:
@@ -66,6 +96,7 @@ def run_forked(work: Callable[[Send], bytes], limits: Limits, client: Connection
 def _be_the_child(work: Callable[[Send], bytes], sender: Connection, output: int) -> None:
     status = 1
     try:
+        die_with_parent()
         os.dup2(output, 1)
         os.dup2(output, 2)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

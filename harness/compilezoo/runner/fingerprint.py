@@ -1,0 +1,134 @@
+"""Digests of what a result depends on: source files by content, and the installation. Imports none of that source."""
+
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from compilezoo.runner.imports import Imports
+
+_VARIABLES = re.compile("AOT|ATEN_|CUBLAS|CUDA|CXX|HF_|LD_|MKL_|ONEDNN_|PYTHONOPT|(PY)?TORCH|TRANSFORMERS|TRITON|USE_")
+_PLACES = ("_CACHE_DIR", "_CACHE", "_HOME")  # where things are kept changes no result; what is switched off may
+_VECTOR_UNITS = ("amx", "asimd", "avx", "bf16", "f16c", "fma", "sse", "sve")
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+class Sources:
+    """The files as this process first saw them. Modules are found by name, so a checkout may move or be swapped."""
+
+    def __init__(self) -> None:
+        self._started = time.time_ns()
+        self._files: dict[str, str] = {}
+        self._homes: dict[str, list[str]] = {}
+        self._packages: dict[str, str] = {}
+
+    @cached_property
+    def installation(self) -> str:
+        """Python, every installed version, the harness, the processor, the driver and the variables that steer them."""
+        releases: set[str] = set()
+        for folder in sys.path:
+            with suppress(OSError):
+                releases.update(path.name for path in Path(folder).iterdir() if path.suffix == ".dist-info")
+        variables = {
+            name: value
+            for name, value in os.environ.items()
+            if _VARIABLES.match(name) and not (name.endswith(_PLACES) and "/" in value)
+        }
+        return digest(
+            sys.version,
+            platform.machine(),
+            sorted({word for word in _read("/proc/cpuinfo").split() if word.startswith(_VECTOR_UNITS)}),
+            _read("/proc/driver/nvidia/version"),
+            sorted(releases),
+            variables,
+            self.package("compilezoo"),
+            self.of(Imports(modules=["torch.version"])),  # a build from source changes under one release number
+        )
+
+    def package(self, module: str) -> str:
+        """All the source of the top-level package that holds `module`."""
+        top = module.partition(".")[0]
+        if top not in self._packages:
+            if not (homes := self._home(top)):
+                return ""
+            files = [(home, path) for home in homes for path in sorted(_python_files(home))]
+            self._packages[top] = digest([(path.removeprefix(home), self._file(path)) for home, path in files])
+        return self._packages[top]
+
+    def of(self, imports: Imports) -> str:
+        return digest([self._file(path) for path in self._paths(imports)])
+
+    def were_edited(self, imports: Imports) -> bool:
+        """Since this run began, so that nobody knows which version a job executed."""
+        for path in self._paths(imports):
+            try:
+                if Path(path).stat().st_ctime_ns >= self._started:
+                    return True
+            except OSError:
+                if self._file(path):
+                    return True
+        return False
+
+    def _paths(self, imports: Imports) -> Iterator[str]:
+        """Every file that the modules could come from: one that appears is a change too."""
+        yield from imports.files
+        homes: dict[str, list[str]] = {}
+        for name in imports.modules:
+            top, *rest = name.split(".")
+            if top not in homes:
+                homes[top] = self._home(top)
+            for home in homes[top]:
+                stem = "/".join([home, *rest])
+                if not home.endswith(".py"):
+                    yield from (f"{stem}.py", f"{stem}/__init__.py")
+                elif not rest:
+                    yield home
+
+    def _home(self, top: str) -> list[str]:
+        """A package's folders, or a module's file. Absence is not remembered, since collection extends sys.path."""
+        if top in sys.stdlib_module_names or top.startswith("__"):
+            return []
+        if top not in self._homes:
+            try:
+                spec = importlib.util.find_spec(top)
+            except (ImportError, ValueError):
+                spec = None
+            if spec is None:
+                return []
+            own_file = [spec.origin] if spec.origin and spec.origin.endswith(".py") else []
+            self._homes[top] = list(spec.submodule_search_locations or own_file)
+        return self._homes[top]
+
+    def _file(self, path: str) -> str:
+        if path not in self._files:
+            try:
+                self._files[path] = hashlib.sha256(Path(path).read_bytes()).hexdigest()
+            except OSError:
+                self._files[path] = ""
+        return self._files[path]
+
+
+def _python_files(home: str) -> Iterator[str]:
+    if home.endswith(".py"):
+        yield home
+    for folder, subfolders, names in os.walk(home):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        yield from (f"{folder}/{name}" for name in names if name.endswith(".py"))
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""

@@ -1,0 +1,73 @@
+"""Orders cases and splits them into shards, by recorded durations."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import mean
+
+from pydantic import BaseModel
+
+from compilezoo.registry.loading import BUNDLED, read_text
+from compilezoo.reports.record import Case, Result, Shard
+from compilezoo.runner.fingerprint import digest
+from compilezoo.terms import Backend
+
+BUNDLED_DURATIONS = BUNDLED / "_durations.json"
+
+_TYPICAL_SECONDS: dict[Backend, float] = {"none": 0.5, "eager": 1.5, "aot_eager": 2.0, "inductor": 12.0}
+_LEAST_SECONDS = 0.01
+
+
+class Durations(BaseModel):
+    seconds: dict[str, dict[str, float]] = {}  # by kind of case, then by architecture and variant
+
+    @classmethod
+    def bundled(cls) -> "Durations":
+        return cls.model_validate_json(read_text(BUNDLED_DURATIONS))
+
+    def updated(self, results: Iterable[Result]) -> "Durations":
+        seconds = {kind: dict(times) for kind, times in self.seconds.items()}
+        for result in results:
+            seconds.setdefault(_kind(result), {})[result.name] = result.seconds
+        return Durations(seconds=seconds)
+
+    def estimate(self, cases: Sequence[Case]) -> list[float]:
+        """Without a record, the mean of its kind of case, scaled by how slow its architecture is in other kinds."""
+        means = {kind: mean(times.values()) for kind, times in self.seconds.items() if any(times.values())}
+        ratios: dict[str, list[float]] = defaultdict(list)
+        for kind, usual in means.items():
+            for name, seconds in self.seconds[kind].items():
+                ratios[name].append(seconds / usual)
+        scales = {name: mean(values) for name, values in ratios.items()}
+
+        def estimate(case: Case) -> float:
+            guess = means.get(_kind(case), _TYPICAL_SECONDS[case.backend]) * scales.get(case.name, 1)
+            return max(self.seconds.get(_kind(case), {}).get(case.name, guess), _LEAST_SECONDS)
+
+        return [estimate(case) for case in cases]
+
+
+def longest_first(cases: Sequence[Case], durations: Durations) -> list[Case]:
+    """So that workers end together."""
+    return [case for _, case in _timed(cases, durations)]
+
+
+def take_shard(
+    cases: Sequence[Case], durations: Durations, index: int, count: int, filters: object = None
+) -> tuple[list[Case], Shard]:
+    """Each case, longest first, goes to the shard with the least work. `filters` are what else narrows the run."""
+    shards: list[list[Case]] = [[] for _ in range(min(count, len(cases)))]
+    loads = [0.0] * len(shards)
+    for seconds, case in _timed(cases, durations):
+        lightest = loads.index(min(loads))
+        shards[lightest].append(case)
+        loads[lightest] += seconds
+    plan = digest([[case.key for case in shard] for shard in shards], count, filters)
+    return shards[index - 1] if index <= len(shards) else [], Shard(index=index, count=count, plan=plan)
+
+
+def _timed(cases: Sequence[Case], durations: Durations) -> list[tuple[float, Case]]:
+    return sorted(zip(durations.estimate(cases), cases, strict=True), key=lambda pair: (-pair[0], pair[1].key))
+
+
+def _kind(case: Case) -> str:
+    return f"{case.scenario}-{case.device}-{case.backend}-{case.dtype}"
