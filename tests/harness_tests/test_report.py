@@ -90,7 +90,14 @@ def oversized(path):
 
 
 @pytest.mark.parametrize(
-    "command", [["report", "bad.json", *EVERY_REPORT], ["diff", "good.json", "bad.json"]], ids=lambda words: words[0]
+    "command",
+    [
+        ["report", "bad.json", *EVERY_REPORT],
+        ["diff", "good.json", "bad.json"],
+        ["tag", "llama", "--from=bad.json", "--supported"],
+        ["sync", "--from=bad.json", "--write"],
+    ],
+    ids=lambda words: words[0],
 )
 @pytest.mark.parametrize(
     ("spoil", "cause"),
@@ -108,6 +115,7 @@ def test_bad_record_is_one_line_and_writes_nothing(cli, command, spoil, cause):
     spoil(Path("bad.json"))
     code, output = cli(*command)
     assert (code, output.count("\n"), list(Path().glob("o.*"))) == (2, 1, [])
+    assert [path.stat().st_size for path in Path("registry").iterdir()] == [0]
     assert "bad.json" in output
     assert cause in output
 

@@ -1,11 +1,14 @@
-"""Changes one entry in place. The file's comments, order and line endings survive."""
+"""Changes the registry's files in place. Their comments, order and line endings survive."""
 
 import difflib
 import hashlib
 import os
+import re
 import tempfile
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +18,18 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import InlineTable, Item, Table, Trivia
 
 from compilezoo.errors import UsageError
-from compilezoo.files import write_atomically
-from compilezoo.registry.loading import Registry, read_text, read_toml, validate
-from compilezoo.registry.schema import Entry
+from compilezoo.files import require_writable, write_atomically
+from compilezoo.registry.loading import (
+    BUNDLED,
+    CAUSES_FILE,
+    SETTINGS_FILE,
+    Listing,
+    Registry,
+    read_text,
+    read_toml,
+    validate,
+)
+from compilezoo.registry.schema import FORMAT, Entry, Reference
 
 BOM = "\ufeff"
 
@@ -32,32 +44,108 @@ def destination(registry: Registry, architecture: str, model_type: str) -> Path:
     return path
 
 
+def require_editable(registry: Registry) -> None:
+    require_writable(destination(registry, "", Path(SETTINGS_FILE).stem))
+
+
 def edit_entry(registry: Registry, architecture: str, model_type: str, change: Callable[[Any], None]) -> str:
     """Applies `change` to the entry's table, writes the file if the entry is still valid, and returns the diff."""
-    path = destination(registry, architecture, model_type)
-    with FileLock(_lock_for(path)):
-        before = ""
-        if path.exists():
-            read_toml(path)  # it may have been broken since the registry was loaded
-            before = read_text(path)
-        document = _parse(before)
-        if architecture not in document:
-            # An overlay's entry replaces the bundled one whole, so it starts as a copy.
-            listing = registry.listings.get(architecture)
-            document[architecture] = _parse(read_text(listing.path))[architecture] if listing else tomlkit.table()
-        try:
-            change(document[architecture])
-        except TOMLKitError as error:
-            problem = f"cannot be edited as it is laid out; write it under a [{architecture}] header"
-            raise UsageError(f"{path}: {architecture}: {problem}") from error
+    with drafting(registry) as draft:
+        draft.change_entry(architecture, model_type, change)
+        draft.write()
+    return draft.diff()
 
-        after = tomlkit.dumps(document)
-        validate(Entry, tomllib.loads(after)[architecture], path, architecture)
-        after = (BOM if before.startswith(BOM) else "") + (after.replace("\n", "\r\n") if "\r\n" in before else after)
-        if after != before:
-            write_atomically(path, after)
-    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="")
-    return "\n".join(lines)
+
+@contextmanager
+def drafting(registry: Registry) -> Iterator["Draft"]:
+    """No other command edits the folder meanwhile."""
+    draft = Draft(registry)
+    name = hashlib.sha256(os.fsencode(draft.folder.resolve())).hexdigest()[:16]
+    with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
+        yield draft
+
+
+class Draft:
+    """Edits, held in memory until they are written. `registry` is what the files would then hold."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.folder = registry.overlay or BUNDLED
+        self._before: dict[Path, str] = {}
+        self._after: dict[Path, str] = {}
+
+    def change_entry(self, architecture: str, model_type: str, change: Callable[[Any], None]) -> None:
+        listing = self.registry.listings.get(architecture)
+        # These names may come from a run record.
+        if not listing and not (architecture.isidentifier() and re.fullmatch(r"[^\W_][\w.-]*", model_type)):
+            raise UsageError(f"the class {architecture!r} with the model_type {model_type!r} cannot name an entry")
+        path = self.folder / (listing.path.name if listing else f"{model_type}.toml")
+        with self._editing(path) as document:
+            if architecture not in document:
+                # An overlay's entry replaces the bundled one whole, so it starts as a copy.
+                source = _parse(read_text(listing.path)) if listing and listing.path != path else {}
+                document[architecture] = source.get(architecture, tomlkit.table())
+            try:
+                change(document[architecture])
+            except TOMLKitError as error:
+                problem = f"cannot be edited as it is laid out; write it under a [{architecture}] header"
+                raise UsageError(f"{path}: {architecture}: {problem}") from error
+            entry = validate(Entry, tomllib.loads(tomlkit.dumps(document))[architecture], path, architecture)
+        listings = {**self.registry.listings, architecture: Listing(architecture, entry, path)}
+        self.registry = replace(self.registry, listings=listings)
+
+    def remove_entry(self, architecture: str) -> None:
+        with self._editing(self.folder / self.registry.listings[architecture].path.name) as document:
+            document.pop(architecture, None)
+        listings = {name: listing for name, listing in self.registry.listings.items() if name != architecture}
+        self.registry = replace(self.registry, listings=listings)
+
+    def add_cause(self, name: str, reason: str) -> None:
+        with self._editing(path := self.folder / CAUSES_FILE) as document:
+            if document.setdefault(name, {"reason": reason}).get("reason") != reason:
+                raise UsageError(f"{path}: {name}: this cause has another reason already")
+        self.registry = replace(self.registry, causes={**self.registry.causes, name: reason})
+
+    def set_reference(self, reference: Reference) -> None:
+        with self._editing(self.folder / SETTINGS_FILE) as document:
+            if not document:
+                document["format"] = FORMAT
+            set_keys(document.setdefault("reference", tomlkit.table()), reference.model_dump())
+        self.registry = replace(self.registry, reference=reference)
+
+    def diff(self) -> str:
+        return "\n".join(
+            line
+            for path, after in sorted(self._changed().items())
+            for line in difflib.unified_diff(
+                self._before[path].splitlines(), after.splitlines(), str(path), str(path), lineterm=""
+            )
+        )
+
+    def write(self) -> None:
+        """If this is cut short the folder still loads: a cause is written before its users, the reference last."""
+        require_editable(self.registry)
+        changed = self._changed()
+        for path in sorted(changed, key=lambda path: (path.name != CAUSES_FILE, path.name == SETTINGS_FILE)):
+            if changed[path]:
+                write_atomically(path, changed[path])
+            else:
+                path.unlink()
+
+    def _changed(self) -> dict[Path, str]:
+        return {path: after for path, after in self._after.items() if after != self._before[path]}
+
+    @contextmanager
+    def _editing(self, path: Path) -> Iterator[Any]:
+        if path not in self._before:
+            if path.exists():
+                read_toml(path)  # it may have been broken since the registry was loaded
+            self._before[path] = read_text(path) if path.exists() else ""
+        before = self._before[path]
+        document = _parse(self._after.get(path, before))
+        yield document
+        after = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in before else "\n")
+        self._after[path] = (BOM if before.startswith(BOM) else "") + after if document else ""
 
 
 def set_keys(table: Any, values: Mapping[str, Any]) -> None:
@@ -102,8 +190,3 @@ def _item(value: Any) -> Any:
 def _parse(text: str) -> Any:
     text = text.removeprefix(BOM).replace("\r\n", "\n")
     return tomlkit.parse(text + "\n" if text and not text.endswith("\n") else text)
-
-
-def _lock_for(path: Path) -> Path:
-    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    return Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import UNEXPECTED, Judged, by_cause, counted, judge_all, signature, some
+from compilezoo.reports.findings import UNEXPECTED, Judged, by_cause, case_name, counted, judge_all, signature, some
 from compilezoo.reports.record import Result, RunRecord
 from compilezoo.terms import STAGES
 
@@ -105,7 +105,7 @@ def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
     blocks = []
     for cause, members in by_cause(item for item, _ in shown):
         first = next((item for item in members if item.status in UNEXPECTED), members[0])
-        rows = [("cases", some((_name(item.result) for item in members), _NAMES_SHOWN))]
+        rows = [("cases", some((case_name(item.result) for item in members), _NAMES_SHOWN))]
         if cause.reason:
             rows.append(("reason", cause.reason))
         elif failure := first.result.failure:
@@ -119,9 +119,3 @@ def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
         block = text.block(f"{cause.title}: {counted(len(members), 'case')}", rows)
         blocks.append("\n".join(f"  {line}" for line in block.splitlines()))
     return blocks
-
-
-def _name(result: Result) -> str:
-    usual = ("forward", "cpu", "float32")
-    further = [word for word in (result.scenario, result.device, result.dtype) if word not in usual]
-    return f"{result.name} ({' '.join(further)})" if further else result.name

@@ -74,7 +74,10 @@ class Judged:
 
     @property
     def reproduce(self) -> str:
-        return text.printable(text._command("check", self.result, self.registry))
+        return self.command("check")
+
+    def command(self, verb: str) -> str:
+        return text.printable(text._command(verb, self.result, self.registry))
 
 
 def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
@@ -111,6 +114,12 @@ def headline(record: RunRecord, items: Sequence[Judged]) -> str:
     if not unexpected and not any(item.result.was_checked for item in items):
         return "Nothing was checked"
     return f"{found.capitalize()} in {counted(len(items), 'case')}"
+
+
+def case_name(result: Result) -> str:
+    usual = ("forward", "cpu", "float32")
+    further = [word for word in (result.scenario, result.device, result.dtype) if word not in usual]
+    return f"{result.name} ({' '.join(further)})" if further else result.name
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

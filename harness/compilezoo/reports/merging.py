@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from compilezoo.errors import UsageError
 from compilezoo.reports.record import Environment, Failure, Result, RunRecord
 
-MAX_RECORD_MB = 256
+MAX_RECORD_MB = 100
 _UNKNOWN = "<unknown>"
 
 

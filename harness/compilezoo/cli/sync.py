@@ -1,0 +1,192 @@
+"""`compilezoo sync`."""
+
+import shlex
+import tempfile
+import textwrap
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from compilezoo.cli.common import (
+    COULD_NOT_RUN,
+    FAILED,
+    MemoryOption,
+    RegistryOption,
+    TargetsArgument,
+    TimeoutOption,
+    WorkersOption,
+    open_registry,
+)
+from compilezoo.cli.progress import with_progress
+from compilezoo.errors import UsageError
+from compilezoo.files import require_writable
+from compilezoo.registry.editing import drafting, require_editable
+from compilezoo.registry.schema import Reference
+from compilezoo.reports import text
+from compilezoo.reports.findings import Judged, by_cause, case_name, counted, some
+from compilezoo.reports.journal import Journal
+from compilezoo.reports.merging import merge_files
+from compilezoo.reports.record import RunRecord
+from compilezoo.runner.plan import ALL, Selection, parse_scenarios, plan_cases
+from compilezoo.runner.pool import spread
+from compilezoo.runner.protocol import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.runner.upgrading import Upgrade, draft_upgrade
+from compilezoo.runner.zoo import Zoo
+
+_NAMES_SHOWN = 12
+
+
+def sync(
+    targets: TargetsArgument = None,
+    records: Annotated[
+        list[Path] | None, typer.Option("--from", metavar="RUN.json", help="Read a run record rather than measure.")
+    ] = None,
+    write: Annotated[bool, typer.Option("--write", help="Apply the changes. Without it they are only shown.")] = False,
+    measure: Annotated[bool, typer.Option("--measure", help="With --from, measure what the records lack.")] = False,
+    scenario: Annotated[str, typer.Option(metavar="NAME|all", help="What to measure.")] = "forward",
+    output: Annotated[
+        Path | None, typer.Option("--json", metavar="RUN.json", help="Where to keep what is measured.")
+    ] = None,
+    workers: WorkersOption = None,
+    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    memory: MemoryOption = DEFAULT_MEMORY_GB,
+    registry: RegistryOption = None,
+) -> None:
+    """After an upgrade, find new, removed and changed architectures, and bring the registry in line.
+
+    A new failure is never written, since it needs a reason: it exits 1, with the `tag` command that records it.
+    """
+    loaded, sources = open_registry(registry), records or []
+    selection = Selection(targets or None, "cpu", "inductor", scenarios=parse_scenarios(scenario), variant=ALL)
+    if output and sources and not measure:
+        raise UsageError("--json keeps what is measured, and with --from nothing is. Add --measure, or leave it out")
+    if output:
+        require_writable(output)
+    if write:
+        require_editable(loaded)
+    record = merge_files(sources).record if sources else None
+    with Zoo(loaded, Limits(seconds=timeout, memory_gb=memory)) as zoo:
+        if record is None or measure:
+            sources = [output or Path(tempfile.mkdtemp(prefix="compilezoo-sync-")) / "run.json"]
+            record = _measure(zoo, selection, record, sources[0], workers)
+        discovered = zoo.discovered() if _is_installed(zoo, record) else None
+        if targets:
+            record = _only(record, targets, zoo)
+
+    # Read again: the measuring may have taken an hour.
+    with drafting(open_registry(registry)) as draft:
+        old = draft.registry.reference
+        upgrade = draft_upgrade(draft, record, discovered, whole=not targets)
+        if write:
+            draft.write()
+    evidence = shlex.join(word for path in sources for word in ("--from", str(path)))
+    parts = [
+        f"The run: {text.describe_environment(record.environment)}",
+        draft.diff(),
+        *_changes(upgrade, old, draft.registry.reference),
+        *_left_open(upgrade, evidence, discovered),
+    ]
+    if draft.diff() and not write:
+        again = [
+            "compilezoo",
+            "sync",
+            *(targets or ()),
+            "--write",
+            *(["--registry", str(registry)] if registry else []),
+        ]
+        parts.append(f"Nothing is written yet. To apply this:\n  {shlex.join(again)} {evidence}")
+    else:
+        parts.append("Written." if draft.diff() else "The registry needs no change that `sync` can make.")
+    print(text.printable("\n\n".join(filter(None, parts))))
+    if upgrade.needed or any(item.result.was_checked for item in upgrade.open):
+        raise typer.Exit(FAILED)
+    raise typer.Exit(COULD_NOT_RUN if upgrade.open or upgrade.unmeasured else 0)
+
+
+def _measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None, path: Path, workers: int | None) -> RunRecord:
+    if earlier and not _is_installed(zoo, earlier, with_torch=True):
+        raise UsageError(
+            f"--measure cannot add to a run on {text.describe_environment(earlier.environment)} "
+            f"with {text.describe_environment(zoo.environment())}"
+        )
+    results = list(earlier.results) if earlier else []
+    done = {result.key for result in results}
+    cases = [case for case in plan_cases(zoo, selection) if case.key not in done]
+    environment = earlier.environment if earlier else zoo.environment()
+    print(text.printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
+    with closing(Journal(path, RunRecord(complete=False, environment=environment, results=results))) as journal:
+        for result, _ in with_progress(spread(zoo, Zoo.run, cases, workers), len(cases), "measuring"):
+            journal.append(result)
+            results.append(result)
+    record = RunRecord(complete=True, environment=environment, results=results)
+    record.write(path)
+    return record
+
+
+def _is_installed(zoo: Zoo, record: RunRecord, with_torch: bool = False) -> bool:
+    theirs, ours = record.environment, zoo.environment()
+    same = (theirs.transformers, theirs.transformers_commit) == (ours.transformers, ours.transformers_commit)
+    return same and (not with_torch or theirs.torch == ours.torch)
+
+
+def _only(record: RunRecord, targets: Sequence[str], zoo: Zoo) -> RunRecord:
+    in_record = {result.architecture for result in record.results}
+    names = {name for target in targets for name in ([target] if target in in_record else zoo.resolve([target]))}
+    if lacking := sorted(names - in_record):
+        raise UsageError(f"the run record has no result for {some(lacking, _NAMES_SHOWN)}")
+    return record.model_copy(update={"results": [each for each in record.results if each.architecture in names]})
+
+
+def _listed(title: str, names: Sequence[str], limit: int | None = None) -> str:
+    lines = textwrap.fill(some(names, limit or len(names)), 116, initial_indent="  ", subsequent_indent="  ")
+    return f"{title}: {len(set(names))}\n{lines}" if names else ""
+
+
+def _changes(upgrade: Upgrade, old: Reference, new: Reference) -> list[str]:
+    advance = f"transformers {old.transformers} -> {new.transformers}, torch {old.torch} -> {new.torch}"
+    return [
+        _listed("New and supported", upgrade.added),
+        _listed("Removed", upgrade.removed),
+        _listed("Passing now", upgrade.fixed),
+        _listed("Upstream's flag changed", upgrade.upstream_changed),
+        _listed("Gone from transformers, but left in the bundled registry", upgrade.kept),
+        _listed("Not run for want of a package, and left as they are", upgrade.not_run),
+        f"Reference versions: {advance}" if new != old else "",
+    ]
+
+
+def _left_open(upgrade: Upgrade, evidence: str, discovered: Collection[str] | None) -> list[str]:
+    parts = [_listed("Gone from transformers, but `like` still uses their overrides; move those", upgrade.needed)]
+    if upgrade.open:
+        parts.append(f"Left for you: {counted(len(upgrade.open), 'case')}")
+        parts += [_group(cause.title, members, evidence) for cause, members in by_cause(upgrade.open)]
+    if upgrade.unmeasured:
+        title = "Without a result with Inductor on the CPU, so the reference versions stay"
+        advice = (
+            "Add --measure." if discovered is not None else "Install the run's transformers to tell which are gone."
+        )
+        parts.append(f"{_listed(title, upgrade.unmeasured, _NAMES_SHOWN)}\n  {advice}")
+    return parts
+
+
+def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
+    def name(item: Judged) -> str:
+        return case_name(item.result) + ("" if item.result.architecture in item.registry.listings else " (new)")
+
+    first = members[0]
+    failure, recorded = first.result.failure, first.verdict.recorded
+    rows = [("cases", some(map(name, members), _NAMES_SHOWN))]
+    if failure:
+        rows.append(("message", text.one_line(failure.message)[:300]))
+        rows += [("where", failure.where)] if failure.where else []
+    else:
+        rows.append(("outcome", f"{first.result.outcome}, which does not settle the entry"))
+    if recorded:
+        rows.append(("recorded", f"{recorded.pin}: {recorded.reason}"))
+    rows.append(("reproduce", first.reproduce))
+    if first.result.outcome == "fail":
+        rows.append(("to record", f'{first.command("tag")} {evidence} --reason "..."'))
+    return textwrap.indent(text.block(title, rows), "  ")
