@@ -1,8 +1,14 @@
 #!/usr/bin/env bash
-# The job for every commit: the commit tier on the CPU. Arguments go to pytest.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# The job for every commit: the commit tier on the CPU, reusing what the last run left. Arguments go to pytest.
+# shellcheck source=ci/common.sh
+source "$(dirname "$0")/common.sh"
 
-make setup
-exec .venv/bin/pytest -k test_generate_compile -n logical --zoo-tier commit --zoo-device cpu \
-    --zoo-report reports/local/commit.json "$@"
+status=0
+record="$ZOO_OUT/commit.json"
+rm -f "$record"
+zoo -n "${ZOO_WORKERS:-logical}" --zoo-tier commit --zoo-device cpu --zoo-changed --zoo-report="$record" \
+    --junitxml="$ZOO_OUT/commit.xml" "$@" || status=$?
+if [ -e "$record" ]; then
+    report commit "$record"
+fi
+exit "$status"

@@ -1,10 +1,33 @@
 #!/usr/bin/env bash
-# The nightly GPU job: every architecture with Inductor and CUDA graphs. Arguments go to pytest.
-# It fails without a GPU, and when no case reached a verdict; with --zoo-device cuda every case is a CUDA case.
-set -euo pipefail
-cd "$(dirname "$0")/.."
+# The nightly job on one machine: each shard in turn, then the reports. Arguments go to pytest.
+# shellcheck source=ci/common.sh
+source "$(dirname "$0")/common.sh"
 
-make setup
-# Each worker holds a CUDA context on the same GPU, so their number does not follow the cores.
-exec .venv/bin/pytest -k test_generate_compile -n "${ZOO_WORKERS:-4}" --zoo-tier nightly \
-    --zoo-report reports/local/nightly.json "$@" --zoo-device cuda
+count="${ZOO_SHARDS:-1}"
+[[ "$count" =~ ^[1-9][0-9]*$ ]] || { echo "ZOO_SHARDS must be 1 or more, not $count" >&2; exit 2; }
+# Read once, or a run that crosses midnight would change its seed between shards.
+export ZOO_NEW_SEED="${ZOO_NEW_SEED:-$(date -u +%Y%m%d)}"
+
+if [ -z "${ZOO_PREVIOUS:-}" ]; then
+    export ZOO_PREVIOUS="$ZOO_OUT/previous.json"
+    if grep --quiet --no-messages '^{"format":1,"complete":true' "$ZOO_OUT/nightly.json"; then
+        mv "$ZOO_OUT/nightly.json" "$ZOO_PREVIOUS"
+    fi
+fi
+resumes="" copy="" last=""
+for argument in "$@"; do
+    [ "$argument" != --zoo-resume ] || resumes=yes
+    [[ "$last" != --zoo-report && "$argument" != --zoo-report=* ]] || copy="${argument#--zoo-report=}"
+    last="$argument"
+done
+[ -n "$resumes" ] || rm -rf "$ZOO_OUT/shards"
+
+status=0
+for ((index = 1; index <= count; index++)); do
+    ci/nightly-shard.sh "$index/$count" "$@" || status=$?
+    # Anything but a failed test, such as a missing GPU or Ctrl-C, ends the night.
+    [ "$status" -le 1 ] || exit "$status"
+done
+ci/nightly-report.sh
+[ -z "$copy" ] || install -D --mode 644 "$ZOO_OUT/nightly.json" "$copy"
+exit "$status"

@@ -11,6 +11,9 @@ concurrency:
   group: commit-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+
 jobs:
   commit-tier:
     runs-on: ubuntu-latest
@@ -22,9 +25,27 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: ci/constraints.txt
+      # Inductor builds for the processor at hand, and hosted runners differ.
+      - id: processor
+        run: echo "flags=$(grep -m1 -E '^(flags|Features)' /proc/cpuinfo | sha256sum | cut -c1-12)" >> "$GITHUB_OUTPUT"
+      - id: cache
+        uses: actions/cache/restore@v4
+        with:
+          path: .compilezoo_cache
+          key: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-
       - run: ci/commit.sh
+      # After a red run too, so that the fix reruns only what failed or changed.
+      - uses: actions/cache/save@v4
+        if: ${{ !cancelled() }}
+        with:
+          path: .compilezoo_cache
+          key: ${{ steps.cache.outputs.cache-primary-key }}
+      - if: ${{ !cancelled() && hashFiles('reports/local/commit.md') != '' }}
+        run: cat reports/local/commit.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: commit-record
-          path: reports/local/commit.json
+          path: reports/local/commit.*
+          overwrite: true

@@ -175,7 +175,8 @@ class ZooSession:
                 complete = bool(ran_to_the_end and has_all and not stopped_early)
                 self._recording.finish(self._environment(), complete=complete)
             except UsageError as error:
-                self._problems += [f"{error}. {_HOW_TO_GO_ON}"] if options.zoo_report else []
+                if options.zoo_report:
+                    self._problems.append(f"{text.printable(str(error))}. {_HOW_TO_GO_ON}")
         if self._problems and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 

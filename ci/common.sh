@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# What the jobs share. Sourced by each.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# ZOO_BIN names the commands of an environment that is already there.
+if [ -z "${ZOO_BIN:-}" ]; then
+    make setup
+    export ZOO_BIN="$PWD/.venv/bin"
+fi
+export ZOO_OUT="${ZOO_OUT:-reports/local}"
+ZOO_CACHE="$(realpath --canonicalize-missing "${ZOO_CACHE:-.compilezoo_cache}")"
+export ZOO_CACHE
+mkdir -p "$ZOO_OUT" "$ZOO_CACHE/compile"
+# Inductor puts its precompiled headers under TMPDIR, whatever its own variable says.
+# A path with spaces is kept out of its compiler commands.
+if [[ "$ZOO_CACHE" != *[[:space:]]* ]]; then
+    export TMPDIR="$ZOO_CACHE/compile"
+fi
+
+zoo() {
+    "$ZOO_BIN/pytest" -k test_generate_compile --zoo-cache="$ZOO_CACHE" "$@"
+}
+
+# report NAME RUN.json...: writes NAME.html and NAME.md.
+report() {
+    local name="$ZOO_OUT/$1"
+    shift
+    rm -f "$name.html" "$name.md"
+    "$ZOO_BIN/compilezoo" report --html "$name.html" --markdown "$name.md" "$@"
+}
