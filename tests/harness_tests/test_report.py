@@ -12,6 +12,7 @@ from compilezoo.reports.markdown import markdown_summary
 from compilezoo.reports.merging import MAX_RECORD_MB
 from compilezoo.reports.record import CallCounts, RunRecord, Shard
 from compilezoo.reports.support import support_table
+from helpers import broken_entry
 from records import BREAK, HOSTILE, MISMATCH, UNBUILT, record, result, save
 
 EVERY_REPORT = ("--html=o.html", "--markdown=o.md", "--junit=o.xml", "--json=o.json", "--support=s.md")
@@ -130,6 +131,7 @@ def test_record_with_only_the_required_fields_gives_every_report(cli):
     Path("run.json").write_text(json.dumps(head | {"results": results}, indent=2), "utf-8-sig", newline="\r\n")
     code, output = cli("report", "run.json", *EVERY_REPORT)
     assert (code, output.splitlines()[0]) == (0, "1 unexpected in 2 cases (unexpected failure: 1, pass: 1)")
+    assert cli("tag", "A", "--from=run.json", "--supported", entries=broken_entry("A", 'reason = "Not yet."'))[0] == 0
 
 
 def test_support_table_is_about_forward_alone(bundled):

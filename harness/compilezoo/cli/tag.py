@@ -22,6 +22,7 @@ from compilezoo.registry.editing import drafting, require_editable
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import Explained
 from compilezoo.reports import text
+from compilezoo.reports.findings import Judged
 from compilezoo.reports.merging import merge_files
 from compilezoo.reports.record import Case, Environment, Result
 from compilezoo.runner.evidence import overrides_change, results_to_tag, with_overrides
@@ -97,8 +98,7 @@ def tag(
             results = [zoo.run(case)[0]]
     _require_in_range(releases, environment)
     for result in results:
-        verdict = judge(result, result, loaded, environment)
-        print(text.describe(result, verdict, loaded, advise=False), end="\n\n", flush=True)
+        print(Judged(result, judge(result, result, loaded, environment), loaded).description, end="\n\n", flush=True)
         _require_verdict(result, supported)
 
     with drafting(loaded) as draft:
@@ -168,6 +168,8 @@ def _one_case(zoo: Zoo, architecture: str, run: Mapping[str, Any]) -> Case:
         variant=asked.variant,
     )
     case, *others = plan_cases(zoo, selection)
+    if any(other.dtype != case.dtype for other in others):
+        raise UsageError(f"the scenario {case.scenario} runs in several dtypes; name one with --dtype")
     if others:
         names = ", ".join(each.name for each in (case, *others))
         raise UsageError(f"that stands for several classes or variants; name one of {names}")
