@@ -12,8 +12,13 @@ class HarnessError(Exception):
     """The harness could not run a check, which says nothing about the model. The CLI exits 3."""
 
 
+def cause_of(error: BaseException) -> str:
+    """A library's error on one line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:500]
+
+
 def near_match(word: str, candidates: Iterable[str]) -> str:
     """A sentence to append to an error about `word`; empty where nothing is close."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
-    close = get_close_matches(word.casefold(), by_folded, n=1)
+    close = get_close_matches(word.strip().casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

@@ -30,8 +30,11 @@ def write_atomically(path: Path, text: str) -> None:
 
 def require_writable(path: Path) -> None:
     """Refuse a destination before a long run rather than after it."""
-    if path.is_dir():
-        raise UsageError(f"{path}: cannot write: it is a folder")
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
+    try:
+        if path.is_dir():
+            raise UsageError(f"{path}: cannot write: it is a folder")
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
+    if not folder.is_dir() or not os.access(folder, os.W_OK, effective_ids=True):
         raise UsageError(f"{path}: cannot write: {folder} is not a writable folder")

@@ -9,7 +9,7 @@ import typer
 
 from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.reports.text import printable
+from compilezoo.reports.terminal import printable
 
 # A command's module is imported only when it runs, so that `list` and `show` do not wait for the others.
 _COMMANDS = {
@@ -58,6 +58,10 @@ def main(arguments: list[str] | None = None) -> None:
     except (UsageError, HarnessError) as error:
         print(f"compilezoo: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, UsageError) else COULD_NOT_RUN)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:  # a full disk, a read-only folder: the machine's doing
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+            print(f"compilezoo: {printable(cause)}", file=sys.stderr)
+            sys.exit(COULD_NOT_RUN)
         traceback.print_exc()
         sys.exit(COULD_NOT_RUN)  # Python's own status, 1, would say that a check failed

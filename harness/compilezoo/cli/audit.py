@@ -15,6 +15,7 @@ from compilezoo.cli.common import (
     WorkersOption,
     open_registry,
 )
+from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.reports import text
@@ -47,7 +48,8 @@ def audit(
         names = zoo.resolve(targets) if targets else supported
         environment = zoo.environment()
         print(text.describe_environment(environment), flush=True)
-        for found in spread(zoo, lambda worker, name: worker.audit(name, kinds, seed), names, workers):
+        answers = spread(zoo, lambda worker, name: worker.audit(name, kinds, seed), names, workers)
+        for found in with_progress(answers, len(names), "audit"):
             audits.append(found)
             for line in describe_misses(found):
                 print(line, flush=True)

@@ -1,41 +1,71 @@
 """`compilezoo list` and `compilezoo show`: the registry, without running anything."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-from compilezoo.cli.common import ArchitectureArgument, RegistryOption, open_registry
+from compilezoo.cli.common import RegistryOption, open_registry
+from compilezoo.errors import UsageError
 from compilezoo.registry.loading import Listing, Registry
-from compilezoo.reports import text
+from compilezoo.registry.queries import select
+from compilezoo.reports.terminal import Row, block, one_line
+from compilezoo.terms import ModelKind
 
 _FLAGS = {True: "true", False: "false", None: "-"}
+
+Flag = Literal["true", "false", "none"]
+KindOption = Annotated[ModelKind | None, typer.Option(case_sensitive=False, help="Only this kind.")]
+FlagOption = Annotated[
+    Flag | None, typer.Option(case_sensitive=False, help="Only this supports_static_cache; none is not measured.")
+]
+CauseOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only those that name this shared cause.")]
+DisagreesOption = Annotated[bool, typer.Option("--disagrees", help="Only where upstream's flag says the opposite.")]
 
 
 def list_entries(
     as_json: Annotated[bool, typer.Option("--json", help="Print an array of objects.")] = False,
     registry: RegistryOption = None,
+    kind: KindOption = None,
+    flag: FlagOption = None,
+    cause: CauseOption = None,
+    disagrees: DisagreesOption = False,
 ) -> None:
     """List every architecture with its flag, upstream's flag and the reason."""
     loaded = open_registry(registry)
-    summaries = [_summary(listing, loaded) for listing in loaded.listings.values()]
+    summaries = [_summary(listing, loaded) for listing in _filtered(loaded, None, kind, flag, cause, disagrees)]
     if as_json:
         print(json.dumps(summaries, indent=2))
         return
-    width = max(map(len, loaded.listings))
+    width = max(map(len, ["architecture", *(row["architecture"] for row in summaries)]))
     print(f"{'architecture':<{width}}  {'kind':<15}  supported  upstream  reason")
     for row in summaries:
         flags = f"{_FLAGS[row['supports_static_cache']]:<9}  {_FLAGS[row['upstream_flag']]:<8}"
-        reason = text.one_line(row["reason"] or "")
+        reason = one_line(row["reason"] or "")
         print(f"{row['architecture']:<{width}}  {row['kind']:<15}  {flags}  {reason}".rstrip())
 
 
-def show(architecture: ArchitectureArgument, registry: RegistryOption = None) -> None:
-    """Show all that the registry says of an architecture."""
+def show(
+    architecture: Annotated[str | None, typer.Argument(metavar="[ARCH]", help="A class name or a model_type.")] = None,
+    registry: RegistryOption = None,
+    kind: KindOption = None,
+    flag: FlagOption = None,
+    cause: CauseOption = None,
+    disagrees: DisagreesOption = False,
+) -> None:
+    """Show all that the registry says of an architecture, or of those that the filters leave."""
+    if architecture is None and not (kind or flag or cause or disagrees):
+        raise UsageError("name an architecture, or give --kind, --flag, --cause or --disagrees")
     loaded = open_registry(registry)
-    if not (names := loaded.lookup(architecture)):
-        raise loaded.unknown_name(architecture)
-    print("\n\n".join(text.block(name, _rows(loaded.listings[name], loaded)) for name in names))
+    listings = _filtered(loaded, architecture, kind, flag, cause, disagrees)
+    print("\n\n".join(block(each.architecture, _rows(each, loaded)) for each in listings) or "No entry matches.")
+
+
+def _filtered(
+    registry: Registry, name: str | None, kind: ModelKind | None, flag: Flag | None, cause: str | None, disagrees: bool
+) -> list[Listing]:
+    wanted = [{"true": True, "false": False, "none": None}[flag]] if flag else list(_FLAGS)
+    return select(registry, name, kind=kind, flags=wanted, cause=cause, disagrees=disagrees)
 
 
 def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
@@ -56,7 +86,11 @@ def _assignments(table: dict[str, Any]) -> str:
     return "\n".join(f"{key} = {json.dumps(value, default=str)}" for key, value in table.items())
 
 
-def _rows(listing: Listing, registry: Registry) -> list[text.Row]:
+def _alternatives(value: object) -> str:
+    return "|".join(value) if isinstance(value, list) else str(value)
+
+
+def _rows(listing: Listing, registry: Registry) -> list[Row]:
     entry, reference = listing.entry, registry.reference
     supported = (
         f"{_FLAGS[entry.supports_static_cache]} (transformers {reference.transformers}, torch {reference.torch})"
@@ -82,6 +116,6 @@ def _rows(listing: Listing, registry: Registry) -> list[text.Row]:
     ]
     for known in entry.known_failures:
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
-        where = ", ".join(f"{key} {value}" for key, value in scope.items()) or "every run"
+        where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
         rows.append(("known", f"{known.failure} [{where}]: {registry.reason(known)}"))
     return [(label, str(value)) for label, value in [*rows, ("file", listing.path)] if value]

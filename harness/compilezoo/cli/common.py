@@ -3,19 +3,21 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from compilezoo.registry.loading import Registry, configured_overlay, load_registry
-from compilezoo.reports.record import Result
+from compilezoo.registry.loading import open_registry as open_registry
 from compilezoo.terms import Backend, Device
+
+if TYPE_CHECKING:
+    from compilezoo.reports.record import Result
 
 FAILED, BAD_INPUT, COULD_NOT_RUN = 1, 2, 3
 
 
-def _positive(value: float) -> float:
-    if not (math.isfinite(value) and value > 0):
+def positive(value: float | None) -> float | None:
+    if value is not None and not (math.isfinite(value) and value > 0):
         raise typer.BadParameter("must be more than 0")
     return value
 
@@ -33,15 +35,11 @@ BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend;
 DeviceOption = Annotated[Device, typer.Option(help="On cuda, Inductor also uses CUDA graphs.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="The seed of weights and prompts.")]
 TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", callback=_positive, help="The time limit of each process.")
+    float, typer.Option(metavar="SECONDS", callback=positive, help="The time limit of each process.")
 ]
-MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=_positive, help="How much each process may grow.")]
+MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
 
 
-def open_registry(overlay: Path | None) -> Registry:
-    return load_registry(overlay or configured_overlay(Path.cwd()))
-
-
-def exit_code(results: Sequence[Result]) -> int:
+def exit_code(results: Sequence["Result"]) -> int:
     outcomes = {result.outcome for result in results}
     return FAILED if "fail" in outcomes else COULD_NOT_RUN if outcomes & {"error", "not_run"} else 0

@@ -5,9 +5,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 Item = TypeVar("Item")
 
 _LINE_SECONDS = 30
@@ -16,6 +13,9 @@ _LINE_SECONDS = 30
 def with_progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item]:
     """Counts on stderr each item that `items` has finished making."""
     if sys.stderr.isatty():
+        from rich.console import Console  # a log need not wait for these
+        from rich.progress import MofNCompleteColumn, Progress
+
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         # Printed lines go above the bar, unless they are on their way to a file.
         with Progress(

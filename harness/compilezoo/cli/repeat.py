@@ -18,6 +18,7 @@ from compilezoo.cli.common import (
     WorkersOption,
     open_registry,
 )
+from compilezoo.cli.progress import with_progress
 from compilezoo.reports import text
 from compilezoo.runner.plan import Selection, plan_cases
 from compilezoo.runner.pool import spread
@@ -44,7 +45,8 @@ def repeat(
         cases = random.Random(0).sample(cases, min(sample, len(cases))) if sample else cases
         runs = [case.model_copy(update={"seed": seed}) for case in cases for seed in range(seeds) for _ in range(times)]
         print(text.describe_environment(zoo.environment(device)), flush=True)
-        for name, group in groupby(spread(zoo, Zoo.run, runs, workers), key=lambda answer: answer[0].name):
+        finished = with_progress(spread(zoo, Zoo.run, runs, workers), len(runs), "repeat")
+        for name, group in groupby(finished, key=lambda answer: answer[0].name):
             answers = list(group)
             wrong = [(result, verdict) for result, verdict in answers if not verdict.agrees]
             checked += sum(result.was_checked for result, _ in answers)

@@ -18,6 +18,7 @@ def run(context: typer.Context, registry: RegistryOption = None) -> None:
         *("-p", "compilezoo.plugin", "--pyargs", "compilezoo.suite"),
         # The settings and fixtures of a project in this folder are for its own tests.
         *("-c", os.devnull, "--noconftest", f"--rootdir={Path.cwd()}"),
+        *("-W", "ignore::pytest.PytestAssertRewriteWarning"),  # this command has already imported the package
         *([f"--zoo-registry={registry}"] if registry else []),
         *context.args,
     ]

@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,16 +21,23 @@ from compilezoo.registry.schema import (
     Settings,
     Variant,
 )
+from compilezoo.spelling import spelled, stripped
 
 SETTINGS_FILE = "_registry.toml"
 CAUSES_FILE = "_causes.toml"
 LIKE = "like"  # in a table of overrides: start from those of this class
+MAX_FILE_MB = 100
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 IS_INSTALLED = (_PACKAGE / "model_registry").is_dir()
 BUNDLED = _PACKAGE / "model_registry" if IS_INSTALLED else _PACKAGE.parents[1] / "model_registry"
 
 Model = TypeVar("Model", bound=BaseModel)
+Item = TypeVar("Item", bound=Explained)
+
+
+class _FolderSettings(Settings):
+    standalone: bool = False  # list this folder's entries only, for a repository that tests its own models
 
 
 @dataclass(frozen=True)
@@ -52,19 +59,25 @@ class Registry:
     causes: Mapping[str, str]
     reference: Reference
     overlay: Path | None = None
+    hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
 
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
+
+    def cause_named(self, name: str) -> str | None:
+        return spelled(name, self.causes)
 
     def entry(self, architecture: str) -> Entry | None:
         return self.listings[architecture].entry if architecture in self.listings else None
 
     def resolved(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Entry | None:
         """The entry with all that overrides this variant's tiny config in its `config`."""
-        if (entry := self.entry(architecture)) is None:
+        listings = {**self.hidden, **self.listings}
+        if architecture not in listings:
             return None
+        entry = listings[architecture].entry
         chosen = Variant(config={}) if variant == DEFAULT_VARIANT else entry.variants[variant]
-        own, changes = (_expand(config, self.listings, [architecture]) for config in (entry.config, chosen.config))
+        own, changes = (_expand(config, listings, [architecture]) for config in (entry.config, chosen.config))
         return entry.model_copy(update={"config": _merge(own, changes), "kind": chosen.kind or entry.kind})
 
     def without_overrides(self) -> "Registry":
@@ -107,19 +120,27 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
     causes: dict[str, str] = {}
     reference = None
     for folder in filter(None, (base, overlay)):
-        if not folder.is_dir():
-            raise UsageError(f"{folder}: the registry folder does not exist")
-        reference = _read_settings(folder / SETTINGS_FILE).reference or reference
+        files = _toml_files(folder)
+        settings = _read_settings(folder / SETTINGS_FILE)
+        reference = settings.reference or reference
         if (path := folder / CAUSES_FILE).exists():
             causes |= {name: validate(Cause, data, path, name).reason for name, data in read_toml(path).items()}
-        listings |= _read_entries(folder)
+        listings |= _read_entries(files)
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
+    listings = {name: _with_known_causes(listing, causes) for name, listing in listings.items()}
     for listing in listings.values():
-        _check_causes(listing, causes)
         for config in (listing.entry.config, *(variant.config for variant in listing.entry.variants.values())):
             _expand(config, listings, [listing.architecture])
-    return Registry(dict(sorted(listings.items())), causes, reference, overlay)
+    hidden = {name: each for name, each in listings.items() if settings.standalone and each.path.parent != folder}
+    return Registry(
+        {name: listings[name] for name in sorted(listings.keys() - hidden)}, causes, reference, overlay, hidden
+    )
+
+
+def open_registry(overlay: str | Path | None) -> Registry:
+    """With the folder that was given, or else the one that the working directory's project configures."""
+    return load_registry(Path(overlay).expanduser() if overlay else configured_overlay(Path.cwd()))
 
 
 def configured_overlay(start: Path) -> Path | None:
@@ -136,11 +157,22 @@ def configured_overlay(start: Path) -> Path | None:
     return None
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    data = bytearray()
     try:
-        return path.read_bytes().decode("utf-8")
+        with path.open("rb") as stream:  # piece by piece, since a pipe has no size to ask for
+            while len(data) <= MAX_FILE_MB * 10**6 and (piece := stream.read(2**16)):
+                data += piece
     except OSError as error:
         raise UsageError(f"{path}: cannot read: {error.strerror}") from error
+    if len(data) > MAX_FILE_MB * 10**6:
+        raise UsageError(f"{path}: too large: the limit for a file is {MAX_FILE_MB} MB")
+    return bytes(data)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: not UTF-8 at byte {error.start}; save the file as UTF-8") from error
 
@@ -148,7 +180,7 @@ def read_text(path: Path) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path).removeprefix("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from error
 
 
@@ -166,16 +198,25 @@ def validate(model: type[Model], data: object, path: Path, *keys: str) -> Model:
         raise UsageError(": ".join(filter(None, (str(path), key, cause)))) from None
 
 
-def _read_settings(path: Path) -> Settings:
+def _read_settings(path: Path) -> _FolderSettings:
     data = read_toml(path) if path.exists() else {}
     if data.get("format", FORMAT) != FORMAT:
         raise UsageError(f"{path}: format: this compilezoo reads format {FORMAT}, not {data['format']!r}")
-    return validate(Settings, data, path)
+    return validate(_FolderSettings, data, path)
 
 
-def _read_entries(folder: Path) -> dict[str, Listing]:
+def _toml_files(folder: Path) -> list[Path]:
+    try:  # not by glob, which takes an unreadable folder for an empty one
+        return sorted((path for path in folder.iterdir() if path.suffix.lower() == ".toml"), key=str)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise UsageError(f"{folder}: the registry folder does not exist") from error
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot read: {error.strerror}") from error
+
+
+def _read_entries(files: Iterable[Path]) -> dict[str, Listing]:
     listings: dict[str, Listing] = {}
-    for path in sorted(folder.glob("*.toml")):
+    for path in files:
         if path.name in (SETTINGS_FILE, CAUSES_FILE) or path.name.startswith("."):
             continue
         for architecture, data in read_toml(path).items():
@@ -189,15 +230,15 @@ def _read_entries(folder: Path) -> dict[str, Listing]:
 
 def _expand(config: Mapping[str, Any], listings: Mapping[str, Listing], trail: list[str]) -> dict[str, Any]:
     own = {
-        key: _expand(value, listings, trail) if isinstance(value, dict) else value
+        key: _expand(value, listings, trail) if isinstance(value, dict) else stripped(value)
         for key, value in config.items()
         if key != LIKE
     }
-    if (other := config.get(LIKE)) is None:
+    if (written := config.get(LIKE)) is None:
         return own
     where = f"{listings[trail[-1]].path}: {trail[-1]}: {LIKE}"
-    if not isinstance(other, str) or other not in listings:
-        raise UsageError(f"{where}: {other!r} has no entry.{near_match(str(other), listings)}")
+    if (other := spelled(str(written), listings)) is None:
+        raise UsageError(f"{where}: {written!r} has no entry.{near_match(str(written), listings)}")
     if other in trail:
         raise UsageError(f"{where}: the overrides of {other} refer back to themselves")
     return _merge(_expand(listings[other].entry.config, listings, [*trail, other]), own)
@@ -210,9 +251,19 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     }
 
 
-def _check_causes(listing: Listing, causes: Mapping[str, str]) -> None:
-    entry = listing.entry
-    for item in (entry, entry.budget, *entry.known_failures):
-        if item and item.cause and item.cause not in causes:
+def _with_known_causes(listing: Listing, causes: Mapping[str, str]) -> Listing:
+    """Each cause as the file of causes spells it."""
+
+    def respelled(item: Item) -> Item:
+        if not item.cause or item.cause in causes:
+            return item
+        if (cause := spelled(item.cause, causes)) is None:
             problem = f"cause {item.cause!r} is not in {CAUSES_FILE}.{near_match(item.cause, causes)}"
             raise UsageError(f"{listing.path}: {listing.architecture}: {problem}")
+        return item.model_copy(update={"cause": cause})
+
+    entry = respelled(listing.entry)
+    if entry.budget or entry.known_failures:
+        known, budget = list(map(respelled, entry.known_failures)), entry.budget and respelled(entry.budget)
+        entry = entry.model_copy(update={"known_failures": known, "budget": budget})
+    return replace(listing, entry=entry)

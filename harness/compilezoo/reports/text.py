@@ -1,17 +1,19 @@
 """Results as a person reads them in a terminal or a CI log."""
 
-import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.reports.record import Case, Environment, Failure, Result
+from compilezoo.reports.record import Case, Environment, Failure, Result, Speed
+from compilezoo.reports.terminal import Row as Row
+from compilezoo.reports.terminal import block as block
+from compilezoo.reports.terminal import one_line as one_line
+from compilezoo.reports.terminal import printable as printable
 from compilezoo.runner.verdict import Verdict
+from compilezoo.targets.source import own_target
 from compilezoo.terms import OUTCOMES, FailureKind, Stage
-
-Row = tuple[str, str]
 
 _TITLES: dict[FailureKind, str] = {
     "mismatch": "compiled output differs from eager",
@@ -31,26 +33,8 @@ _STAGES: dict[Stage, str] = {
     "inductor": "right under aot_eager; wrong with Inductor",
     "cudagraphs": "right with Inductor; wrong with CUDA graphs",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _GUARDS_SHOWN = 3
 READS_SCALARS = "the graph reads scalars back (.item() or .tolist()); without fullgraph it breaks there"
-
-
-def printable(text: str) -> str:
-    """Text from a model or a file must not drive the terminal."""
-    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
-
-
-def one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
-
-
-def block(title: str, rows: Iterable[Row]) -> str:
-    lines = [title]
-    for label, text in rows:
-        first, *rest = text.splitlines() or [""]
-        lines += [f"  {label:<10} {first}", *(f"  {'':<10} {line}" for line in rest)]
-    return printable("\n".join(lines))
 
 
 def label(case: Case) -> str:
@@ -92,8 +76,22 @@ def describe(
     if overclaims:
         rows.append(("upstream", "_can_compile_fullgraph is True. Have it corrected, or list the disagreement with"))
         rows.append(("", "`upstream_flag = true` beside `supports_static_cache = false`, as `compilezoo tag` does"))
+    if own := own_target(result.variant):
+        return _describe_own(result, verdict, registry, rows, *own)
     rows += _advice(result, verdict, registry) if advise else []
     return block(f"{result.name}: {_title(result, verdict)}   {label(result)}", rows)
+
+
+def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: list[Row], origin: str, name: str) -> str:
+    """A user's own model has no entry to mend, and its architecture's matters only where it explains the failure."""
+    if verdict.recorded and verdict.finding == "failed_as_recorded":
+        rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
+    if result.outcome in ("fail", "flaky", "error") and origin != "object":
+        rows.append(("reproduce", _command("check", result, registry)))
+    if result.outcome == "error" and origin == "config":
+        rows.append(("to mend", "if the config cannot be shrunk, check the checkpoint itself with --real-weights"))
+    how = {"config": f" ({result.architecture}, shrunk)", "weights": f" ({result.architecture}, real weights)"}
+    return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('passed'))}   {label(result)}", rows)
 
 
 def _title(result: Result, verdict: Verdict) -> str:
@@ -118,6 +116,16 @@ def _pass_rows(result: Result) -> list[Row]:
         ("inputs", ", ".join(result.inputs)),
         ("graphs", _graphs(result) or "none: only the static cache was checked"),
         ("logit gap", f"at most {result.max_gap:.1g} of the spread"),
+        *(_speed_rows(result.speed) if result.speed else []),
+    ]
+
+
+def _speed_rows(speed: Speed) -> list[Row]:
+    eager, compiled = speed.eager_tokens_per_second, speed.compiled_tokens_per_second
+    ratio = f" ({compiled / eager:.2f} times)" if eager else ""
+    return [
+        ("compile", f"{speed.compile_seconds:.1f} s"),
+        ("decode", f"eager {eager:.1f}, compiled {compiled:.1f} tokens per second{ratio}"),
     ]
 
 
@@ -171,8 +179,11 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
 
 
 def _command(verb: str, case: Case, registry: Registry) -> str:
-    words = ["compilezoo", verb, case.architecture, "--backend", case.backend, "--seed", str(case.seed)]
-    if case.variant != DEFAULT_VARIANT:
+    origin, target = own_target(case.variant) or (None, case.architecture)
+    words = ["compilezoo", verb, target, "--backend", case.backend, "--seed", str(case.seed)]
+    if origin == "weights":
+        words += ["--real-weights"]
+    if case.variant != DEFAULT_VARIANT and not origin:
         words += ["--variant", case.variant]
     if case.scenario != "forward":
         words += ["--scenario", case.scenario]

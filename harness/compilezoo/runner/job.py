@@ -2,6 +2,7 @@
 
 import importlib.metadata
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -10,6 +11,7 @@ from compilezoo import compat
 from compilezoo.audit.trials import run_trials
 from compilezoo.checks.blame import failure_from
 from compilezoo.checks.forward import check_forward
+from compilezoo.checks.real_weights import measure_speed, rounding_notes
 from compilezoo.checks.reference import eager_reference
 from compilezoo.checks.sensitivity import require_dependence_on_media
 from compilezoo.checks.trace import ModelRaised
@@ -19,17 +21,21 @@ from compilezoo.reports.record import Measurement
 from compilezoo.runner.protocol import Job
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
+from compilezoo.specimens.own import identify, open_source
 
 
 def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
     """`on_candidate` gets what is known once the tiny model has generated: a death after that is the model's."""
-    case, entry = job.case, job.entry
+    if job.source and job.identifies:
+        return identify(job.source)
+    case, entry, own = job.case, job.entry, None
     facts: dict[str, Any] = {}
     try:
         if missing := [need for need in (entry.requires if entry else []) if not _is_installed(need)]:
             return Measurement(outcome="not_run", notes=[f"needs {', '.join(missing)}"])
         module = entry.module if entry else "transformers"
-        if (model_class := load_class(case.architecture, module)) is None:
+        own = open_source(job.source) if job.source else None
+        if (model_class := own.model_class if own else load_class(case.architecture, module)) is None:
             return Measurement(outcome="not_run", notes=[f"the installed {module} has no such class"])
         entry = entry or Entry(kind=kind_of(model_class), reason="not in the registry")
         facts |= {
@@ -38,18 +44,21 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
             "upstream_flag": compat.upstream_flag(model_class),
         }
 
-        specimen = build_specimen(model_class, entry, case.device, case.seed)
+        specimen = (own.specimen if own else partial(build_specimen, model_class))(entry, case.device, case.seed)
         reference = eager_reference(specimen)
         facts["inputs"] = require_dependence_on_media(reference)
         if job.faults is not None:
             plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
             return Audited(outcome="pass", trials=tuple(run_trials(reference, plain, job.faults)), **facts)
         on_candidate(Measurement(outcome="fail", **facts))
+        facts |= {"speed": measure_speed(reference, job.stage)} if job.is_timed else {}
         measurement = check_forward(reference, job.stage)
+        if own and own.source.real_weights:
+            own.notes += rounding_notes(reference, measurement)
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else error
         measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))
-    return measurement.model_copy(update=facts)
+    return measurement.model_copy(update=facts | {"notes": [*measurement.notes, *(own.notes if own else ())]})
 
 
 def _is_installed(need: str) -> bool:

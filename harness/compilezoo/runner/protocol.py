@@ -4,7 +4,8 @@ from pydantic import BaseModel
 
 from compilezoo.registry.schema import Entry
 from compilezoo.reports.record import Case, Environment
-from compilezoo.terms import FaultKind, Stage
+from compilezoo.targets.source import Source
+from compilezoo.terms import FaultKind, Stage, stages_reached
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
@@ -23,6 +24,15 @@ class Job(BaseModel):
     stage: Stage
     limits: Limits
     faults: list[FaultKind] | None = None  # plant these rather than measure
+    source: Source | None = None  # a user's own model, in place of the architecture's tiny one
+    identifies: bool = False  # only say what the source holds
+
+    @property
+    def is_timed(self) -> bool:
+        """A checkpoint is timed once: in its compiled core check, and not in the stages that place a failure."""
+        case = self.case
+        is_compiled_in_full = case.backend != "none" and self.stage == stages_reached(case.backend, case.device)[-1]
+        return bool(self.source and self.source.real_weights) and case.scenario == "forward" and is_compiled_in_full
 
 
 class Survey(BaseModel):

@@ -1,16 +1,19 @@
 """The one runner behind pytest and the command line."""
 
+import copy
 import time
 from collections.abc import Sequence
 from typing import Self
 
 from compilezoo.errors import UsageError
 from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.audit import Audit, Audited
 from compilezoo.reports.record import Case, Environment, Failure, Measurement, Result
 from compilezoo.runner.protocol import Job, Limits
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.targets.source import Identified, Source
 from compilezoo.terms import Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
@@ -21,6 +24,7 @@ class Zoo:
         self.registry = registry
         self.limits = limits or Limits()
         self.retries = retries
+        self.source: Source | None = None
         self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
 
     def __enter__(self) -> Self:
@@ -32,6 +36,17 @@ class Zoo:
     def close(self) -> None:
         for sandbox in self._sandboxes.values():
             sandbox.close()
+
+    def about(self, source: Source, registry: Registry, limits: Limits) -> Self:
+        """A runner on the same servers, whose cases are those of a user's own model."""
+        other = copy.copy(self)
+        other.source, other.registry, other.limits = source, registry, limits
+        return other
+
+    def identify(self) -> Identified:
+        case = Case(architecture="", backend="none")
+        job = Job(case=case, entry=None, stage="static_cache", limits=self.limits, source=self.source, identifies=True)
+        return self._sandboxes["cpu"].measure(job, Identified)
 
     def environment(self, device: Device = "cpu") -> Environment:
         return self._sandboxes[device].survey().environment
@@ -46,8 +61,11 @@ class Zoo:
         return self._sandboxes["cpu"].survey().cuda_build
 
     def discovered(self) -> dict[str, list[str]]:
-        """The installed transformers' architectures, each with its model types."""
-        return self._sandboxes["cpu"].survey().architectures
+        """The installed transformers' architectures, with their model types. A standalone registry keeps to its own."""
+        found = self._sandboxes["cpu"].survey().architectures
+        return (
+            {name: found[name] for name in self.registry.listings if name in found} if self.registry.hidden else found
+        )
 
     def resolve(self, names: Sequence[str]) -> list[str]:
         """Class names and model types to class names, unlisted ones included."""
@@ -111,12 +129,12 @@ class Zoo:
 
     def _attempt(self, case: Case) -> Measurement:
         """On a failure, finds the first stage that is wrong. Each has its own process, so a crash is placed too."""
-        entry = self.registry.resolved(case.architecture, case.variant)
+        entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
         if entry and entry.out_of_scope:
             return Measurement(outcome="not_applicable", notes=[self.registry.reason(entry) or ""])
 
         def measure(stage: Stage) -> Measurement:
-            job = Job(case=case, entry=entry, stage=stage, limits=self.limits)
+            job = Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source)
             return self._sandboxes[case.device].measure(job, Measurement)
 
         _, *earlier_stages, last_stage = stages_reached(case.backend, case.device)

@@ -75,14 +75,26 @@ class Specimen:
 
 
 def build_specimen(
-    model_class: Any, entry: Entry, device: Device = "cpu", seed: int = 0, *, default_weights: bool = False
+    model_class: Any,
+    entry: Entry,
+    device: Device = "cpu",
+    seed: int = 0,
+    *,
+    default_weights: bool = False,
+    full_size: Any = None,
 ) -> Specimen:
-    config = tiny_config(model_class.config_class, entry.kind, entry.config)
+    """`full_size` is a config to shrink, in place of the class's default one."""
+    config = tiny_config(model_class.config_class, entry.kind, entry.config, full_size)
     torch.manual_seed(seed)
     model = model_class(config).eval()
     _require_tiny(model)
     if not default_weights:
         redraw_weights(model, seed)
+    return as_specimen(model, entry, device, seed)
+
+
+def as_specimen(model: Any, entry: Entry, device: Device, seed: int) -> Specimen:
+    """Takes `model` over, and sets it to plain greedy decoding."""
     for module in model.modules():
         if isinstance(module, GenerationMixin) and module.can_generate():
             module.generation_config = _plain_greedy(module.generation_config)

@@ -1,5 +1,6 @@
 """The generic shrinker: an architecture's default config in, a tiny one out."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from compilezoo import compat
+from compilezoo.compat.checkpoints import declared_keys, declared_values
 from compilezoo.errors import HarnessError, near_match
 from compilezoo.registry.schema import NONE
 from compilezoo.specimens.layers import DECODER_DEPTH, DEPTH, main_depth_key, shrink_layers
 from compilezoo.specimens.sizes import TokenIds, shrink_sizes
+from compilezoo.specimens.switches import chosen_switches, fitting_overrides, own_values
 from compilezoo.terms import ModelKind
 
 
@@ -21,11 +24,15 @@ class _Root:
     config_class: Any
     kind: ModelKind
     tokens: TokenIds
+    is_own: bool = False  # a user's config, which outranks the entry in all but sizes
 
 
-def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any]) -> Any:
+def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any], full_size: Any = None) -> Any:
     """`overrides` win over the rules. A table under a sub-config's name overrides that sub-config."""
-    defaults = compat.config_defaults(config_class)
+    if full_size is not None:
+        root = _Root(type(full_size), kind, TokenIds(), is_own=True)
+        return _shrink(type(full_size), copy.deepcopy(full_size), overrides, root, DEPTH)
+    defaults = declared_keys(config_class)
     if kind == "decoder-only" and defaults.get("is_decoder") is False:
         overrides = {"is_decoder": True, **overrides}  # encoders with a language-model head are causal only so
     return _shrink(config_class, None, overrides, _Root(config_class, kind, TokenIds()), DEPTH)
@@ -33,13 +40,17 @@ def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any]
 
 def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: _Root, depth: int) -> Any:
     """`source` is the full-size instance that a parent config made, whose switches are kept."""
-    _reject_unknown_keys(config_class, overrides, root)
+    if is_own := root.is_own and source is not None:
+        overrides = fitting_overrides(source, overrides)
+    else:
+        _reject_unknown_keys(config_class, overrides, root)
     overrides = {key: None if value == NONE else value for key, value in overrides.items()}
-    declared = compat.config_defaults(config_class)
+    declared = declared_keys(config_class)
     standard = _default_values(config_class, declared)
-    values = standard if source is None else compat.config_values(source)
+    values = standard if source is None else own_values(source) if is_own else declared_values(source)
     children = compat.sub_config_names(config_class)
-    switches = {key: value for key, value in values.items() if key not in children and value != standard[key]}
+    switches = {key: value for key, value in values.items() if key not in children and value != standard.get(key)}
+    switches = chosen_switches(source, switches) if is_own else switches
     derived = {key for key, value in declared.items() if value is None and key not in switches}
 
     chosen_depth = overrides.get(main_depth_key(values) or "")
@@ -70,7 +81,7 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
             settings[name] = _shrink(compat.sub_config_class(config_class, name), None, nested, root, DEPTH)
     config = config_class(**settings | overrides)
     # A key that came out as in the full-size config was not derived after all: it has a default in the constructor.
-    tiny = compat.config_values(config)
+    tiny = declared_values(config)
     constants = {key: values[key] for key in derived - {*children, *settings, *overrides} if tiny[key] == values[key]}
     if smaller := shrink_sizes(constants, set()):
         config = config_class(**settings | smaller | overrides)
@@ -92,7 +103,7 @@ def _split_rotary_width(config: Any) -> None:
 
 def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, Any]:
     try:
-        return compat.config_values(config_class())
+        return declared_values(config_class())
     except Exception:
         # Some configs have no valid default. If the overrides do not mend that, the tiny one fails with the cause.
         return declared
@@ -100,7 +111,7 @@ def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, An
 
 def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any], root: _Root) -> None:
     """A config accepts any key, and a stray one can change what the cache does."""
-    known = {*compat.config_defaults(config_class), *compat.sub_config_names(config_class)}
+    known = {*declared_keys(config_class), *compat.sub_config_names(config_class)}
     for key in overrides:
         if key not in known and not any(
             compat.config_reads_keyword(reader, key) for reader in (config_class, root.config_class)

@@ -1,8 +1,9 @@
 """Finds the architectures of the installed transformers."""
 
-import importlib
+import importlib.util
 import inspect
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,16 @@ def generating_architectures() -> dict[str, list[str]]:
     return found
 
 
+def import_own(module: str) -> Any:
+    """A module that the user named: also from the working directory, which a command does not have on its path."""
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(module)
+
+
 def load_class(architecture: str, module: str = "transformers") -> Any:
     """The class, or None where the module has none of that name."""
-    source = importlib.import_module(module)
+    source = import_own(module)
     # A lazy module also raises AttributeError for a broken import, which must not read as an absent class.
     # Its dir() is quadratic in the number of names.
     is_present = architecture in getattr(source, "__all__", ()) or hasattr(source, architecture)

@@ -1,0 +1,25 @@
+"""Text that is safe to print. Imports next to nothing, for the commands that must answer at once."""
+
+import re
+from collections.abc import Iterable
+
+Row = tuple[str, str]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file must not drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def block(title: str, rows: Iterable[Row]) -> str:
+    lines = [title]
+    for label, text in rows:
+        first, *rest = text.splitlines() or [""]
+        lines += [f"  {label:<10} {first}", *(f"  {'':<10} {line}" for line in rest)]
+    return printable("\n".join(lines))

@@ -1,0 +1,1 @@
+"""What `check` may be pointed at besides the registry's architectures. Imports no torch."""
