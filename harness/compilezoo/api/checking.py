@@ -1,0 +1,120 @@
+"""`compilezoo check`, from Python."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from compilezoo.errors import UsageError, cause_of
+from compilezoo.registry.loading import Registry, open_registry, validate
+from compilezoo.reports import text
+from compilezoo.reports.record import Environment, Result, RunRecord
+from compilezoo.runner.plan import Selection, parse_scenarios
+from compilezoo.runner.zoo import Zoo
+from compilezoo.targets.locating import locate
+from compilezoo.targets.planning import Allowance, plan_targets
+from compilezoo.targets.source import Source
+from compilezoo.terms import Backend, Device, Dtype, Scenario
+
+if TYPE_CHECKING:
+    from torch.nn import Module
+
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class _Options(BaseModel):
+    backend: Backend
+    device: Device
+    dtype: Dtype
+    seed: int = Field(ge=0, le=2**63)
+    timeout: _Amount | None
+    memory_gb: _Amount | None
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """One result for each variant and scenario. `str()` gives what the command prints."""
+
+    results: tuple[Result, ...]
+    environment: Environment
+    description: str
+
+    @property
+    def passed(self) -> bool:
+        """Something was checked, and all that applies passed."""
+        applicable = [result for result in self.results if result.outcome != "not_applicable"]
+        return bool(applicable) and all(result.passed for result in applicable)
+
+    def write(self, path: str | Path) -> None:
+        """As a run record."""
+        RunRecord(complete=True, environment=self.environment, results=list(self.results)).write(Path(path))
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+def check(
+    target: "str | Path | type[Module] | Module",
+    *,
+    scenario: Scenario | Literal["all"] = "forward",
+    variant: str = "all",
+    backend: Backend = "inductor",
+    device: Device = "cpu",
+    dtype: Dtype = "float32",
+    seed: int = 0,
+    real_weights: bool | None = None,
+    trust_remote_code: bool = False,
+    timeout: float | None = None,
+    memory_gb: float | None = None,
+    registry: str | Path | None = None,
+) -> Report:
+    """Checks a class, an instance, or any target of `compilezoo check`, in other processes.
+
+    An instance is copied and left as it was. `real_weights` is by default true for an instance, and false otherwise.
+    Raises UsageError for bad input, and HarnessError where no check can start. A failed check is in the report.
+    """
+    given = {"backend": backend, "device": device, "dtype": dtype, "seed": seed}
+    options = validate(_Options, given | {"timeout": timeout, "memory_gb": memory_gb}, Path("compilezoo.check"))
+    scenarios = parse_scenarios(scenario)
+    selection = Selection(None, device, backend, scenarios=scenarios, dtype=dtype, seed=options.seed, variant=variant)
+    loaded, allowance = open_registry(registry), Allowance(options.timeout, options.memory_gb)
+    with tempfile.TemporaryDirectory() as folder, Zoo(loaded, allowance.limits()) as zoo:
+        if isinstance(target, str | Path):
+            name = str(target.absolute()) if isinstance(target, Path) else target
+            located = locate(name, loaded, real_weights=bool(real_weights), trust_remote_code=trust_remote_code)
+        else:
+            located = _hand_over(target, loaded, real_weights, Path(folder) / "target.pt")
+        answers = [runner.run(case) for runner, case in plan_targets(zoo, [located], selection, allowance)]
+        environment = zoo.environment(device)
+    description = "\n\n".join(text.describe(result, verdict, loaded) for result, verdict in answers)
+    return Report(tuple(result for result, _ in answers), environment, description)
+
+
+def _hand_over(target: object, registry: Registry, real_weights: bool | None, path: Path) -> Source | str:
+    """A class of transformers or of the registry goes by its name; anything else through a file."""
+    from transformers import PreTrainedModel
+
+    from compilezoo.compat.checkpoints import is_native
+    from compilezoo.compat.instances import save_object, without_compiled_wrapper
+
+    target = without_compiled_wrapper(target)
+    model_class = target if isinstance(target, type) else type(target)
+    name, is_instance = model_class.__name__, target is not model_class
+    if not issubclass(model_class, PreTrainedModel):
+        raise UsageError(f"{name}: is not a subclass of transformers' PreTrainedModel")
+    if not is_instance:
+        if real_weights:
+            raise UsageError(f"{name}: a class has no weights; pass an instance")
+        entry = registry.entry(name)
+        if entry and entry.module == ("transformers" if is_native(model_class) else model_class.__module__):
+            return name
+    try:
+        save_object(target, path)
+    except Exception as error:
+        raise UsageError(f"{name}: cannot be copied to the process that checks it: {cause_of(error)}") from error
+    return Source(origin="object", name=name, path=path, real_weights=is_instance and real_weights is not False)
