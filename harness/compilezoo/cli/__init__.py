@@ -1,5 +1,7 @@
 """The `compilezoo` command."""
 
+import atexit
+import gc
 import sys
 import traceback
 from collections.abc import Iterable
@@ -53,6 +55,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    atexit.register(gc.freeze)  # the collections at exit would be an eighth of what `list` takes
     try:
         _app([name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS)(arguments, prog_name="compilezoo")
     except (UsageError, HarnessError) as error:

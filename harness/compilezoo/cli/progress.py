@@ -17,10 +17,9 @@ def with_progress(items: Iterable[Item], total: int, what: str) -> Iterator[Item
         from rich.progress import MofNCompleteColumn, Progress
 
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        console = Console(stderr=True, soft_wrap=True)  # a wrapped command could not be pasted
         # Printed lines go above the bar, unless they are on their way to a file.
-        with Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
-        ) as bar:
+        with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
             task = bar.add_task(what, total=total)
             for item in items:
                 bar.advance(task)
