@@ -44,7 +44,7 @@ def fit_for_checking(model: Any) -> list[str]:
             if isinstance(size := vars(owner).get(key), int) and size > WINDOW:
                 narrowed.add(f"{key} is narrowed from {size} to {WINDOW}, so that it rolls during the check")
                 setattr(owner, key, WINDOW)
-    vocabulary = getattr(model.config.get_text_config(decoder=True), "vocab_size", None)
+    vocabulary = getattr(model.config.get_text_config(decoder=True), "vocab_size", 0)
     if is_count(vocabulary) and vocabulary < VOCABULARY:
         model.resize_token_embeddings(VOCABULARY, mean_resizing=False)
         notes.append(f"the vocabulary is padded from {vocabulary} to the {VOCABULARY} tokens that the prompts use")
