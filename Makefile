@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup zoo test lint nightly support causes audit seeds generic timm
+.PHONY: scenarios history setup zoo test lint nightly support causes audit seeds generic timm
 
 setup: $(READY)
 
@@ -35,9 +35,18 @@ causes: $(READY)
 
 # The run from which the flags come: every architecture with Inductor, on the CPU.
 support: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-upstream \
+	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward --zoo-upstream \
 		--zoo-report reports/inductor-cpu.json $(ARGS)
 	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
+
+# The other scenarios of the nightly tier, on the CPU, and the list of bugs that they confirm.
+scenarios: $(READY)
+	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu \
+		--zoo-report reports/local/nightly-cpu.json $(ARGS)
+
+# Does it find the bugs that transformers has had? Installs each release of ci/history.toml apart.
+history:
+	$(PYTHON) ci/history.py
 
 # Can the check fail? Plants faults in every supported architecture.
 audit: $(READY)
@@ -50,7 +59,7 @@ seeds: $(READY)
 
 # How far do the generic shrinker and builders get? Classes that need their overrides fail; the summary is the answer.
 generic: $(READY)
-	-$(BIN)/pytest -k test_generate_compile_model_forward -n logical --zoo-no-overrides --zoo-backend eager \
+	-$(BIN)/pytest -k test_generate_compile_model_forward -n logical --zoo-no-overrides --zoo-backend eager --zoo-scenario forward \
 		--zoo-device cpu --zoo-retries 0 --tb=no --zoo-report reports/local/generic.json $(ARGS)
 
 # The classes that need timm, in an environment of their own: torchvision needs another torch, of several gigabytes.

@@ -1,5 +1,6 @@
 """The zoo's part in one pytest run: its options, its summary, its record and its exit status."""
 
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from compilezoo.reports import text
 from compilezoo.reports.record import Case, Environment, Result, RunRecord, Shard
 from compilezoo.runner.plan import Selection, parse_scenarios, plan_cases
 from compilezoo.runner.protocol import Limits
+from compilezoo.runner.releases import require_releases
 from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.schedule import Durations, longest_first, take_shard
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
@@ -75,6 +77,7 @@ class ZooSession:
         if self._from_controller and "zoo_plan" in self._from_controller:
             return Plan.model_validate_json(self._from_controller["zoo_plan"])
         options = self._config.option
+        require_releases(for_suite=True)
         # Never from the store: every shard must split by the same figures.
         durations = Durations.bundled()
         if path := self._path(options.zoo_durations):
@@ -100,12 +103,12 @@ class ZooSession:
             device=options.zoo_device,
             backend=options.zoo_backend,
             tier=options.zoo_tier,
-            scenarios=None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario),
             dtype=options.zoo_dtype,
             seed=options.zoo_seed,
             variant=options.zoo_variant,
         )
-        return Selection(**choices)
+        scenarios = None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario)
+        return Selection(**choices, scenarios=scenarios)
 
     def result_of(self, case: Case) -> tuple[Result, Verdict]:
         if kept := self._kept.get(case.key):
@@ -185,15 +188,21 @@ class ZooSession:
             return
         write = terminalreporter.write_line
         terminalreporter.section("compilezoo")
+        inapplicable: Counter[str] = Counter()
         for report in sorted(self._reports, key=lambda report: report.result.architecture):
             result = report.result
             if report.is_red:
                 continue  # pytest has shown it
-            if not result.was_checked:
+            if result.outcome == "not_applicable" and not result.is_core:
+                inapplicable[result.scenario] += 1  # hundreds, each with its reason in the record
+            elif not result.was_checked:
                 why = result.failure.message if result.failure else "; ".join(result.notes)
                 write(f"{result.name}: {result.outcome}: {text.one_line(why)}   {text.label(result)}")
-            elif result.earlier_failures or not result.expected or (result.passed and result.notes):
+            elif result.earlier_failures or not result.expected or (result.passed and result.notes and result.is_core):
                 write(report.description, yellow=True)
+        if inapplicable:
+            counts = ", ".join(f"{scenario} {count}" for scenario, count in sorted(inapplicable.items()))
+            write(f"not_applicable, by scenario (-rs gives the reasons): {counts}")
         if readers := sorted({report.result.architecture for report in self._reports if report.result.reads_scalars}):
             write(f"{', '.join(readers)}: {text.READS_SCALARS}")
         for nodeid in self._lost:

@@ -88,7 +88,7 @@ FailureKind = Literal[
     "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout"
 ]
 Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs"]
-FaultKind = Literal[
+CoreFaultKind = Literal[
     "lost_write",
     "stale_write",
     "shifted_positions",
@@ -99,8 +99,36 @@ FaultKind = Literal[
     "stale_recurrent_state",
     "compiled_rounding",
 ]
+ScenarioFaultKind = Literal[
+    "every_cache_rounds",
+    "lone_row_unmasked",
+    "reset_skipped",
+    "turn_reversed",
+    "chunk_reversed",
+    "first_length_kept",
+    "compiled_prefill_rounds",
+    "reorder_skipped",
+    "random_number_drawn",
+    "returned_cache_damaged",
+    "crop_skipped",
+    "embeddings_rolled",
+    "outputs_overwritten",
+    "eager_attention_unmasked",
+    "cache_in_float8",
+    "cache_kept",
+    "start_token_lost",
+    "exported_write_lost",
+    "exported_generate_write_lost",
+    "third_row_rounds",
+]
+FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
+EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # traced, and given to no backend
+COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", *EXPORTS)
+HALF_DTYPES: tuple[Dtype, ...] = ("bfloat16", "float16")
+CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
+SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STAGES: tuple[Stage, ...] = get_args(Stage)
 

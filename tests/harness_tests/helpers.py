@@ -39,3 +39,7 @@ def wait_until(condition, seconds=300):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.1)
+
+
+def scenario_entry(name):
+    return f'[{name}]\nkind = "decoder-only"\n{TRUE}\nmodule = "scenario_models"\n\n'

@@ -1,14 +1,15 @@
 """The audit plants what it says, where it applies, and can itself fail."""
 
 import json
-from typing import get_args
 
 import pytest
 
-from compilezoo.terms import FaultKind
-from helpers import TRUE
+from compilezoo.audit.scenario_faults import SCENARIO_FAULTS
+from compilezoo.registry.loading import load_registry
+from compilezoo.terms import CORE_FAULTS, SCENARIOS
+from helpers import TRUE, scenario_entry, write_registry
 
-UNCOMPILED = [kind for kind in get_args(FaultKind) if kind != "compiled_rounding"]
+UNCOMPILED = [kind for kind in CORE_FAULTS if kind != "compiled_rounding"]
 ATTENTION = {"lost_write", "stale_write", "shifted_positions", "swapped_rows"}
 
 
@@ -25,6 +26,24 @@ def test_faults_count_only_where_they_execute_and_are_caught(zoo, architecture, 
     audit = zoo.audit(architecture, UNCOMPILED, seed=0)
     assert {trial.kind for trial in audit.trials} == kinds
     assert all(trial.caught for trial in audit.trials)
+
+
+def test_every_scenario_has_a_fault():
+    assert sorted(fault.scenario for fault in SCENARIO_FAULTS.values()) == sorted(set(SCENARIOS) - {"forward"})
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize("kind", SCENARIO_FAULTS)
+def test_scenario_catches_its_fault(zoo, tmp_path, kind):
+    # The scenario must pass without the fault, and the fault must have something to strike.
+    others = {
+        "attention": "GPT2LMHeadModel",
+        "whole_generate": "T5ForConditionalGeneration",
+        "export_generate": "TraceableGenerate",
+    }
+    zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("TraceableGenerate")))
+    (trial,) = zoo.audit(others.get(SCENARIO_FAULTS[kind].scenario, "LlamaForCausalLM"), [kind], seed=0).trials
+    assert trial.caught
 
 
 def test_rounding_when_compiled_is_caught_but_flips_no_token(zoo):

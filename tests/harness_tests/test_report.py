@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
-from compilezoo.reports.merging import MAX_RECORD_MB
+from compilezoo.registry.loading import MAX_FILE_MB
 from compilezoo.reports.record import CallCounts, RunRecord, Shard
 from compilezoo.reports.support import support_table
 from helpers import broken_entry
@@ -87,7 +87,7 @@ def test_report_does_not_overwrite_its_record(cli):
 
 def oversized(path):
     with path.open("wb") as stream:
-        stream.truncate((MAX_RECORD_MB + 1) * 2**20)
+        stream.truncate((MAX_FILE_MB + 1) * 2**20)
 
 
 @pytest.mark.parametrize(

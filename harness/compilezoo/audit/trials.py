@@ -7,17 +7,47 @@ import torch
 
 from compilezoo import compat
 from compilezoo.audit.faults import FAULTS, CompiledRounding, Fault
+from compilezoo.audit.scenario_faults import SCENARIO_FAULTS
 from compilezoo.checks.forward import check_forward
 from compilezoo.checks.reference import Reference
 from compilezoo.checks.trace import STATIC_CACHE, ModelRaised, generate
 from compilezoo.errors import HarnessError
 from compilezoo.reports.audit import Trial
+from compilezoo.reports.record import Measurement
+from compilezoo.scenarios.bench import Bench
+from compilezoo.scenarios.run import run_scenario
 from compilezoo.specimens.build import Specimen
-from compilezoo.terms import FaultKind
+from compilezoo.terms import CORE_FAULTS, SCENARIO_FAULT_KINDS, CoreFaultKind, FaultKind, ScenarioFaultKind
 
 
 def run_trials(reference: Reference, plain: Specimen, kinds: Sequence[FaultKind]) -> Iterator[Trial]:
     """`plain` is the same tiny model with the weights that transformers gave it."""
+    yield from _core_trials(reference, plain, [kind for kind in CORE_FAULTS if kind in kinds])
+    for kind in SCENARIO_FAULT_KINDS:
+        if kind in kinds:
+            yield from _scenario_trial(reference.specimen, kind)
+
+
+def _scenario_trial(specimen: Specimen, kind: ScenarioFaultKind) -> Iterator[Trial]:
+    """None where the scenario fails anyway, or the fault is never executed."""
+    fault = SCENARIO_FAULTS[kind]
+
+    def measure() -> Measurement:
+        bench = Bench(specimen, "bfloat16" if fault.scenario == "half" else "float32")
+        return run_scenario(bench, fault.scenario, fault.stage).measurement()
+
+    if measure().outcome != "pass":
+        return
+    with fault.planted():
+        result = measure()
+    if fault.struck:
+        gap = result.failure.divergence.gap if result.failure and result.failure.divergence else result.max_gap
+        yield Trial(kind=kind, site=fault.scenario, caught=result.outcome == "fail", caught_by_tokens=False, gap=gap)
+
+
+def _core_trials(reference: Reference, plain: Specimen, kinds: Sequence[CoreFaultKind]) -> Iterator[Trial]:
+    if not kinds:
+        return
     healthy = check_forward(reference, "static_cache")
     if healthy.outcome != "pass":
         raise HarnessError("the check fails with no fault planted")

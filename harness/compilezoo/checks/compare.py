@@ -17,6 +17,9 @@ class Trace:
     tokens: torch.Tensor  # [rows, steps]: what this run chose, whatever it was then made to follow
     logits: torch.Tensor  # [rows, steps, vocabulary]
 
+    def part(self, rows: slice = slice(None), steps: slice = slice(None)) -> "Trace":
+        return Trace(self.tokens[rows, steps], self.logits[rows, steps])
+
 
 def spread(trace: Trace) -> torch.Tensor:
     """[rows, steps]: the standard deviation of the logits of the tokens that are not banned."""

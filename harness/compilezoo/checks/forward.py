@@ -2,7 +2,7 @@
 
 from compilezoo.checks.blame import failure_from
 from compilezoo.checks.compare import TOLERANCE, first_divergence, gaps, largest_gap
-from compilezoo.checks.graphs import SLIDING_BUDGET, GraphCounter, judge_counts
+from compilezoo.checks.graphs import GraphCounter, graph_budget, judge_counts
 from compilezoo.checks.reference import Reference
 from compilezoo.checks.sensitivity import require_meaningful_agreement
 from compilezoo.checks.trace import STATIC_CACHE, Generation, ModelRaised, generate
@@ -29,8 +29,7 @@ def check_forward(reference: Reference, stage: Stage) -> Measurement:
         return _with_counts(_failed(failure_from(raised.error, stage)), counter)
 
     measurement = _compare(reference, calls + long_prompts, stage)
-    recorded = reference.specimen.entry.budget
-    budget = recorded.graphs if recorded else sum(SLIDING_BUDGET if cache.window else 1 for cache in calls[0].caches)
+    budget = graph_budget(reference.specimen.entry, calls[0])
     failure = measurement.failure or judge_counts(counter.calls, stage, budget, calls[0].decode_steps)
     if failure is None and not all(cache.is_static for call in calls for cache in call.caches):
         failure = Failure(kind="never_compiled", stage=stage, message="the model did not use the static cache")

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from compilezoo import compat
-from compilezoo.checks.trace import ModelRaised
+from compilezoo.checks.trace import Generation, ModelRaised
+from compilezoo.registry.schema import Entry
 from compilezoo.reports.record import CallCounts, Failure
 from compilezoo.terms import Backend, Stage
 
@@ -45,6 +46,7 @@ class GraphCounter:
 
             return run
 
+        self.compiler = compiler
         self.options = {
             "use_cache": True,
             "cache_implementation": "static",
@@ -77,6 +79,12 @@ class GraphCounter:
 
     def _recordings(self) -> Counter[int]:
         return compat.cuda_graph_recordings() if self._cuda_graphs else Counter()
+
+
+def graph_budget(entry: Entry, first_call: Generation) -> int:
+    if entry.budget:
+        return entry.budget.graphs
+    return sum(SLIDING_BUDGET if cache.window else 1 for cache in first_call.caches)
 
 
 def judge_counts(calls: Sequence[CallCounts], stage: Stage, budget: int, decode_steps: int) -> Failure | None:

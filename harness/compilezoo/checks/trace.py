@@ -34,8 +34,8 @@ class ModelRaised(Exception):
         self.error = error
 
 
-class _Finished(BaseException):
-    """The last of an adapter's decoders is through. What follows, a vocoder say, has no cache to check."""
+class Finished(BaseException):
+    """Ends a call early, as after the last of an adapter's decoders: a vocoder has no cache to check."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Generation:
 
     trace: Trace
     caches: list[compat.CacheShape]  # of each decoding loop
+    output: Any = None  # what generate() returned, cache and all, only where that was asked for
 
     @property
     def decode_steps(self) -> int:
@@ -52,12 +53,12 @@ class Generation:
 
 @dataclass
 class _Loop(LogitsProcessor):  # type: ignore[misc]
-    """One decoding loop. Records each step's greedy choice, then follows `forced`, so that a flip hides no later step.
+    """One decoding loop. Records each step's greedy choice, then follows `along`, so that a flip hides no later step.
 
     No sequence gets a token twice: many random models would repeat one, and equal cache entries hide faults.
     """
 
-    forced: torch.Tensor | None
+    along: Trace | None
     ends_call_after: int | None
     outputs: list[torch.Tensor] = field(default_factory=list)
     logits: list[torch.Tensor] = field(default_factory=list)
@@ -65,19 +66,16 @@ class _Loop(LogitsProcessor):  # type: ignore[misc]
     cache: Any = None
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        allowed = scores.clone()
-        allowed[:, :SPECIAL_TOKENS] = -torch.inf
-        if input_ids.ndim == 2 and len(input_ids) == len(scores):
-            allowed.scatter_(1, input_ids.long().clamp(0, scores.shape[1] - 1), -torch.inf)
+        allowed = _fresh_tokens_only(input_ids, scores)
         # The model's own processors may leave only special tokens.
         choice = torch.where(allowed.isfinite().any(dim=1), allowed.argmax(dim=1), scores.argmax(dim=1))
         step = len(self.choices)
         self.choices.append(choice)
         self.logits.append(self.outputs[-1].reshape(len(scores), -1))
         if len(self.choices) == self.ends_call_after:
-            raise _Finished
-        if self.forced is not None and step < self.forced.shape[1]:
-            choice = self.forced[:, step].to(scores.device)
+            raise Finished
+        if self.along is not None and step < self.along.tokens.shape[1]:
+            choice = self.along.tokens[:, step].to(scores.device)
         return torch.full_like(scores, -torch.inf).scatter(1, choice[:, None], 0.0)
 
     def trace(self, steps: int) -> Trace:
@@ -87,30 +85,64 @@ class _Loop(LogitsProcessor):  # type: ignore[misc]
         return Trace(torch.stack(self.choices[:steps], dim=1).cpu() if self.choices else logits.argmax(dim=-1), logits)
 
 
+class _FreeLoop(_Loop):
+    """Leaves the choice to beam search or sampling. Given `along`'s scores, they must choose as they did there."""
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        step, logits = len(self.choices), self.outputs[-1].reshape(len(scores), -1)
+        # A choice shows only in the next step's input.
+        if step and input_ids.ndim == 2 and len(input_ids) == len(scores):
+            self.choices[-1] = input_ids[:, -1].long()
+        self.choices.append(scores.new_zeros(len(scores), dtype=torch.long))
+        self.logits.append(logits)
+        if len(self.choices) == self.ends_call_after:
+            raise Finished
+        if self.along is not None and step < self.along.logits.shape[1]:
+            logits = self.along.logits[:, step, : logits.shape[1]].to(scores.device)
+        if logits.shape == scores.shape:
+            scores = logits.log_softmax(dim=-1).masked_fill(scores.isneginf(), -torch.inf)
+        allowed = _fresh_tokens_only(input_ids, scores)
+        return torch.where(allowed.isfinite().any(dim=1, keepdim=True), allowed, scores)
+
+
+def _fresh_tokens_only(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    allowed = scores.clone()
+    allowed[:, :SPECIAL_TOKENS] = -torch.inf
+    if input_ids.ndim == 2 and len(input_ids) == len(scores):
+        allowed.scatter_(1, input_ids.long().clamp(0, scores.shape[1] - 1), -torch.inf)
+    return allowed
+
+
 class _Recorder:
     """Follows the loops of the adapter's decoders, or else the loop that starts first.
 
     It listens at the loop and not at generate()'s arguments, which many models' own generate() drop or rewrite.
     """
 
-    def __init__(self, along: Trace | None, after_step: AfterStep | None, steps: int, decoders: int) -> None:
+    def __init__(
+        self, along: Trace | None, after_step: AfterStep | None, steps: int, decoders: int, loop: type[_Loop]
+    ) -> None:
+        self._loop = loop
         self.loops: dict[torch.nn.Module, _Loop] = {}
         self._along, self._after_step, self._steps, self._decoders = along, after_step, steps, decoders
 
     def start(self, decoder: torch.nn.Module) -> _Loop | None:
         if decoder in self.loops or (self.loops and not self._decoders):
             return None
-        first = len(self.loops) * NEW_TOKENS
-        forced = self._along.tokens[:, first : first + NEW_TOKENS] if self._along else None
-        self.loops[decoder] = _Loop(forced, self._steps if len(self.loops) + 1 == self._decoders else None)
+        first = len(self.loops) * self._steps
+        along = self._along and self._along.part(steps=slice(first, first + self._steps))
+        self.loops[decoder] = self._loop(along, self._steps if len(self.loops) + 1 == self._decoders else None)
         return self.loops[decoder]
 
     def step(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
         if loop := self.loops.get(decoder):
             loop.outputs.append(output.to(torch.float32, copy=True))
             loop.cache = cache
-            if self._after_step:
-                self._after_step(cache)
+            try:
+                if self._after_step:
+                    self._after_step(cache)
+            except Exception as error:
+                raise HarnessError(f"the harness could not read the cache: {error!r}") from error
 
     def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
         """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""
@@ -125,9 +157,12 @@ def generate(
     along: Trace | None = None,
     steps: int = NEW_TOKENS,
     after_step: AfterStep | None = None,
+    *,
+    keep_output: bool = False,
 ) -> Generation:
     model, adapter, named = subject.model, subject.adapter, subject.decoders
-    recorder = _Recorder(along, after_step, steps, len(named))
+    recorder = _Recorder(along, after_step, steps, len(named), _FreeLoop if chooses_freely(options) else _Loop)
+    output = None
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
     with ExitStack() as taps:
         for module in named or [module for module in model.modules() if isinstance(module, GenerationMixin)]:
@@ -136,21 +171,26 @@ def generate(
             else:
                 taps.enter_context(module.register_forward_hook(recorder.head_step))
         try:
-            model.generate(**copy.deepcopy(prompt) | _arguments(adapter, options, steps))
-        except _Finished:
+            output = model.generate(**copy.deepcopy(prompt) | call_arguments(adapter, options, steps))
+        except Finished:
             pass
+        except HarnessError:
+            raise
         except Exception as error:
             raise ModelRaised(error) from error
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
-    return Generation(
-        _joined([loop.trace(steps) for loop in loops]), [compat.cache_shape(loop.cache) for loop in loops]
-    )
+    trace = _joined([loop.trace(steps) for loop in loops])
+    return Generation(trace, [compat.cache_shape(loop.cache) for loop in loops], output if keep_output else None)
 
 
-def _arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:
-    options = options | {"max_new_tokens": steps, "do_sample": False}
+def chooses_freely(options: dict[str, Any]) -> bool:
+    return bool(options.get("do_sample")) or options.get("num_beams", 1) > 1
+
+
+def call_arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:
+    options = {"max_new_tokens": steps, "do_sample": False} | options
     arguments = {prefix + name: value for prefix in adapter.prefixes or [""] for name, value in options.items()}
     arguments |= {} if adapter.prefixes else {"return_dict_in_generate": True}
     return {name: value for name, value in (arguments | copy.deepcopy(adapter.arguments)).items() if value != NONE}

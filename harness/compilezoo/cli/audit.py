@@ -24,7 +24,7 @@ from compilezoo.runner.plan import parse_names
 from compilezoo.runner.pool import spread
 from compilezoo.runner.protocol import DEFAULT_TIMEOUT, Limits
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import FaultKind
+from compilezoo.terms import CORE_FAULTS, FaultKind
 
 REQUIRED_SHARE = 0.99
 
@@ -46,9 +46,16 @@ def audit(
     with Zoo(open_registry(registry), Limits(seconds=timeout)) as zoo:
         supported = [name for name, listing in zoo.registry.listings.items() if listing.entry.supports_static_cache]
         names = zoo.resolve(targets) if targets else supported
+
+        def kinds_for(name: str) -> list[FaultKind]:
+            entry = zoo.registry.entry(name)
+            has_scenarios = bool(targets) or (entry is not None and entry.compiles_scenarios)
+            return [kind for kind in kinds if has_scenarios or kind in CORE_FAULTS]
+
+        names = list(filter(kinds_for, names))
         environment = zoo.environment()
         print(text.describe_environment(environment), flush=True)
-        answers = spread(zoo, lambda worker, name: worker.audit(name, kinds, seed), names, workers)
+        answers = spread(zoo, lambda worker, name: worker.audit(name, kinds_for(name), seed), names, workers)
         for found in with_progress(answers, len(names), "audit"):
             audits.append(found)
             for line in describe_misses(found):

@@ -8,6 +8,7 @@ import typer
 from compilezoo.cli.common import (
     BackendOption,
     DeviceOption,
+    LayoutOption,
     RegistryOption,
     SeedOption,
     VariantOption,
@@ -16,6 +17,7 @@ from compilezoo.cli.common import (
     positive,
 )
 from compilezoo.cli.progress import with_progress
+from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
 from compilezoo.reports import text
 from compilezoo.reports.record import Result, RunRecord
@@ -62,6 +64,7 @@ def check(
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run the code that comes with a model.")
     ] = False,
+    layout: LayoutOption = None,
 ) -> None:
     """Measure architectures, or models of your own. A failure exits 1 even where the registry expects it."""
     if record:
@@ -69,10 +72,13 @@ def check(
     selection = Selection(
         None, device, backend, scenarios=parse_scenarios(scenario), dtype=dtype, seed=seed, variant=variant
     )
+    if layout and selection.scenarios != ["search"]:
+        raise UsageError("--layout goes with --scenario search")
     results: list[Result] = []
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
     located = [locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code) for name in targets]
     with Zoo(loaded, allowance.limits()) as zoo:
+        zoo.layout = layout
         cases = plan_targets(zoo, located, selection, allowance)
         environment = zoo.environment(device)
         print(text.describe_environment(environment), flush=True)

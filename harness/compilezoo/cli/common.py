@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from compilezoo.registry.loading import open_registry as open_registry
+from compilezoo.scenarios.layout import Layout
 from compilezoo.terms import Backend, Device
 
 if TYPE_CHECKING:
@@ -38,6 +39,16 @@ TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", callback=positive, help="The time limit of each process.")
 ]
 MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
+
+
+LayoutOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY=N[,...]",
+        callback=lambda text: text and str(Layout.parse(text)),
+        help="With --scenario search: replay this one case.",
+    ),
+]
 
 
 def exit_code(results: Sequence["Result"]) -> int:

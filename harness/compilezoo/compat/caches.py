@@ -73,3 +73,23 @@ def layer_states(layer: Any) -> Iterator[torch.Tensor]:
     for value in vars(layer).values():
         items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
         yield from (item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point())
+
+
+def cache_states(cache: Any) -> Iterator[torch.Tensor]:
+    return (tensor for tensor in cache_tensors(cache) if tensor.is_floating_point() and tensor.numel())
+
+
+def is_cache_like(value: Any) -> bool:
+    """Also a layer, or the convolution cache of an audio encoder, which owes nothing to Cache."""
+    return isinstance(value, Cache) or type(value).__name__.endswith(("Cache", "Layer"))
+
+
+def cache_tensors(holder: Any) -> Iterator[torch.Tensor]:
+    """Every tensor that a cache keeps alive, wherever it keeps it."""
+    if isinstance(holder, torch.Tensor):
+        yield holder
+    elif isinstance(holder, dict | list | tuple):
+        for item in holder.values() if isinstance(holder, dict) else holder:
+            yield from cache_tensors(item)
+    elif is_cache_like(holder):
+        yield from cache_tensors(vars(holder))

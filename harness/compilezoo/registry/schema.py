@@ -90,6 +90,7 @@ class Pin(Table):
     stage: Annotated[Stage, Folded]
     exception: Text | None = None
     function: Text | None = None
+    during: Text | None = None  # the part of a scenario, so that a known failure of one hides none of another
 
     @model_validator(mode="after")
     def _exceptions_are_pinned(self) -> Self:
@@ -101,7 +102,7 @@ class Pin(Table):
 
     def __str__(self) -> str:
         detail = f" ({self.exception} in {self.function})" if self.exception else ""
-        return f"{self.kind} at {self.stage}{detail}"
+        return f"{self.kind} at {self.stage}{detail}" + (f", during {self.during}" if self.during else "")
 
 
 class Explained(Table):
@@ -149,6 +150,12 @@ class KnownFailure(Justified):
         return [self.scenario] if isinstance(self.scenario, str) else self.scenario or []
 
 
+class Inapplicable(Justified):
+    """Scenarios that ask for what the model does not have, where that does not show in its inputs or its errors."""
+
+    scenario: Annotated[list[Scenario], BeforeValidator(lambda value: _scenarios(_listed(value)))]
+
+
 class Adapter(Table):
     """How to call a generate() that is the model's own."""
 
@@ -172,6 +179,7 @@ class Entry(Explained):
     out_of_scope: bool = False
     upstream_flag: bool | None = None
     covers: Text | None = None
+    compiles_scenarios: bool = False
     module: Text = "transformers"
     requires: list[Annotated[Text, _parsed_by(Requirement)]] = []
     config: dict[str, Any] = {}
@@ -181,6 +189,7 @@ class Entry(Explained):
     reference: Annotated[ReferenceCache, Folded] = "default_cache"
     budget: GraphBudget | None = None
     known_failures: list[KnownFailure] = []
+    not_applicable: list[Inapplicable] = []
 
     @model_validator(mode="after")
     def _flag_is_backed(self) -> Self:

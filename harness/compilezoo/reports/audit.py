@@ -1,11 +1,11 @@
 """What `compilezoo audit` found."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 from compilezoo.reports.record import Data, Environment, Measurement
 from compilezoo.reports.text import one_line
-from compilezoo.terms import FaultKind
+from compilezoo.terms import CORE_FAULTS, SCENARIO_FAULT_KINDS, FaultKind
 
 
 class Trial(Data):
@@ -56,8 +56,11 @@ def summarise(audits: Sequence[Audit]) -> str:
         trials = [trial for each in by_architecture for trial in each]
         counts = (sum(trial.caught for trial in trials), sum(trial.caught_by_tokens for trial in trials))
         shares = "".join(f"{count:>8} {count / len(trials):>6.1%}" if trials else f"{'-':>15}" for count in counts)
-        return f"{name:<22}{sum(map(bool, by_architecture)):>14}{len(trials):>9}{shares}"
+        shares = shares if kinds[0] in CORE_FAULTS else shares[:15]  # the tokens-only test has no scenarios
+        return f"{name:<26}{sum(map(bool, by_architecture)):>14}{len(trials):>9}{shares}"
 
-    kinds: tuple[FaultKind, ...] = get_args(FaultKind)
-    head = f"{'fault':<22}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
-    return "\n".join([head, *(row(kind, [kind]) for kind in kinds), row("all", kinds)])
+    head = f"{'fault':<26}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
+    lines = [head, *(row(kind, [kind]) for kind in CORE_FAULTS), row("all", CORE_FAULTS)]
+    if any(trial.kind in SCENARIO_FAULT_KINDS for audit in audits for trial in audit.trials):
+        lines += ["", *(row(kind, [kind]) for kind in SCENARIO_FAULT_KINDS), row("scenarios", SCENARIO_FAULT_KINDS)]
+    return "\n".join(lines)

@@ -66,18 +66,14 @@ class Judged:
 
     @property
     def description(self) -> str:
-        result = self.result
-        if result.passed and result.max_gap is None:  # the format does not require it, but describe() does
-            notes = [("note", note) for note in result.notes]
-            return text.block(f"{result.name}: {self.status}   {text.label(result)}", notes)
-        return text.describe(result, self.verdict, self.registry, advise=False)
+        return text.describe(self.result, self.verdict, self.registry, advise=False)
 
     @property
     def reproduce(self) -> str:
         return self.command("check")
 
     def command(self, verb: str) -> str:
-        return text.printable(text._command(verb, self.result, self.registry))
+        return text.printable(text.command(verb, self.result, self.registry))
 
 
 def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:

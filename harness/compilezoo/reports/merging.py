@@ -9,7 +9,6 @@ from packaging.version import InvalidVersion, Version
 from compilezoo.errors import UsageError
 from compilezoo.reports.record import Environment, Failure, Result, RunRecord
 
-MAX_RECORD_MB = 100
 _UNKNOWN = "<unknown>"
 
 
@@ -21,8 +20,6 @@ class Merged:
 
 
 def read_record(path: Path) -> RunRecord:
-    if path.is_file() and (megabytes := path.stat().st_size / 1e6) > MAX_RECORD_MB:
-        raise UsageError(f"{path}: {megabytes:.0f} MB is past the limit of {MAX_RECORD_MB} MB for a run record")
     try:
         record = RunRecord.read(path)
     except (RecursionError, ValueError) as error:  # limits of the JSON parser

@@ -33,6 +33,11 @@ class Case(Data):
         return self.architecture if self.variant == DEFAULT_VARIANT else f"{self.architecture}.{self.variant}"
 
     @property
+    def is_core(self) -> bool:
+        """Whether this is the check by which the flag is defined."""
+        return self.scenario == "forward" and self.dtype == "float32"
+
+    @property
     def key(self) -> tuple[str, Scenario, Device, Backend, Dtype, int]:
         """What identifies the case, in a result too."""
         return self.name, self.scenario, self.device, self.backend, self.dtype, self.seed
@@ -60,6 +65,7 @@ class Failure(Data):
     function: str | None = None
     divergence: Divergence | None = None
     during: str | None = None  # the part of a scenario that failed
+    is_from_core: bool = False  # the core check's, which fails no later than the scenario
     layout: str | None = None  # the smallest failing case that the search found
 
     @property
@@ -68,8 +74,10 @@ class Failure(Data):
         if self.stage is None:
             return None
         if self.kind == "exception":
-            return Pin(kind=self.kind, stage=self.stage, exception=self.exception, function=self.function)
-        return Pin(kind=self.kind, stage=self.stage)
+            return Pin(
+                kind=self.kind, stage=self.stage, exception=self.exception, function=self.function, during=self.during
+            )
+        return Pin(kind=self.kind, stage=self.stage, during=self.during)
 
 
 class CallCounts(Data):

@@ -13,7 +13,7 @@ from compilezoo.reports.terminal import one_line as one_line
 from compilezoo.reports.terminal import printable as printable
 from compilezoo.runner.verdict import Verdict
 from compilezoo.targets.source import own_target
-from compilezoo.terms import OUTCOMES, FailureKind, Stage
+from compilezoo.terms import EXPORTS, OUTCOMES, FailureKind, Stage
 
 _TITLES: dict[FailureKind, str] = {
     "mismatch": "compiled output differs from eager",
@@ -25,8 +25,15 @@ _TITLES: dict[FailureKind, str] = {
     "crash": "the process crashed",
     "timeout": "timed out",
 }
+_SCENARIO_TITLES: dict[FailureKind, str] = _TITLES | {
+    "mismatch": "the output differs from the reference",
+    "graph_break": "tracing stops",
+    "recompile": "it compiles again",
+    "memory": "it holds too much memory",
+}
+_PATHS: dict[Stage, str] = {"dynamic_cache": "the default cache", "static_cache": "a static cache"}
 _STAGES: dict[Stage, str] = {
-    "dynamic_cache": "the default cache already differs from no cache",
+    "dynamic_cache": "already wrong with the default cache",
     "static_cache": "already wrong without torch.compile",
     "dynamo": "the output is right without torch.compile",
     "aot": "right under Dynamo alone; wrong after AOTAutograd",
@@ -87,24 +94,31 @@ def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: li
     if verdict.recorded and verdict.finding == "failed_as_recorded":
         rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
     if result.outcome in ("fail", "flaky", "error") and origin != "object":
-        rows.append(("reproduce", _command("check", result, registry)))
+        rows.append(("reproduce", command("check", result, registry)))
     if result.outcome == "error" and origin == "config":
         rows.append(("to mend", "if the config cannot be shrunk, check the checkpoint itself with --real-weights"))
     how = {"config": f" ({result.architecture}, shrunk)", "weights": f" ({result.architecture}, real weights)"}
     return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('passed'))}   {label(result)}", rows)
 
 
+def failure_title(result: Result) -> str:
+    assert result.failure
+    return (_TITLES if result.is_core or result.failure.is_from_core else _SCENARIO_TITLES)[result.failure.kind]
+
+
 def _title(result: Result, verdict: Verdict) -> str:
     if result.outcome == "error":
         return "harness error, no verdict on the model"
     if result.failure:
-        return _TITLES[result.failure.kind]
+        return failure_title(result)
     if verdict.finding == "unexpected_pass":
         return "passes, but the registry expects a failure"
     if verdict.finding == "newly_measurable":
         return "passes, but the registry has no flag for it"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
-    if result.backend == "none":
+    if not result.is_core:
+        titles["pass"] = "agrees with the reference"
+    elif result.backend == "none":
         titles["pass"] = "the static cache matches eager"
     return titles.get(result.outcome, result.outcome.replace("_", " "))
 
@@ -112,10 +126,17 @@ def _title(result: Result, verdict: Verdict) -> str:
 def _pass_rows(result: Result) -> list[Row]:
     if not result.passed:
         return []
+    gap = [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
+    if not result.is_core:
+        compiled = "exported" if result.scenario in EXPORTS else f"compiled ({result.graphs} graphs)"
+        rows = [("paths", ", ".join(_PATHS.get(stage, compiled) for stage in result.paths))]
+        rows += gap
+        sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
+        return [("inputs", ", ".join(result.inputs)), *rows, *(("memory", sizes.format(use)) for use in result.memory)]
     return [
         ("inputs", ", ".join(result.inputs)),
         ("graphs", _graphs(result) or "none: only the static cache was checked"),
-        ("logit gap", f"at most {result.max_gap:.1g} of the spread"),
+        *gap,
         *(_speed_rows(result.speed) if result.speed else []),
     ]
 
@@ -134,14 +155,18 @@ def _graphs(result: Result) -> str:
 
 
 def _failure_rows(result: Result, failure: Failure) -> list[Row]:
-    rows: list[Row] = []
+    rows: list[Row] = [("during", failure.during)] if failure.during else []
+    rows += [("smallest", failure.layout)] if failure.layout else []
+    is_core = result.is_core or failure.is_from_core
     if at := failure.divergence:
+        rows += [] if is_core else [("cause", failure.message)]
+        reference, candidate = ("eager", "compiled") if is_core else ("the reference", "this path")
         if at.reference_token == at.candidate_token:
             tokens = f"both chose {at.reference_token}, from different logits"
         else:
-            tokens = f"eager chose {at.reference_token}, compiled chose {at.candidate_token}"
+            tokens = f"{reference} chose {at.reference_token}, {candidate} chose {at.candidate_token}"
         gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
-        call = f"call {at.call}" + (" (the long prompt)" if at.call > 2 else "")
+        call = f"call {at.call}" + (" (the long prompt)" if at.call > 2 and is_core else "")
         rows.append(("first at", f"{call}, row {at.row}, new token {at.step}: {tokens}"))
         rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
     else:
@@ -167,18 +192,20 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
     listing = registry.listings.get(result.architecture)
     if not verdict.agrees:
         rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
-    rows.append(("reproduce", _command("check", result, registry)))
+    layout = f" --layout {shlex.quote(result.failure.layout)}" if result.failure and result.failure.layout else ""
+    rows.append(("reproduce", command("check", result, registry) + layout))
     if verdict.finding == "harness_error":
         rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
     elif verdict.is_unexpected_failure:
-        rows.append(("to record", _command("tag", result, registry) + ' --reason "..."'))
+        rows.append(("to record", command("tag", result, registry) + ' --reason "..."'))
+        rows.append(("to report", command("repro", result, registry) + layout))
     elif not verdict.agrees:
         with_inductor = result.model_copy(update={"backend": "inductor"})
-        rows.append(("to record", _command("tag", with_inductor, registry) + " --supported"))
+        rows.append(("to record", command("tag", with_inductor, registry) + " --supported"))
     return rows
 
 
-def _command(verb: str, case: Case, registry: Registry) -> str:
+def command(verb: str, case: Case, registry: Registry) -> str:
     origin, target = own_target(case.variant) or (None, case.architecture)
     words = ["compilezoo", verb, target, "--backend", case.backend, "--seed", str(case.seed)]
     if origin == "weights":

@@ -19,7 +19,9 @@ from compilezoo.registry.schema import Entry
 from compilezoo.reports.audit import Audited
 from compilezoo.reports.record import Measurement
 from compilezoo.runner.protocol import Job
-from compilezoo.specimens.build import build_specimen
+from compilezoo.scenarios.bench import Bench
+from compilezoo.scenarios.run import run_scenario
+from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
 from compilezoo.specimens.own import identify, open_source
 
@@ -45,20 +47,35 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
         }
 
         specimen = (own.specimen if own else partial(build_specimen, model_class))(entry, case.device, case.seed)
-        reference = eager_reference(specimen)
-        facts["inputs"] = require_dependence_on_media(reference)
-        if job.faults is not None:
-            plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
-            return Audited(outcome="pass", trials=tuple(run_trials(reference, plain, job.faults)), **facts)
-        on_candidate(Measurement(outcome="fail", **facts))
-        facts |= {"speed": measure_speed(reference, job.stage)} if job.is_timed else {}
-        measurement = check_forward(reference, job.stage)
+        if job.drafts or not case.is_core:
+            on_candidate(Measurement(outcome="fail", **facts))
+            measurement = _run_scenario(job, specimen)
+        else:
+            reference = eager_reference(specimen)
+            facts["inputs"] = require_dependence_on_media(reference)
+            if job.faults is not None:
+                plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
+                return Audited(outcome="pass", trials=tuple(run_trials(reference, plain, job.faults)), **facts)
+            on_candidate(Measurement(outcome="fail", **facts))
+            facts |= {"speed": measure_speed(reference, job.stage)} if job.is_timed else {}
+            measurement = check_forward(reference, job.stage)
         if own and own.source.real_weights:
             own.notes += rounding_notes(reference, measurement)
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else error
         measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))
     return measurement.model_copy(update=facts | {"notes": [*measurement.notes, *(own.notes if own else ())]})
+
+
+def _run_scenario(job: Job, specimen: Specimen) -> Measurement:
+    case, bench = job.case, Bench(specimen, job.case.dtype, job.layout, is_own=job.source is not None)
+    # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
+    scenario = "half" if case.dtype != "float32" else case.scenario
+    if job.drafts:
+        from compilezoo.repro.drafts import write_drafts  # only `repro` needs its templates
+
+        return write_drafts(bench, scenario, job.stage, job.title, job.drafts)
+    return run_scenario(bench, scenario, job.stage).measurement()
 
 
 def _is_installed(need: str) -> bool:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.record import Case
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import Backend, Device, Dtype, Scenario, Tier
+from compilezoo.terms import COMPILED_ONLY, HALF_DTYPES, SCENARIOS, Backend, Device, Dtype, Scenario, Tier
 
 ALL = "all"
 
@@ -23,7 +23,7 @@ class Selection:
     device: Device | None = None
     backend: Backend | None = None
     tier: Tier = "commit"
-    scenarios: Sequence[Scenario] = ("forward",)
+    scenarios: Sequence[Scenario] | None = ("forward",)
     dtype: Dtype = "float32"
     seed: int = 0
     variant: str | None = None  # a name, or "all"
@@ -42,14 +42,19 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
             scenario=scenario,
             device=device,
             backend=backend,
-            dtype=selection.dtype,
+            dtype=dtype,
             seed=selection.seed,
         )
         for architecture in architectures
-        for variant in _variants(zoo, selection, architecture)
-        for scenario in selection.scenarios
+        for scenario in _scenarios(zoo, selection, architecture)
+        for variant in _variants(zoo, selection, architecture, scenario)
+        for dtype in (HALF_DTYPES if (scenario, selection.dtype) == ("half", "float32") else [selection.dtype])
         for device in devices
-        for backend in _backends(zoo, selection, architecture, device)
+        for backend in (
+            _backends(zoo, selection, architecture, device)
+            if scenario == "forward"
+            else _scenario_backends(zoo, selection, architecture, device, scenario)
+        )
     ]
     if not cases and selection.variant not in (None, ALL):
         known = {
@@ -60,9 +65,20 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
 
 
-def _variants(zoo: Zoo, selection: Selection, architecture: str) -> list[str]:
+def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Scenario]:
+    if selection.scenarios is not None:
+        return selection.scenarios
     entry = zoo.registry.entry(architecture)
-    wanted = selection.variant or (ALL if selection.tier == "nightly" else DEFAULT_VARIANT)
+    if selection.dtype != "float32" or (entry and entry.out_of_scope):
+        return ["forward"]
+    if selection.tier == "nightly":
+        return SCENARIOS
+    return ["forward", "prefill"] if entry and entry.covers and selection.backend != "none" else ["forward"]
+
+
+def _variants(zoo: Zoo, selection: Selection, architecture: str, scenario: Scenario = "forward") -> list[str]:
+    entry = zoo.registry.entry(architecture)
+    wanted = selection.variant or (ALL if (selection.tier, scenario) == ("nightly", "forward") else DEFAULT_VARIANT)
     return [name for name in (DEFAULT_VARIANT, *(entry.variants if entry else ())) if wanted in (name, ALL)]
 
 
@@ -78,12 +94,29 @@ def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device)
     return ["aot_eager", "inductor"] if is_covering else ["aot_eager"]
 
 
+def _scenario_backends(
+    zoo: Zoo, selection: Selection, architecture: str, device: Device, scenario: Scenario
+) -> list[Backend]:
+    """Uncompiled on every architecture, since that takes a fraction of a second, and compiled on a few."""
+    if selection.backend:
+        return [selection.backend]
+    entry = zoo.registry.entry(architecture)
+    compiler: Backend = "inductor" if device == "cuda" else "aot_eager"
+    if entry and entry.compiles_scenarios:
+        return [compiler]
+    is_named = selection.architectures is not None and selection.scenarios is not None
+    is_covering = entry is not None and entry.covers is not None
+    if scenario in COMPILED_ONLY:
+        return [compiler] if is_named or (is_covering and scenario == "prefill") else []
+    return ["none"] if scenario != "search" or is_named or is_covering else []
+
+
 def completeness_problems(zoo: Zoo) -> list[str]:
     """What keeps the registry from listing exactly the installed transformers' architectures."""
     listings, discovered = zoo.registry.listings, zoo.discovered()
     problems = [
-        f"{architecture} has no entry. Add one with `compilezoo tag {architecture} --supported`, "
-        'or with `--reason "..."` if it fails.'
+        f"{architecture} has no entry. `compilezoo sync {architecture} --write` measures it and adds one, "
+        f'or `compilezoo tag {architecture} --reason "..."` if it fails.'
         for architecture in sorted(discovered.keys() - listings.keys())
     ]
     if zoo.is_reference():  # other releases may well lack a class
@@ -91,12 +124,13 @@ def completeness_problems(zoo: Zoo) -> list[str]:
             f"{listing.path}: {name} is no generating class of the reference transformers. Correct or remove the entry."
             for name, listing in listings.items()
             if name not in discovered and listing.entry.module == "transformers"
+            and zoo.registry.overlay in (None, listing.path.parent)  # an overlay cannot remove a bundled entry
         ]
     return problems
 
 
 def parse_scenarios(names: str) -> list[Scenario]:
-    return parse_names("scenario", names, get_args(Scenario))
+    return parse_names("scenario", names, SCENARIOS)
 
 
 def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:

@@ -1,5 +1,7 @@
 """What the runner and its fork server say to each other."""
 
+from pathlib import Path
+
 from pydantic import BaseModel
 
 from compilezoo.registry.schema import Entry
@@ -23,6 +25,9 @@ class Job(BaseModel):
     entry: Entry | None
     stage: Stage
     limits: Limits
+    layout: str | None = None  # replay this case of the search
+    drafts: list[Path] = []  # write scripts that show the failure here, under this title
+    title: str = ""
     faults: list[FaultKind] | None = None  # plant these rather than measure
     source: Source | None = None  # a user's own model, in place of the architecture's tiny one
     identifies: bool = False  # only say what the source holds

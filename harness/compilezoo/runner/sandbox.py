@@ -12,6 +12,7 @@ from typing import TypeVar
 from compilezoo.errors import HarnessError
 from compilezoo.reports.record import Failure, Measurement
 from compilezoo.runner.protocol import Job, Survey
+from compilezoo.runner.releases import require_releases
 from compilezoo.terms import Device
 
 Answer = TypeVar("Answer", bound=Measurement)
@@ -67,6 +68,7 @@ class Sandbox:
 
 class _Server:
     def __init__(self, device: Device) -> None:
+        require_releases()
         environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)}
         if device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = ""

@@ -54,7 +54,7 @@ def expected_failures(case: Case, registry: Registry, environment: Environment) 
     if (entry := registry.entry(case.architecture)) is None:
         return []
     # A failure of the core check is reported by any scenario that meets it, but only the core check must.
-    is_core = case.scenario == "forward"
+    is_core = case.is_core
     expected = [
         Expected(known.failure, registry.reason(known) or "", is_core or bool(known.scenarios), known.cause)
         for known in entry.known_failures
@@ -87,7 +87,9 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
 
 def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
     """Upstream claims what the flag's own kind of run denies, and the entry does not already say both."""
-    is_denied = result.outcome == "fail" and (result.variant, result.device) == (DEFAULT_VARIANT, "cpu")
+    is_denied = (
+        result.outcome == "fail" and result.is_core and (result.variant, result.device) == (DEFAULT_VARIANT, "cpu")
+    )
     entry = registry.entry(result.architecture)
     is_listed = entry is not None and entry.supports_static_cache is False and bool(entry.upstream_flag)
     return is_denied and bool(result.upstream_flag) and not is_listed

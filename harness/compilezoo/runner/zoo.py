@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from compilezoo.errors import UsageError
@@ -14,7 +15,7 @@ from compilezoo.runner.protocol import Job, Limits
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.targets.source import Identified, Source
-from compilezoo.terms import Device, FaultKind, Stage, stages_reached
+from compilezoo.terms import EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
 
@@ -25,6 +26,7 @@ class Zoo:
         self.limits = limits or Limits()
         self.retries = retries
         self.source: Source | None = None
+        self.layout: str | None = None  # the one case that the scenario `search` replays
         self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
 
     def __enter__(self) -> Self:
@@ -127,21 +129,65 @@ class Zoo:
         problem = found.failure.message if found.failure else "; ".join(found.notes)
         return Audit(architecture=architecture, trials=found.trials, problem=problem or None)
 
-    def _attempt(self, case: Case) -> Measurement:
-        """On a failure, finds the first stage that is wrong. Each has its own process, so a crash is placed too."""
+    def draft_scripts(self, result: Result, title: str, drafts: list[Path]) -> None:
+        assert result.failure
+        case = _core_of(result) if result.failure.is_from_core else result
+        stage = max(result.failure.stage or "static_cache", "static_cache", key=STAGES.index)
+        job = self._job(case, stage).model_copy(update={"drafts": drafts, "title": title})
+        job.layout = result.failure.layout or job.layout
+        self._sandboxes[case.device].measure(job, Measurement)
+
+    def _job(self, case: Case, stage: Stage) -> Job:
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        if entry and entry.out_of_scope:
-            return Measurement(outcome="not_applicable", notes=[self.registry.reason(entry) or ""])
+        return Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source, layout=self.layout)
 
-        def measure(stage: Stage) -> Measurement:
-            job = Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source)
-            return self._sandboxes[case.device].measure(job, Measurement)
+    def _attempt(self, case: Case) -> Measurement:
+        if why := self._why_not_applicable(case):
+            return Measurement(outcome="not_applicable", notes=[why])
+        stages = stages_reached(case.backend, case.device)
+        stages = stages[: STAGES.index("dynamo") + 1] if case.scenario in EXPORTS else stages
+        measurement = self._first_wrong_stage(case, stages)
+        failure = measurement.failure
+        if case.is_core or measurement.outcome != "fail" or failure is None or failure.stage in (None, "dynamic_cache"):
+            return measurement
+        # A scenario that breaks no earlier than the core check does says nothing new.
+        core = self._first_wrong_stage(_core_of(case), stages[: stages.index(failure.stage) + 1])
+        if core.failure is None:
+            return measurement
+        note = f"the core check fails too, and the failure shown is its own; the scenario's is {failure.pin}"
+        failure = core.failure.model_copy(update={"is_from_core": True})
+        changes = {
+            "outcome": core.outcome,
+            "failure": failure,
+            "calls": core.calls,
+            "notes": [*measurement.notes, note],
+        }
+        return measurement.model_copy(update=changes)
 
-        _, *earlier_stages, last_stage = stages_reached(case.backend, case.device)
-        measurement = measure(last_stage)
-        for stage in earlier_stages if measurement.outcome == "fail" else ():
-            simpler = measure(stage)
-            measurement = measurement.model_copy(update={"notes": measurement.notes or simpler.notes})
+    def _why_not_applicable(self, case: Case) -> str | None:
+        if case.dtype != "float32" and case.scenario not in ("forward", "half"):
+            return "only `forward` and `half` run in half precision"
+        if (entry := self.registry.entry(case.architecture)) is None:
+            return None
+        listed = (item for item in entry.not_applicable if case.scenario in item.scenario)
+        explained = entry if entry.out_of_scope else next(listed, None)
+        return explained and self.registry.reason(explained)
+
+    def _first_wrong_stage(self, case: Case, stages: Sequence[Stage]) -> Measurement:
+        """On a failure, tries the earlier stages. Each has its own process, so a crash is placed too."""
+        sandbox = self._sandboxes[case.device]
+        _, *earlier_stages, last_stage = stages
+        measurement = sandbox.measure(self._job(case, last_stage), Measurement)
+        # A scenario takes its uncompiled paths first.
+        is_placed = not case.is_core and measurement.failure and measurement.failure.stage != last_stage
+        for stage in earlier_stages if measurement.outcome == "fail" and not is_placed else ():
+            simpler = sandbox.measure(self._job(case, stage), Measurement)
+            if case.is_core:
+                measurement = measurement.model_copy(update={"notes": measurement.notes or simpler.notes})
             if simpler.outcome == "fail":
                 return measurement.model_copy(update={"failure": simpler.failure})
         return measurement
+
+
+def _core_of(case: Case) -> Case:
+    return case.model_copy(update={"scenario": "forward", "dtype": "float32"})

@@ -1,0 +1,118 @@
+"""The optional features of generate() and of a model, and how transformers says that one is not offered."""
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import GenerationMixin, PreTrainedModel
+from transformers.generation.utils import GenerateDecoderOnlyOutput
+
+CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
+
+# Only a message that says plainly that the feature is not offered belongs here; any other error is a failure.
+_REFUSALS = re.compile(
+    "|".join(
+        [
+            r"only supports .* but got generation mode",
+            r"Assisted decoding requires a cache",
+            r"assisted generat\w+ is not supported with",
+            r"Cannot use prefill chunking without a cache",
+            r"Chunked prefill cannot split",
+            r"You passed `inputs_embeds` to `.generate\(\)`, but the model class",
+            r"does not support (an attention implementation|Flash Attention)",
+            r"FlashAttention\w* has been toggled on, but it cannot be used",
+            r"Attention sinks cannot be run on CPU with flex attention",
+            r"Got incompatible mode for generation",
+            r"`num_return_sequences>1` is incompatible with",
+            r"cannot use beam search with a cache currently",
+        ]
+    )
+)
+
+
+class Refused(Exception):
+    """The model, or this release, does not offer what a part of a scenario needs."""
+
+
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, ValueError | RuntimeError | ImportError) and bool(_REFUSALS.search(str(error)))
+
+
+def takes_cache_objects(model: Any) -> bool:
+    return bool(model._supports_default_dynamic_cache())
+
+
+def can_set_attention(model: Any) -> bool:
+    return bool(model._can_set_attn_implementation())
+
+
+def attention_of(model: Any) -> str:
+    return str(model.config._attn_implementation)
+
+
+def use_plain_experts(model: Any) -> None:
+    """The grouped kernels take no float64."""
+    for module in model.modules():
+        if getattr(getattr(module, "config", None), "_experts_implementation", None):
+            module.config._experts_implementation_internal = "eager"
+
+
+def cast_like_a_checkpoint(model: Any, dtype: torch.dtype) -> Any:
+    """As from_pretrained() loads it. `model.to(dtype)` would also round RoPE tables and what must stay float32."""
+    loaded = type(model).from_pretrained(
+        None, config=copy.deepcopy(model.config), state_dict=copy.deepcopy(model.state_dict()), dtype=dtype
+    )
+    cast = copy.deepcopy(model)  # keeps what was set on the model after it was built
+    wanted = dict(loaded.named_parameters(remove_duplicate=False)) | dict(loaded.named_buffers(remove_duplicate=False))
+    for name, tensor in (*cast.named_parameters(), *cast.named_buffers()):
+        tensor.data = tensor.data.to(wanted[name].dtype)
+    for module in cast.modules():
+        if isinstance(module, PreTrainedModel):
+            module.config.dtype = dtype
+    return cast
+
+
+@contextmanager
+def plain_flex_attention() -> Iterator[None]:
+    """Flex attention and its masks as plain torch. transformers otherwise has Inductor compile them, even in eager."""
+    flex = import_module("torch.nn.attention.flex_attention")
+    create_mask = flex.create_block_mask
+
+    def plain_mask(*arguments: Any, _compile: bool = False, **keywords: Any) -> Any:
+        return create_mask(*arguments, **keywords)
+
+    def plain_attention(*arguments: Any, training: bool = False, **keywords: Any) -> Any:
+        return flex.flex_attention(*arguments, **keywords)
+
+    with (
+        patch.object(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", True),
+        patch("transformers.masking_utils.create_block_mask", plain_mask),
+        patch("transformers.integrations.flex_attention.compile_friendly_flex_attention", plain_attention),
+    ):
+        yield
+
+
+def replace_decode_step(model: Any, step: Callable[[Any], Callable[..., Any]]) -> None:
+    """generate() then calls `step(decoder)` where it would call the decoder's compiled forward."""
+    for decoder in model.modules():
+        if isinstance(decoder, GenerationMixin):
+            decoder.get_compiled_call = lambda _config, decoder=decoder: step(decoder)
+
+
+def export_step(decoder: Any, inputs: dict[str, Any]) -> Callable[..., Any]:
+    """One call of the forward, through transformers' own exporter, which makes the cache an input."""
+    try:
+        exporters = import_module("transformers.exporters")
+        export = exporters.DynamoExporter().export_program
+    except (ModuleNotFoundError, AttributeError):
+        raise Refused("this transformers has no DynamoExporter.export_program") from None
+    flags = ("return_dict", "use_cache")  # the exporter bakes these in
+    program, _ = export(decoder, copy.deepcopy(inputs), exporters.DynamoConfig())
+    module = program.module()
+    names = [name for name in inputs if name not in flags and inputs[name] is not None]
+    return lambda **step_inputs: module(**{name: step_inputs[name] for name in names})
