@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from compilezoo.registry.loading import MAX_FILE_MB
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
-from compilezoo.registry.loading import MAX_FILE_MB
 from compilezoo.reports.record import CallCounts, RunRecord, Shard
 from compilezoo.reports.support import support_table
 from helpers import broken_entry

@@ -46,11 +46,12 @@ def recording_allocations(device: str) -> Iterator[Allocations]:
     allocations, activities = Allocations(), {ProfilerActivity.CPU}
     config = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True).config()
     _prepare_profiler(config, activities)
-    _enable_profiler(config, activities, {RecordScope.USER_SCOPE})  # recording every operator is ten times slower
+    # Without the scope it records every operator too, which is much slower.
+    _enable_profiler(config, activities, {RecordScope.USER_SCOPE})  # type: ignore[call-arg]
     try:
         yield allocations
     finally:
-        events = _disable_profiler().events()
+        events: list[Any] = _disable_profiler().events()
     live = peak = 0
     for event in sorted(events, key=lambda event: event.start_ns()):
         if (name := event.name()) == "[memory]" and event.device_type().name.lower() == device:

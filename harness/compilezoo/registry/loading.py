@@ -143,6 +143,13 @@ def open_registry(overlay: str | Path | None) -> Registry:
     return load_registry(Path(overlay).expanduser() if overlay else configured_overlay(Path.cwd()))
 
 
+def bundled_reference() -> Reference:
+    """The releases for which the bundled overrides were written."""
+    reference = _read_settings(BUNDLED / SETTINGS_FILE).reference
+    assert reference
+    return reference
+
+
 def configured_overlay(start: Path) -> Path | None:
     """`registry` under [tool.compilezoo] in the nearest pyproject.toml."""
     for folder in (start, *start.parents):

@@ -123,7 +123,8 @@ def completeness_problems(zoo: Zoo) -> list[str]:
         problems += [
             f"{listing.path}: {name} is no generating class of the reference transformers. Correct or remove the entry."
             for name, listing in listings.items()
-            if name not in discovered and listing.entry.module == "transformers"
+            if name not in discovered
+            and listing.entry.module == "transformers"
             and zoo.registry.overlay in (None, listing.path.parent)  # an overlay cannot remove a bundled entry
         ]
     return problems

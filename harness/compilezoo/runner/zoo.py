@@ -171,7 +171,7 @@ class Zoo:
             return None
         listed = (item for item in entry.not_applicable if case.scenario in item.scenario)
         explained = entry if entry.out_of_scope else next(listed, None)
-        return explained and self.registry.reason(explained)
+        return self.registry.reason(explained) if explained else None
 
     def _first_wrong_stage(self, case: Case, stages: Sequence[Stage]) -> Measurement:
         """On a failure, tries the earlier stages. Each has its own process, so a crash is placed too."""

@@ -19,6 +19,7 @@ SAMPLING: dict[str, Any] = {"do_sample": True, "top_k": 0, "num_return_sequences
 _ENDS = (3, 8)  # the new tokens with which the two rows end
 _WRONG_DRAFTS = (1, 2, 8)
 _OUTPUT_STEPS = 5
+_FIELDS = ("scores", "logits", "attentions", "hidden_states")
 
 
 def beam(path: Path) -> None:
@@ -85,7 +86,9 @@ def _content(cache: Any) -> tuple[int, list[torch.Tensor]]:
     """The tokens that the decoder's cache holds, and copies of its states without the empty slots."""
     layers = compat.cache_parts(cache)["cache"].layers if cache is not None else []
     keyed = [(layer, int(layer.get_seq_length())) for layer in layers if compat.holds_keys(layer)]
-    states = [state[..., :length, :] for layer, length in keyed for state in (layer.keys, layer.values) if state.ndim > 1]
+    states = [
+        state[..., :length, :] for layer, length in keyed for state in (layer.keys, layer.values) if state.ndim > 1
+    ]
     states += [state for layer in layers for _, state in compat.recurrent_states(layer)]
     return max((length for _, length in keyed), default=0), [state.clone() for state in states]
 
@@ -148,11 +151,12 @@ def _embedded(model: Any, tokens: torch.Tensor) -> torch.Tensor:
 
 def outputs(path: Path) -> None:
     path.require_one_loop()
-    prompt, flags = path.bench.prompt(), ("output_scores", "output_logits", "output_attentions", "output_hidden_states")
+    prompt = path.bench.prompt()
+    flags: dict[str, Any] = {f"output_{name}": True for name in _FIELDS}
 
     def run(on: Path, along: Trace | None) -> Any:
         on.set_attention("eager")
-        return on.generate(prompt, along, _OUTPUT_STEPS, keep_output=True, **dict.fromkeys(flags, True))
+        return on.generate(prompt, along, _OUTPUT_STEPS, keep_output=True, **flags)
 
     def reference() -> tuple[Path, Any]:
         return (on := path.new_reference()), run(on, path.expect(prompt, _OUTPUT_STEPS, "eager"))
@@ -162,7 +166,7 @@ def outputs(path: Path) -> None:
     path.compare(expected.trace, actual.trace)
     _field(expected.output, "logits")
     for name, steps in expected.output.items():
-        is_by_step = name.endswith(("scores", "logits", "attentions", "hidden_states")) and "encoder" not in name
+        is_by_step = name.endswith(_FIELDS) and "encoder" not in name
         if is_by_step and (problem := _difference(name, steps, actual.output.get(name))):
             raise path.found("mismatch", f"the returned {name} {problem}", f"compare_field({name!r})")
     path.require_compiled()

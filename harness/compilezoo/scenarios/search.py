@@ -104,7 +104,7 @@ def _check(outer: Path, layout: Layout) -> None:
     try:
         alone = [path.expect(row, layout.new) for row in rows]
         along = Trace(torch.cat([trace.tokens for trace in alone]), torch.cat([trace.logits for trace in alone]))
-        chunking = {"prefill_chunk_size": layout.chunk} if layout.chunk else {}
+        chunking: dict[str, Any] = {"prefill_chunk_size": layout.chunk} if layout.chunk else {}
         actual = path.generate(prompt, along, layout.new, **chunking).trace
         for row, inputs in enumerate(rows):
             # Padding hides the pad token from the choice, and nothing else.

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import transformers
+from packaging.version import Version
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from compilezoo import compat
 from compilezoo.compat.checkpoints import declared_keys, declared_values
 from compilezoo.errors import HarnessError, near_match
+from compilezoo.registry.loading import bundled_reference
 from compilezoo.registry.schema import NONE
 from compilezoo.specimens.layers import DECODER_DEPTH, DEPTH, main_depth_key, shrink_layers
 from compilezoo.specimens.sizes import TokenIds, shrink_sizes
@@ -43,7 +46,7 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
     if is_own := root.is_own and source is not None:
         overrides = fitting_overrides(source, overrides)
     else:
-        _reject_unknown_keys(config_class, overrides, root)
+        overrides = _known_keys_only(config_class, overrides, root)
     overrides = {key: None if value == NONE else value for key, value in overrides.items()}
     declared = declared_keys(config_class)
     standard = _default_values(config_class, declared)
@@ -109,11 +112,11 @@ def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, An
         return declared
 
 
-def _reject_unknown_keys(config_class: Any, overrides: Mapping[str, Any], root: _Root) -> None:
-    """A config accepts any key, and a stray one can change what the cache does."""
+def _known_keys_only(config_class: Any, overrides: Mapping[str, Any], root: _Root) -> dict[str, Any]:
+    """A config accepts any key, and a stray one can change what the cache does. An older release may well lack one."""
     known = {*declared_keys(config_class), *compat.sub_config_names(config_class)}
-    for key in overrides:
-        if key not in known and not any(
-            compat.config_reads_keyword(reader, key) for reader in (config_class, root.config_class)
-        ):
-            raise HarnessError(f"{config_class.__name__} has no key {key!r}.{near_match(key, known)}")
+    readers = (config_class, root.config_class)
+    stray = [key for key in overrides.keys() - known if not any(compat.config_reads_keyword(r, key) for r in readers)]
+    if stray and Version(transformers.__version__).release >= Version(bundled_reference().transformers).release:
+        raise HarnessError(f"{config_class.__name__} has no key {min(stray)!r}.{near_match(min(stray), known)}")
+    return {key: value for key, value in overrides.items() if key not in stray}
