@@ -45,6 +45,7 @@ class Generation:
     trace: Trace
     caches: list[compat.CacheShape]  # of each decoding loop
     output: Any = None  # what generate() returned, cache and all, only where that was asked for
+    is_steered: bool = True
 
     @property
     def decode_steps(self) -> int:
@@ -182,7 +183,8 @@ def generate(
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
     trace = _joined([loop.trace(steps) for loop in loops])
-    return Generation(trace, [compat.cache_shape(loop.cache) for loop in loops], output if keep_output else None)
+    caches = [compat.cache_shape(loop.cache) for loop in loops]
+    return Generation(trace, caches, output if keep_output else None, all(loop.choices for loop in loops))
 
 
 def chooses_freely(options: dict[str, Any]) -> bool:

@@ -29,6 +29,10 @@ _REFUSALS = re.compile(
             r"Attention sinks cannot be run on CPU with flex attention",
             r"Got incompatible mode for generation",
             r"`num_return_sequences>1` is incompatible with",
+            r"Generation mode \S+ is not supported",
+            r"are not used by the model: \['(assistant_model|inputs_embeds)'\]",
+            r"`use_cache` is only supported for `decoder_input_ids` of length 1",
+            r"`composer_to_feature_token` was not found",
             r"cannot use beam search with a cache currently",
         ]
     )
@@ -40,11 +44,15 @@ class Refused(Exception):
 
 
 def is_refusal(error: BaseException) -> bool:
-    return isinstance(error, ValueError | RuntimeError | ImportError) and bool(_REFUSALS.search(str(error)))
+    return isinstance(error, ValueError | RuntimeError | ImportError | AssertionError) and bool(_REFUSALS.search(str(error)))
 
 
 def takes_cache_objects(model: Any) -> bool:
     return bool(model._supports_default_dynamic_cache())
+
+
+def has_own_loop(model: Any) -> bool:
+    return getattr(type(model), "_sample", None) is not GenerationMixin._sample
 
 
 def can_set_attention(model: Any) -> bool:
@@ -64,8 +72,9 @@ def use_plain_experts(model: Any) -> None:
 
 def cast_like_a_checkpoint(model: Any, dtype: torch.dtype) -> Any:
     """As from_pretrained() loads it. `model.to(dtype)` would also round RoPE tables and what must stay float32."""
-    loaded = type(model).from_pretrained(
-        None, config=copy.deepcopy(model.config), state_dict=copy.deepcopy(model.state_dict()), dtype=dtype
+    # Past a model's own from_pretrained(), which may look for further files.
+    loaded = PreTrainedModel.from_pretrained.__func__(
+        type(model), None, config=copy.deepcopy(model.config), state_dict=copy.deepcopy(model.state_dict()), dtype=dtype
     )
     cast = copy.deepcopy(model)  # keeps what was set on the model after it was built
     wanted = dict(loaded.named_parameters(remove_duplicate=False)) | dict(loaded.named_buffers(remove_duplicate=False))

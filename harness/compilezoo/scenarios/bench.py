@@ -11,6 +11,7 @@ from compilezoo.reports.record import CallCounts, Failure, MemoryUse
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import distinct_tokens
 from compilezoo.specimens.media import BATCH, Prompt
+from compilezoo.specimens.sizes import SPECIAL_TOKENS, VOCABULARY
 from compilezoo.terms import Dtype, Modality
 
 Value = TypeVar("Value")
@@ -66,7 +67,9 @@ class Bench:
 
     def tokens(self, length: int, salt: int = 0) -> torch.Tensor:
         generator = torch.Generator().manual_seed(hash((self.specimen.seed, self.draw, length, salt)))
-        return distinct_tokens(BATCH, length, generator).to(self.specimen.device)
+        vocabulary = getattr(self.specimen.original.config.get_text_config(decoder=True), "vocab_size", VOCABULARY)
+        tokens = distinct_tokens(BATCH, length, generator) - SPECIAL_TOKENS
+        return (tokens % (vocabulary - SPECIAL_TOKENS) + SPECIAL_TOKENS).to(self.specimen.device)
 
     def started(self, prompt: Prompt) -> Prompt:
         """With the decoder's first token spelled out, so that more can follow it."""

@@ -13,6 +13,7 @@ from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpa
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import BATCH, Prompt
 
+_ATTENDED = {"image_attention_mask", "protein_attention_mask"}
 _CHUNK = 4
 _SHORT = 4  # new tokens, where the point is the prefill
 
@@ -59,6 +60,7 @@ def multi_turn(path: Path) -> None:
     """The second turn crosses the window, and the third meets a full one."""
     bench, turns = path.bench, [(0, 2), (5, 4), (3, 2)]  # tokens from the user, tokens from the model
     path.require_plain_tokens()
+    path.require_own_prompt()
     history = bench.started(bench.prompt())
     _bring_cache(path, sum(map(sum, turns)))
     for turn, (asked, steps) in enumerate(turns, start=1):
@@ -73,8 +75,8 @@ def multi_turn(path: Path) -> None:
 
 
 def _later_turn(bench: Bench, history: Prompt) -> Prompt:
-    """The cache has seen the media among the text."""
-    return history if bench.has_encoder else token_inputs(history)
+    """The cache has seen the media among the text. Those that the text attends to are needed in every turn."""
+    return history if bench.has_encoder or history.keys() & _ATTENDED else token_inputs(history)
 
 
 def chunked_prefill(path: Path) -> None:

@@ -41,6 +41,7 @@ def _check_freely(path: Path, options: dict[str, Any]) -> None:
 
 def stopping(path: Path) -> None:
     path.require_plain_tokens()
+    path.require_own_prompt()
     expected = path.expect(prompt := path.bench.prompt())
     ending = [int(expected.tokens[row, end - 1]) for row, end in enumerate(_ENDS)]
     ends = [1 + next(step for step, token in enumerate(row) if token in ending) for row in expected.tokens.tolist()]
@@ -58,12 +59,8 @@ def stopping(path: Path) -> None:
     for row, end in enumerate(ends):
         tokens[row, end:] = path.model.generation_config.pad_token_id
         part = slice(row, row + 1), slice(end)
-        path.compare(
-            expected.part(*part),
-            generation.trace.part(*part),
-            f"[{row}:{row + 1}, :{end}]",
-            f"[{row}:{row + 1}, :{end}]",
-        )
+        index = f"[{row}:{row + 1}, :{end}]"
+        path.compare(expected.part(*part), generation.trace.part(*part), index, index)
     returned = _field(generation.output, "sequences")[:, -last:].cpu()
     if not torch.equal(returned, tokens):
         shows = f"assert output.sequences[:, -{last}:].tolist() == {tokens.tolist()}, output.sequences"
@@ -110,6 +107,7 @@ def drafting(path: Path, prompt: Prompt) -> tuple[Trace, dict[str, Any]]:
     """The reference, and options with an assistant: the same model but for some tokens, so that some drafts fail."""
     path.require_plain_tokens()
     path.require_cache()
+    path.require_own_prompt()
     if not path.bench.has_encoder:
         token_inputs(prompt)
     expected = path.expect(prompt)
@@ -127,6 +125,7 @@ def drafting(path: Path, prompt: Prompt) -> tuple[Trace, dict[str, Any]]:
 def embeds(path: Path) -> None:
     """Text alone: beside embeddings a model cannot find the placeholders of its media."""
     path.require_plain_tokens()
+    path.require_own_prompt()
     token_inputs(path.bench.prompt())
     try:
         expected = path.expect(prompt := path.bench.prompt(media=False))

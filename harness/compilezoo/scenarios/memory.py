@@ -65,7 +65,7 @@ class _Watch:
 
 
 def memory(path: Path) -> None:
-    path.require_one_loop()
+    path.require_plain_tokens()  # a loop that makes audio rightly keeps all of it
     path.require_cache()
     prompt, banned = path.bench.prompt(), {"suppress_tokens": list(range(SPECIAL_TOKENS))}
     for name, options in (("greedy decoding", {}), ("sampling", SAMPLING), ("beam search", BEAMS)):

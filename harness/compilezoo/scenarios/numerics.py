@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -54,21 +54,28 @@ def half(path: Path) -> None:
 def _check_in(path: Path, dtype: torch.dtype, implementation: str | None = None) -> None:
     bench = path.bench
     model = bench.once(("model", dtype), lambda: compat.cast_like_a_checkpoint(bench.specimen.original, dtype))
-    prompt = _cast(bench.prompt(), dtype)
 
     def load(on: Path) -> Path:
         on.say(f"model = build({dtype})")
         on.subject = Subject(copy.deepcopy(model).to(bench.specimen.device), bench.specimen.entry.adapter)
         return on
 
-    def references() -> tuple[Path, Trace, float]:
+    def references(prompt: Prompt) -> tuple[Prompt, Path, Trace, float]:
         exact = _exact(load(path.new_reference()), prompt)
         eager = (reference := load(path.new_reference())).generate(prompt, exact).trace
         if not is_informative(eager):
             raise Refused(f"the tiny model overflows {dtype} without a cache too")
-        return reference, exact, _typical_error(exact, eager)
+        return prompt, reference, exact, _typical_error(exact, eager)
 
-    reference, exact, eager_error = bench.once(("references", dtype), references)
+    def with_fitting_media() -> tuple[Prompt, Path, Trace, float]:
+        try:
+            return references(_cast(bench.prompt(), dtype))
+        except Found as found:
+            with suppress(Found):
+                return references(bench.prompt())  # a tower that stays in float32 wants its media so
+            raise found
+
+    prompt, reference, exact, eager_error = bench.once(("references", dtype), with_fitting_media)
     load(path).reference = reference
     if implementation:
         path.set_attention(implementation)

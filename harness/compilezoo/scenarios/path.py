@@ -1,6 +1,7 @@
 """One model, run one way: with the default cache, a static cache, or a static cache and compiled."""
 
 import copy
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -35,6 +36,7 @@ from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.terms import FailureKind, Stage
 
 UNCOMPILED: tuple[Stage, ...] = ("dynamic_cache", "static_cache")
+_UNSTEERED_STEPS = 6
 
 
 class Path:
@@ -89,8 +91,13 @@ class Path:
 
     def require_plain_tokens(self) -> None:
         self.require_one_loop()
-        if self.prefilled()[0] != BATCH:
-            raise Refused("it decodes several codes at each step")
+        if compat.has_own_loop(self.model) or self.prefilled()[0] != BATCH:
+            raise Refused("it decodes frames of several codes, not a row of tokens")
+
+    def require_own_prompt(self) -> None:
+        images = inspect.signature(self.model.generate).parameters.get("pixel_values")
+        if images and images.default is inspect.Parameter.empty:
+            raise Refused("its generate() makes a prompt of its own from an image, for an inner model")
 
     def require_cache(self) -> None:
         if not compat.takes_cache_objects(self.model) or not list(compat.cache_states(self.prefilled()[1])):
@@ -191,6 +198,7 @@ class Path:
     def generate_unwatched(self, prompt: Prompt, steps: int, **options: Any) -> Any:
         """What generate() returns, with nothing listening or steering."""
         options = self._announce(prompt, None, steps, options)
+        torch.manual_seed(0)  # some encoders draw noise
         with self.acting():
             return self.model.generate(**copy.deepcopy(prompt) | call_arguments(self.subject.adapter, options, steps))
 
@@ -238,7 +246,9 @@ class Path:
         """The usual step: the path, given `options`, must agree with the reference, which is not given them."""
         expected = self.expect(prompt, steps)
         generation = self.generate(prompt, expected, steps, **options)
-        self.compare(expected, generation.trace)
+        # Continuous frames cannot be forced, so rounding feeds back and grows from step to step.
+        span = slice(None if generation.is_steered else _UNSTEERED_STEPS)
+        self.compare(expected.part(steps=span), generation.trace.part(steps=span))
         return generation
 
     def compare(self, expected: Trace, actual: Trace, index: str = "", expected_index: str = "") -> None:

@@ -12,6 +12,7 @@ from compilezoo.reports.record import Measurement
 from compilezoo.scenarios import caching, decoding, memory, numerics, tracing
 from compilezoo.scenarios.bench import Bench, Found
 from compilezoo.scenarios.path import UNCOMPILED, Path
+from compilezoo.specimens.build import Specimen
 from compilezoo.terms import COMPILED_ONLY, Scenario, Stage
 
 ScenarioFunction = Callable[[Path], None]
@@ -81,6 +82,8 @@ class Outcome:
 def run_scenario(bench: Bench, scenario: Scenario, last: Stage) -> Outcome:
     """The uncompiled paths, and the compiled one if `last` is a stage of compilation."""
     stages = [*(() if scenario in COMPILED_ONLY else UNCOMPILED), *(() if last in UNCOMPILED else (last,))]
+    if scenario != "forward":
+        bench.specimen = _first_decoder_only(bench.specimen)
     if not stages:
         bench.notes["it has only a compiled path, and the backend is none"] = None
     outcome = _run_without_ties(bench, FUNCTIONS[scenario], stages)
@@ -102,6 +105,12 @@ def run_scenario(bench: Bench, scenario: Scenario, last: Stage) -> Outcome:
         bench, note = replace(bench, basis=DEFAULT_CACHE), "it fails `no_cache`, so the default cache is the reference"
     bench.notes[note] = None
     return _run_without_ties(bench, FUNCTIONS[scenario], stages)
+
+
+def _first_decoder_only(specimen: Specimen) -> Specimen:
+    """The later models of a pipeline are fed by the first, in ways that a caller has no say in."""
+    adapter = specimen.entry.adapter.model_copy(update={"decoders": specimen.entry.adapter.decoders[:1]})
+    return replace(specimen, entry=specimen.entry.model_copy(update={"adapter": adapter}))
 
 
 def _run_without_ties(bench: Bench, scenario: ScenarioFunction, stages: Sequence[Stage]) -> Outcome:

@@ -49,7 +49,7 @@ def export_generate(path: Path) -> None:
 
 def _generator(path: Path) -> tuple[Any, Prompt]:
     """The user's config leaves decoder_start_token_id to the model's own."""
-    path.require_one_loop()
+    path.require_plain_tokens()
     if path.bench.has_encoder:
         path.say(f"model.generation_config.decoder_start_token_id = {_START}")
         path.model.generation_config.decoder_start_token_id = _START
@@ -75,6 +75,7 @@ def _check_module(path: Path, module: Any, prompt: Prompt) -> None:
 
     path.reference, expected = path.bench.once("whole", reference)
     path.say(Call(prompt, form="output = module(dict({arguments}))"))
+    torch.manual_seed(0)  # some encoders draw noise
     with path.acting():
         _, logits = module(prompt)
     path.compare(expected, _trace(logits))
