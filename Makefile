@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: scenarios history setup zoo test lint nightly support causes audit seeds generic timm
+.PHONY: scenarios history bugs setup zoo test lint nightly support causes audit seeds generic timm
 
 setup: $(READY)
 
@@ -39,10 +39,13 @@ support: $(READY)
 		--zoo-report reports/inductor-cpu.json $(ARGS)
 	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
 
-# The other scenarios of the nightly tier, on the CPU, and the list of bugs that they confirm.
+# The whole nightly tier on the CPU, every scenario included.
 scenarios: $(READY)
 	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu \
 		--zoo-report reports/local/nightly-cpu.json $(ARGS)
+
+bugs: $(READY)
+	$(BIN)/python -m compilezoo.reports.bugs reports/bugs.md
 
 # Does it find the bugs that transformers has had? Installs each release of ci/history.toml apart.
 history:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from compilezoo.reports import text
+from compilezoo.reports.bugs import bug_list
 from compilezoo.reports.record import RunRecord
 from compilezoo.reports.support import support_table, table
 from compilezoo.runner.verdict import judge
@@ -35,3 +36,11 @@ def test_disagreements_are_listed_in_both_directions(cli, tmp_path):
     _, claimed, denied = sections.values()
     assert "Llama4ForCausalLM" in claimed
     assert "RobertaForCausalLM" in denied.partition("\n## ")[0]
+
+
+def test_committed_bug_list_is_the_registrys_with_silent_wrong_output_first(bundled):
+    listed = (REPORTS / "bugs.md").read_text()
+    assert listed == bug_list(bundled), "run `make bugs`"
+    silent = listed.split("\n## ")[1]
+    assert silent.startswith("Wrong output without an error")
+    assert "LEDForConditionalGeneration" in silent

@@ -44,7 +44,9 @@ class Refused(Exception):
 
 
 def is_refusal(error: BaseException) -> bool:
-    return isinstance(error, ValueError | RuntimeError | ImportError | AssertionError) and bool(_REFUSALS.search(str(error)))
+    return isinstance(error, ValueError | RuntimeError | ImportError | AssertionError) and bool(
+        _REFUSALS.search(str(error))
+    )
 
 
 def takes_cache_objects(model: Any) -> bool:

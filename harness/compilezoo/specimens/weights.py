@@ -21,6 +21,8 @@ def redraw_weights(model: torch.nn.Module, seed: int) -> None:
         if not weight.is_floating_point() or weight.numel() == 0:
             continue
         owner = model.get_submodule(name.rpartition(".")[0])
+        if "Sinusoidal" in type(owner).__name__:
+            continue  # a fixed table. Random rotations would not be relative, and padding would change the output
         if weight.squeeze().ndim >= 2 or (weight.ndim >= 2 and isinstance(owner, torch.nn.Linear)):
             weight.copy_(noise(weight, _fan_in(owner, weight) ** -0.5))
         elif name.endswith("parametrizations.weight.original0"):
