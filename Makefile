@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: scenarios history bugs setup zoo test lint nightly support causes audit seeds generic timm
+.PHONY: setup zoo test lint nightly causes support scenarios bugs history bench audit seeds generic timm
 
 setup: $(READY)
 
@@ -50,6 +50,10 @@ bugs: $(READY)
 # Does it find the bugs that transformers has had? Installs each release of ci/history.toml apart.
 history:
 	$(PYTHON) ci/history.py
+
+# How fast is it, against a plain loop? Needs an idle machine. Some of its runs can be named in ARGS.
+bench: $(READY)
+	$(BIN)/python ci/bench.py $(ARGS)
 
 # Can the check fail? Plants faults in every supported architecture.
 audit: $(READY)

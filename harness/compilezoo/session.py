@@ -66,7 +66,10 @@ class ZooSession:
         retries = DEFAULT_RETRIES if options.zoo_retries is None else options.zoo_retries
         registry = load_registry(overlay)
         registry = registry.without_overrides() if options.zoo_no_overrides else registry
-        return RememberingZoo(registry, limits, retries, store=self._store, tier=options.zoo_tier or Selection.tier)
+        tier = options.zoo_tier or Selection.tier
+        zoo = RememberingZoo(registry, limits, retries, store=self._store, tier=tier)
+        zoo.cpp_wrapper = tier == "commit"
+        return zoo
 
     @property
     def cases(self) -> list[Case]:

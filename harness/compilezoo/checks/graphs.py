@@ -58,7 +58,8 @@ class GraphCounter:
         graphs, executions, recordings = self._graphs, self._executions, self._recordings()
         broke = False
         try:
-            yield
+            with compat.timing_compiles() as seconds:
+                yield
         except ModelRaised as raised:
             broke = compat.is_graph_break(raised.error)  # under fullgraph the first break raises
             raise
@@ -71,6 +72,7 @@ class GraphCounter:
                     recompiles=max(self._graphs - max(graphs, 1), 0),
                     executions=self._executions - executions,
                     failed_guards=list(dict.fromkeys(compat.take_failed_guards())),
+                    compile_cpu_seconds=round(sum(seconds), 2),
                     cuda_graphs=added.total(),
                     # A graph that ran once in call 1 was only warmed up: its first recording comes in call 2.
                     cuda_rerecords=sum(count for function, count in added.items() if function in recordings),

@@ -1,14 +1,19 @@
 """Dynamo and Inductor: backends, counters and errors."""
 
+import os
+import sys
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 import torch._dynamo
 from torch._dynamo import exc as dynamo_errors
+from torch._dynamo import funcname_cache
 from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.callback import callback_handler as handler
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
@@ -37,6 +42,46 @@ def backend_compiler(backend: Backend, *, cuda_graphs: bool) -> Compiler:
 def reset_compiler() -> None:
     torch._dynamo.reset()
     dynamo_utils.counters.clear()
+
+
+def inductor_wrapper(*, cpp: bool) -> AbstractContextManager[Any]:
+    """With `cpp`, one compiler start builds all of a graph's kernels, and the code that calls them is not optimised."""
+    if not cpp:
+        return nullcontext()
+    from torch._inductor import config
+
+    patched: AbstractContextManager[Any] = config.patch(
+        {"cpp_wrapper": True, "cpp_wrapper_build_separate": True, "aot_inductor.compile_wrapper_opt_level": "O0"}
+    )
+    return patched
+
+
+@contextmanager
+def timing_compiles() -> Iterator[list[float]]:
+    """The CPU seconds of each compile, those of the C++ compiler included."""
+    seconds: list[float] = []
+
+    def start(_: object) -> None:
+        seconds.append(-sum(os.times()[:4]))
+
+    def end(_: object) -> None:
+        seconds[-1] += sum(os.times()[:4])
+
+    handler.register_start_callback(start)
+    handler.register_end_callback(end)
+    try:
+        yield seconds
+    finally:
+        if start in handler.start_callbacks:  # a model may reset Dynamo, which drops them
+            handler.remove_start_callback(start)
+            handler.remove_end_callback(end)
+
+
+def index_sources(modules: Iterable[str]) -> None:
+    """Dynamo tokenises each file that it traces into, once in a process, to name its functions."""
+    for name in modules:
+        if file := getattr(sys.modules.get(name), "__file__", None):
+            funcname_cache.get_funcname(file, 1)
 
 
 def warm_up(backend: Backend) -> None:

@@ -44,9 +44,8 @@ class Refused(Exception):
 
 
 def is_refusal(error: BaseException) -> bool:
-    return isinstance(error, ValueError | RuntimeError | ImportError | AssertionError) and bool(
-        _REFUSALS.search(str(error))
-    )
+    is_raised_on_purpose = isinstance(error, ValueError | RuntimeError | ImportError | AssertionError)
+    return is_raised_on_purpose and bool(_REFUSALS.search(str(error)))
 
 
 def takes_cache_objects(model: Any) -> bool:

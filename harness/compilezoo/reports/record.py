@@ -90,6 +90,7 @@ class CallCounts(Data):
     failed_guards: list[str] = []
     cuda_graphs: int = 0
     cuda_rerecords: int = 0
+    compile_cpu_seconds: float = 0.0
 
 
 class Speed(Data):
@@ -122,6 +123,7 @@ class Measurement(Data):
     graphs: int = 0
     max_gap: float | None = None
     reads_scalars: bool = False
+    cpp_wrapper: bool = False  # Inductor's code was called from C++, where its default is Python
     notes: list[str] = []
     paths: list[Stage] = []  # those that a scenario checked
     memory: list[MemoryUse] = []

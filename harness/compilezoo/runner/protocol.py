@@ -25,6 +25,7 @@ class Job(BaseModel):
     entry: Entry | None
     stage: Stage
     limits: Limits
+    cpp_wrapper: bool = False
     layout: str | None = None  # replay this case of the search
     drafts: list[Path] = []  # write scripts that show the failure here, under this title
     title: str = ""

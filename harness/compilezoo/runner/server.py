@@ -26,11 +26,18 @@ from compilezoo.runner.protocol import Job, Limits, Survey
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.terms import Backend
 
-# Most models import these, so no fork should have to.
+# Most models import and run these, so no fork should have to.
 _SHARED_MODULES = (
-    "torch.distributed.tensor",
+    "torch.distributed.tensor.experimental",
+    "torch.nn.modules.linear",
+    "torch.nn.modules.module",
+    "torch.nn.modules.normalization",
+    "torch.nn.modules.sparse",
+    "transformers.activations",
+    "transformers.cache_utils",
     "transformers.generation.utils",
     "transformers.integrations.moe",
+    "transformers.integrations.sdpa_attention",
     "transformers.masking_utils",
     "transformers.modeling_layers",
     "transformers.modeling_utils",
@@ -45,14 +52,14 @@ def serve(device: str, client: Connection) -> None:
     compat.disable_tf32()
     client.send_bytes(_survey(device, client).model_dump_json().encode())
 
-    warm: set[Backend] = set()
+    warm: set[tuple[Backend, bool]] = set()
     while True:
         job = Job.model_validate_json(client.recv_bytes())
         preloaded = None
-        if job.case.backend not in warm:
-            with watchdog.ending_with(client):
+        if (job.case.backend, job.cpp_wrapper) not in warm:
+            with watchdog.ending_with(client), compat.inductor_wrapper(cpp=job.cpp_wrapper):
                 _prepare(job.case.backend, device)
-            warm.add(job.case.backend)
+            warm.add((job.case.backend, job.cpp_wrapper))
             preloaded = Imports(modules=sorted(sys.modules))
         answer = _measure(job, client)
         client.send_bytes(_with_field(answer, "preloaded", preloaded) if preloaded else answer)
@@ -73,6 +80,8 @@ def _prepare(backend: Backend, device: str) -> None:
     for module in _SHARED_MODULES:
         with suppress(ImportError):
             importlib.import_module(module)
+    if backend != "none":
+        compat.index_sources(_SHARED_MODULES)
     if device == "cpu" and backend != "none":  # compiling initialises CUDA wherever a GPU is visible
         compat.warm_up(backend)
     if torch.cuda.is_initialized():
@@ -85,7 +94,8 @@ def _prepare(backend: Backend, device: str) -> None:
 def _measure(job: Job, client: Connection) -> bytes:
     def work(send: watchdog.Send) -> bytes:
         log = ImportLog()
-        measurement = run_job(job, lambda known: send(known.model_dump_json().encode()))
+        with compat.inductor_wrapper(cpp=job.cpp_wrapper):
+            measurement = run_job(job, lambda known: send(known.model_dump_json().encode()))
         return _with_field(measurement.model_dump_json().encode(), "imports", log.imports())
 
     ending = watchdog.run_forked(work, job.limits, client)

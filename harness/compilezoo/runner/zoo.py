@@ -13,7 +13,7 @@ from compilezoo.reports.audit import Audit, Audited
 from compilezoo.reports.record import Case, Environment, Failure, Measurement, Result
 from compilezoo.runner.protocol import Job, Limits
 from compilezoo.runner.sandbox import Sandbox
-from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.runner.verdict import Verdict, expected_failures, judge
 from compilezoo.targets.source import Identified, Source
 from compilezoo.terms import EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
@@ -27,6 +27,7 @@ class Zoo:
         self.retries = retries
         self.source: Source | None = None
         self.layout: str | None = None  # the one case that the scenario `search` replays
+        self.cpp_wrapper = False  # first try Inductor on the CPU in the way that compiles fastest
         self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
 
     def __enter__(self) -> Self:
@@ -100,8 +101,9 @@ class Zoo:
         """Measures a case, again while it fails unexpectedly: with the same seed, in fresh processes."""
         started = time.monotonic()
         earlier: list[Failure] = []
+        quick = self._pass_with_cpp_wrapper(case)
         while True:
-            measurement = self._attempt(case)
+            measurement = quick or self._attempt(case)
             verdict = judge(case, measurement, self.registry, self.environment())
             if not verdict.is_unexpected_failure or len(earlier) >= self.retries or measurement.failure is None:
                 break
@@ -140,6 +142,17 @@ class Zoo:
     def _job(self, case: Case, stage: Stage) -> Job:
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
         return Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source, layout=self.layout)
+
+    def _pass_with_cpp_wrapper(self, case: Case) -> Measurement | None:
+        """Only an expected pass counts. Anything else is measured on Inductor's defaults, as users get them."""
+        is_eligible = self.cpp_wrapper and case.is_core and (case.backend, case.device) == ("inductor", "cpu")
+        if not is_eligible or self._why_not_applicable(case):
+            return None
+        if expected_failures(case, self.registry, self.environment()):
+            return None
+        job = self._job(case, "inductor").model_copy(update={"cpp_wrapper": True})
+        measurement = self._sandboxes["cpu"].measure(job, Measurement)
+        return measurement.model_copy(update={"cpp_wrapper": True}) if measurement.outcome == "pass" else None
 
     def _attempt(self, case: Case) -> Measurement:
         if why := self._why_not_applicable(case):
