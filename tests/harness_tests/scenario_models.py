@@ -71,8 +71,8 @@ class CachesInFloat32(LlamaForCausalLM):
 class WrongFromFiveTokens(LlamaForCausalLM):
     """Only in a batch of three, and only with a prompt of five tokens or more."""
 
-    def prepare_inputs_for_generation(self, input_ids, **keywords):
-        inputs = super().prepare_inputs_for_generation(input_ids, **keywords)
-        if keywords.get("use_cache") and len(input_ids) == 3 and inputs["input_ids"].shape[1] >= 5:
+    def prepare_inputs_for_generation(self, input_ids, **kwargs):  # generate() looks for this name
+        inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
+        if kwargs.get("use_cache") and len(input_ids) == 3 and inputs["input_ids"].shape[1] >= 5:
             inputs["input_ids"] = inputs["input_ids"].flip(0)
         return inputs

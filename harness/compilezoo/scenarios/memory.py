@@ -127,6 +127,9 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any]) -> None:
     if watch.prefill_is_held:
         healthy = at_steps[-1] - watch.logits_bytes[0] - logits
         raise fail("the prefill's logits are still held at the last step", "meter.steps[-1]", healthy)
+    if (extra := min(beside_cache)) > working:
+        problem = f"{extra:,} bytes are held throughout, beside the cache of {cache:,}"
+        raise fail(problem, "meter.steps[-1]", at_start + cache + extra / 2)
     half = len(beside_cache) // 2
     growth, steps = min(beside_cache[half:]) - min(beside_cache[:half]), len(beside_cache) - half
     if growth > steps * logits / 2:
@@ -134,6 +137,3 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any]) -> None:
         raise fail(
             f"{growth:,} bytes pile up beside the cache in {steps} steps", "meter.steps[-1] - meter.steps[1]", allowed
         )
-    if (extra := min(beside_cache)) > working:
-        problem = f"{extra:,} bytes are held throughout, beside the cache of {cache:,}"
-        raise fail(problem, "meter.steps[-1]", at_start + cache + extra / 2)
