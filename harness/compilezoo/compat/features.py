@@ -49,7 +49,7 @@ def is_refusal(error: BaseException) -> bool:
 
 
 def takes_cache_objects(model: Any) -> bool:
-    return bool(model._supports_default_dynamic_cache())
+    return isinstance(model, GenerationMixin) and bool(model._supports_default_dynamic_cache())
 
 
 def has_own_loop(model: Any) -> bool:
@@ -81,10 +81,15 @@ def cast_like_a_checkpoint(model: Any, dtype: torch.dtype) -> Any:
     wanted = dict(loaded.named_parameters(remove_duplicate=False)) | dict(loaded.named_buffers(remove_duplicate=False))
     for name, tensor in (*cast.named_parameters(), *cast.named_buffers()):
         tensor.data = tensor.data.to(wanted[name].dtype)
-    for module in cast.modules():
+    declare_dtype(cast, dtype)
+    return cast
+
+
+def declare_dtype(model: Any, dtype: torch.dtype) -> None:
+    """Some models cast their inputs to what their config says."""
+    for module in model.modules():
         if isinstance(module, PreTrainedModel):
             module.config.dtype = dtype
-    return cast
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import ctypes
 import faulthandler
 import fcntl
+import itertools
 import os
 import resource
 import signal
@@ -21,6 +22,7 @@ from compilezoo.runner.protocol import Limits
 from compilezoo.terms import FailureKind
 
 _POLL_SECONDS = 0.1
+_POLLS_PER_CENSUS = 10  # finding a job's own children reads the whole process table
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 Send = Callable[[bytes], None]
@@ -118,7 +120,7 @@ def _watch(
     deadline = time.monotonic() + limits.seconds
     allowed = psutil.Process().memory_info().rss + limits.memory_gb * 2**30
     progress, status = None, None
-    channels = [receiver, client]
+    channels, polls = [receiver, client], itertools.count(1)
     while True:
         ready = wait(channels, _POLL_SECONDS)
         if client in ready:
@@ -139,7 +141,7 @@ def _watch(
         elif time.monotonic() > deadline:
             _ask_for_stack(pid)
             return progress, None, ("timeout", f"no result within {limits.seconds:g} s")
-        elif _memory_in_use() > allowed:
+        elif _memory_in_use(pid, census=next(polls) % _POLLS_PER_CENSUS == 0) > allowed:
             _ask_for_stack(pid)
             return progress, None, ("memory", f"the process grew by more than {limits.memory_gb:g} GB")
 
@@ -155,10 +157,10 @@ def _ask_for_stack(pid: int) -> None:
     time.sleep(_POLL_SECONDS)
 
 
-def _memory_in_use() -> int:
+def _memory_in_use(pid: int, *, census: bool) -> int:
     """Of the largest descendant. A sum would count the pages that forks share many times over."""
     sizes = [0]
-    for process in psutil.Process().children(recursive=True):
+    for process in psutil.Process().children(recursive=True) if census else [psutil.Process(pid)]:
         with suppress(psutil.Error):
             sizes.append(process.memory_info().rss)
     return max(sizes)

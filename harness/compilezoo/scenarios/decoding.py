@@ -182,7 +182,7 @@ def _difference(name: str, expected: Any, actual: Any) -> str | None:
         for layer, tensors in enumerate(zip(wanted, given, strict=True)):
             if not all(map(torch.is_tensor, tensors)):
                 continue
-            a, b = (_of_last_token(name, tensor, axis) for tensor in tensors)
+            a, b = (_of_last_token(name, tensor, axis).float() for tensor in tensors)  # some put codes among them
             if a.shape != b.shape or not torch.allclose(a, b, rtol=0, atol=TOLERANCE * _scale(name, a)):
                 return f"differ at new token {step}" + (f", layer {layer}" if len(wanted) > 1 else "")
     return None

@@ -30,6 +30,7 @@ _WORKING_LOGITS = 4  # a loop's own copies of one step's logits: the output, sco
 class _Watch:
     """Marks the start of the main loop and the end of each of its forward calls."""
 
+    model: Any
     main: Any = None
     caches: dict[str, Any] = field(default_factory=dict)
     cache_bytes: list[int] = field(default_factory=list)
@@ -47,7 +48,9 @@ class _Watch:
         if decoder is not self.main:
             return
         self.caches["main"] = caches
-        storages = {storage.data_ptr(): storage for storage in self._storages()}.values()
+        own = {tensor.untyped_storage().data_ptr() for tensor in self.model.buffers()}  # a cache may refer to these
+        found = {storage.data_ptr(): storage for storage in self._storages()}
+        storages = [storage for address, storage in found.items() if address not in own]
         self.storages = [StorageWeakRef(storage) for storage in storages]
         self.cache_bytes.append(sum(storage.nbytes() for storage in storages))
         self.logits_bytes.append(logits.untyped_storage().nbytes())
@@ -87,14 +90,14 @@ def _unless_it_raises() -> Iterator[None]:
         raise Refused("it raises, which its own scenario reports") from None
 
 
-def _measure(path: Path, prompt: Prompt, options: dict[str, Any]) -> None:
+def _measure(path: Path, prompt: Prompt, options: dict[str, Any], *, is_warm: bool = False) -> None:
     assistant = options.get("assistant_model")
     decoders = [module for module in path.model.modules() if isinstance(module, GenerationMixin)]
     length = NEW_TOKENS if assistant else _STEPS  # an assistant saves steps
-    if path.counter:  # the compiler's own tensors are not the call's
+    if path.counter and not is_warm:  # the compiler's own tensors are not the call's
         path.generate_unwatched(prompt, length, **options)
         path.require_compiled()
-    watch = _Watch()
+    watch = _Watch(path.model)
     if assistant:
         assistant.generate = partial(watch.drafted, assistant.generate)
     with ExitStack() as taps, compat.recording_allocations(path.bench.specimen.device) as allocations:
@@ -123,6 +126,10 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any]) -> None:
     if not all(storage.expired() for storage in watch.storages):
         raise fail(f"the cache of {cache:,} bytes stays alive after the call", after_call, cache / 2)
     if retained > logits + cache / 2:
+        if not (is_warm or assistant):  # a model may derive tables from its weights, once
+            path.bench.memory.pop()
+            _measure(path, prompt, options, is_warm=True)
+            return
         raise fail(f"{retained:,} bytes stay alive after the call", after_call, logits + cache / 2)
     if watch.prefill_is_held:
         healthy = at_steps[-1] - watch.logits_bytes[0] - logits

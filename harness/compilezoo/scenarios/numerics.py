@@ -107,12 +107,12 @@ def _exact(reference: Path, prompt: Prompt) -> Trace:
     """The same rounded weights and inputs, computed in float64; in float32 where a model's kernels take no more."""
     compat.use_plain_experts(reference.model)
     try:
-        reference.model.double()
+        compat.declare_dtype(reference.model.double(), torch.float64)
         with _float64():
             return reference.generate(_cast(prompt, torch.float64)).trace
     except Found:
         reference.bench.notes["the model does not run in float64, so float32 is the reference"] = None
-        reference.model.float()
+        compat.declare_dtype(reference.model.float(), torch.float32)
         return reference.generate(_cast(prompt, torch.float32)).trace
 
 

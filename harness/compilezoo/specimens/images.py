@@ -42,7 +42,8 @@ def _placed(draft: Draft, inputs: Prompt, modality: Modality = "image") -> Media
     if draft.takes("image_embeds_position_mask"):
         span = [SPECIAL_TOKENS - 1] * draft.count_features(modality, inputs)
         return Media(modality, inputs, span, arrange=lambda _, mask: {"image_embeds_position_mask": mask.long()})
-    if not draft.takes("input_ids"):
+    # Where an encoder takes the image alone, input_ids would be the decoder's prompt.
+    if not draft.takes("input_ids") or (draft.kind == "encoder-decoder" and draft.model.main_input_name in inputs):
         return Media(modality, inputs, replaces_text=True)
     return Media(modality, inputs, draft.placeholders(modality, inputs) if draft.encoder(modality) else [])
 
