@@ -71,6 +71,8 @@ def _keys(bench: Bench) -> dict[str, str]:
     keys = {size: key for size, key in keys.items() if isinstance(vars(config).get(key), int)}
     if "kv_heads" in keys and vars(config)[keys["kv_heads"]] == config.num_attention_heads:
         return {size: key for size, key in keys.items() if size == "window"}  # the two counts are tied
+    if "kv_heads" in keys and vars(config)[keys["kv_heads"]] == 1:
+        del keys["kv_heads"]  # a multi-query model may not read it
     return keys
 
 
