@@ -179,6 +179,7 @@ def test_recorded_failure_shows_without_the_harness(name):
 def test_every_reason_in_the_registry_is_confirmed():
     entries = [listing.entry for listing in REGISTRY.listings.values()]
     failures = [item for entry in entries for item in (entry, *entry.known_failures) if item.failure]
+    failures = [item for item in failures if not getattr(item, "scenarios", None)]  # see test_causes_by_scenario.py
     confirmed = [recorded(name) for name in (*CONFIGS, *CASES, *APART)]
     assert set(map(REGISTRY.reason, failures)) == set(map(REGISTRY.reason, confirmed))
 

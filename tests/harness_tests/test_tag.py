@@ -147,3 +147,13 @@ def test_read_only_folder_is_one_line(tmp_path):
     assert (ended.returncode, ended.stderr.count("\n"), ended.stdout) == (2, 1, "")
     assert "is not a writable folder" in ended.stderr
     assert TRUE in (folder / "broken.toml").read_text()
+
+
+def test_new_tables_stand_apart_and_a_comment_stays_with_its_entry(tag, tmp_path):
+    following = f"# About the other.\n{broken_entry('Other')}"
+    write_registry(tmp_path / "registry", TOY + following)
+    for failed in (toy(BREAK, scenario="beam"), toy(MISMATCH, scenario="sample")):
+        assert tag([failed], "--reason=Planted.")[0] == 0
+    text = (tmp_path / "registry" / "broken.toml").read_text()
+    assert text.count("}\n\n[[Toy.known_failures]]\n") == 2
+    assert text.endswith(f"}}\n\n{following}")

@@ -15,7 +15,7 @@ from typing import Any
 import tomlkit
 from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable, Item, Table, Trivia
+from tomlkit.items import AoT, Comment, InlineTable, Item, Table, Trivia, Whitespace
 
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
@@ -172,6 +172,28 @@ def set_keys(table: Any, values: Mapping[str, Any]) -> None:
             above.trail += f"{above.indent}{line}\n"
         if key in table and not isinstance(table[key], dict):
             above = _trivia(table, key)
+
+
+def append_table(parent: Any, key: str, values: Mapping[str, Any]) -> None:
+    """Adds to an array of tables, after a blank line and above the comments that introduce the next table."""
+    is_inline = key in parent and not isinstance(parent[key], AoT)
+    table = tomlkit.inline_table() if is_inline else tomlkit.table()
+    set_keys(table, values)
+    if not is_inline:
+        for item in _take_tail(parent.get(key) or parent):
+            table.add(item)
+        table.trivia.indent = "\n"
+    parent.setdefault(key, tomlkit.aot()).append(table)
+
+
+def _take_tail(item: Any) -> list[Any]:
+    """Removes the blank lines and comments with which a table ends."""
+    if isinstance(item, AoT):
+        return _take_tail(item[-1])
+    body, tail = item.value.body if isinstance(item, Table) else [], []
+    while body and isinstance(body[-1][1], Whitespace | Comment):
+        tail.append(body.pop()[1])
+    return [*(_take_tail(body[-1][1]) if body else []), *reversed(tail)]
 
 
 def _trivia(table: Any, key: str) -> Trivia | None:

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import tomlkit
-
 from compilezoo.errors import UsageError
-from compilezoo.registry.editing import edit_entry, set_keys
+from compilezoo.registry.editing import append_table, edit_entry, set_keys
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Explained, KnownFailure
 from compilezoo.reports.record import Case, Environment, Result
@@ -87,7 +85,7 @@ def pass_change(result: Result, environment: Environment, scope: Scope) -> Chang
 def _add_known_failure(entry: Any, values: dict[str, Any]) -> None:
     """Replaces what was known of this scope. Scenarios that fail alike share one table."""
     new = KnownFailure.model_validate(values)
-    tables = entry.setdefault("known_failures", tomlkit.aot())
+    tables = entry.get("known_failures", [])
     alike = None
     for index, known in reversed(_known_failures(tables)):
         if _without(known, "scenario", *_EVIDENCE) != _without(new, "scenario", *_EVIDENCE):
@@ -102,9 +100,7 @@ def _add_known_failure(entry: Any, values: dict[str, Any]) -> None:
     if alike:
         _set_scenarios(alike[0], [*alike[1], *new.scenarios])
         return
-    table = tomlkit.table() if isinstance(tables, tomlkit.items.AoT) else tomlkit.inline_table()
-    set_keys(table, values)
-    tables.append(table)
+    append_table(entry, "known_failures", values)
 
 
 def _known_failures(tables: Iterable[Any]) -> list[tuple[int, KnownFailure]]:

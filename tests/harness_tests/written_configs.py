@@ -1,0 +1,128 @@
+"""Configs written out in full, for the classes on which the scenarios' causes are confirmed."""
+
+from test_causes import BART_DECODER, BART_LIKE, BLT_PART, CONFIGS, DECODER, LLAMA_LIKE
+from test_causes_with_media import CASES, EXPERTS, GROUPED, M_ROPE, PREDICTOR, STACK, TEXT_STACK, VISION
+
+T5_LIKE = {"vocab_size": 99, "d_model": 32, "d_kv": 8, "d_ff": 40, "num_heads": 4, "num_layers": 2}
+MIMI = STACK | {"model_type": "mimi", "num_key_value_heads": 4, "num_filters": 2, "upsampling_ratios": [4, 2]}
+MIMI |= {"codebook_size": 99, "codebook_dim": 8, "vector_quantization_hidden_dimension": 8, "upsample_groups": 32}
+MIMI |= {"num_quantizers": 2}
+MLLAMA = LLAMA_LIKE | {"num_hidden_layers": 3, "cross_attention_layers": [1], "pad_token_id": 0}
+MARKERS = {"image_token_id": 5, "video_token_id": 6, "image_start_token_id": 7, "image_end_token_id": 8}
+MARKERS |= {"video_start_token_id": 9, "video_end_token_id": 10}
+GRID_VISION = {"depth": 1, "hidden_size": 32, "num_heads": 4, "intermediate_size": 40, "patch_size": 4}
+ALTERNATING = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA_IMAGES = {"mm_tokens_per_image": 4, "boi_token_index": 3, "eoi_token_index": 4, "image_token_index": 5}
+
+# A class of test_causes.py or test_causes_with_media.py takes its config from there, with these changes.
+CHANGES = {
+    "LlamaForCausalLM": LLAMA_LIKE,
+    "MistralForCausalLM": LLAMA_LIKE | {"sliding_window": 8},
+    "MT5ForConditionalGeneration": T5_LIKE,
+    "BartForCausalLM": BART_DECODER,
+    "WhisperForConditionalGeneration": BART_LIKE
+    | {"max_source_positions": 24, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    | {"decoder_start_token_id": 1, "begin_suppress_tokens": None},
+    "MambaForCausalLM": {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2},
+    "Qwen3_5ForCausalLM": GROUPED
+    | {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8, "linear_value_head_dim": 8},
+    "Lfm2ForCausalLM": LLAMA_LIKE | {"layer_types": ["conv", "full_attention"]},
+    "DogeForCausalLM": LLAMA_LIKE,
+    "ZayaForCausalLM": DECODER | {"head_dim": 8, "moe_intermediate_size": 16, "num_experts": 2},
+    "Inkling2ForCausalLM": DECODER
+    | EXPERTS
+    | {"num_key_value_heads": 2, "head_dim": 8, "swa_num_attention_heads": 4, "swa_num_key_value_heads": 2}
+    | {"swa_head_dim": 8, "sliding_window_size": 6, "n_routed_experts": 4, "unpadded_vocab_size": 99},
+    "RecurrentGemmaForCausalLM": TEXT_STACK | {"num_hidden_layers": 3},
+    "MllamaForCausalLM": MLLAMA,
+    "Gemma3nForCausalLM": GROUPED
+    | ALTERNATING
+    | {"vocab_size_per_layer_input": 99, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 0}
+    | {"activation_sparsity_pattern": [0.0, 0.0]},
+    "DeepseekV4ForCausalLM": DECODER
+    | EXPERTS
+    | {"head_dim": 16, "q_lora_rank": 16, "n_routed_experts": 4, "o_groups": 2, "o_lora_rank": 8}
+    | {"index_n_heads": 2, "index_head_dim": 16},
+    "MiniMaxM3SparseForConditionalGeneration": {
+        "text_config": GROUPED
+        | {"layer_types": ["indexed_attention"] * 2, "mlp_layer_types": ["dense"] * 2, "dense_intermediate_size": 40}
+        | {"rotary_dim": 4, "index_n_heads": 2, "index_head_dim": 8, "index_block_size": 5, "index_topk_blocks": 2},
+        "vision_config": VISION,
+        "image_token_index": 5,
+        "video_token_index": 6,
+        "projector_hidden_size": 16,
+    },
+    "FuyuForCausalLM": {"text_config": TEXT_STACK, "patch_size": 4, "image_token_id": 5},
+    "Glm4vForConditionalGeneration": MARKERS
+    | {"text_config": TEXT_STACK | M_ROPE | {"num_key_value_heads": 2}}
+    | {"vision_config": GRID_VISION | {"out_hidden_size": 32, "image_size": 16}},
+    "Ernie4_5_VLMoeForConditionalGeneration": MARKERS
+    | {
+        "text_config": TEXT_STACK
+        | {"num_key_value_heads": 2, "moe_intermediate_size": [16, 8], "moe_k": 2, "moe_num_experts": 4}
+        | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [1, 1, 2]}},
+        "vision_config": GRID_VISION,
+    },
+    "MllamaForConditionalGeneration": {
+        "text_config": MLLAMA,
+        "vision_config": {"hidden_size": 32, "num_hidden_layers": 2, "num_global_layers": 1, "attention_heads": 4}
+        | {"intermediate_size": 40, "image_size": 24, "patch_size": 6, "intermediate_layers_indices": [0]}
+        | {"vision_output_dim": 64},
+        "image_token_index": 5,
+    },
+    "Florence2ForConditionalGeneration": {
+        "text_config": BART_LIKE,
+        "vision_config": {"depths": [1], "patch_size": [7], "patch_stride": [4], "patch_padding": [3]}
+        | {"patch_prenorm": [False], "embed_dim": [16], "num_heads": [2], "num_groups": [2], "projection_dim": 32},
+        "image_token_id": 5,
+    },
+    "UdopForConditionalGeneration": T5_LIKE | {"image_size": 24, "patch_size": 6},
+    "T5Gemma2ForConditionalGeneration": {
+        "encoder": GEMMA_IMAGES | {"text_config": GROUPED, "vision_config": BLT_PART | VISION},
+        "decoder": GROUPED | {"layer_types": ["full_attention"] * 2},
+        "image_token_index": 5,
+    },
+    "MoonshineStreamingForConditionalGeneration": TEXT_STACK
+    | {"encoder_config": STACK | {"num_key_value_heads": 4, "sliding_windows": [[16, 4]] * 2}},
+    "Pop2PianoForConditionalGeneration": T5_LIKE | {"composer_vocab_size": 1},
+    "MoshiForConditionalGeneration": DECODER
+    | {"ffn_dim": 40, "num_codebooks": 2, "audio_encoder_config": MIMI}
+    | {"depth_decoder_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "ffn_dim": 40}},
+    "CsmForConditionalGeneration": PREDICTOR
+    | {"text_vocab_size": 99, "num_codebooks": 4, "pad_token_id": 0, "codebook_pad_token_id": 2}
+    | {"audio_token_id": 5, "audio_eos_token_id": 6, "codec_config": MIMI | {"num_quantizers": 4}}
+    | {"depth_decoder_config": GROUPED | {"num_codebooks": 4, "backbone_hidden_size": 32}},
+    "VoxtralRealtimeForConditionalGeneration": {"text_config": GROUPED, "audio_config": STACK | {"head_dim": 8}},
+    "PaliGemmaForConditionalGeneration": CASES["PaliGemmaForConditionalGeneration.sliding"][0]
+    | {"text_config": GROUPED},
+    "CsmDepthDecoderForCausalLM": {"num_codebooks": 32},
+    "Llama4ForCausalLM": {"num_hidden_layers": 4, "floor_scale": 4},
+    "MoshiForCausalLM": {"sliding_window": 8},
+    "ReformerModelWithLMHead": {"vocab_size": 99, "axial_pos_embds": True, "axial_pos_shape": [8, 8]}
+    | {"axial_pos_embds_dim": [16, 16], "max_position_embeddings": 64}
+    | {"attn_layers": ["lsh", "local"], "lsh_attn_chunk_length": 8, "local_attn_chunk_length": 8, "num_buckets": 4},
+    "UnlimitedOcrForConditionalGeneration": {"image_token_id": 5},
+    "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
+    **{
+        name: {}
+        for name in (
+            *("BltForCausalLM", "CpmAntForCausalLM", "EvollaForProteinText2Text", "FSMTForConditionalGeneration"),
+            *("GitForCausalLM", "GlmImageForConditionalGeneration", "Kosmos2ForConditionalGeneration"),
+            *("MiniMaxForCausalLM", "MusicgenForCausalLM", "ParakeetForRNNT", "Phi4MultimodalForCausalLM"),
+            *("ProphetNetForCausalLM", "RwkvForCausalLM", "XLMWithLMHeadModel", "xLSTMForCausalLM"),
+        )
+    },
+}
+
+
+def written_config(architecture):
+    base = CASES[architecture][0] if architecture in CASES else CONFIGS.get(architecture, {})
+    return _with_128_tokens(base | CHANGES[architecture])
+
+
+def _with_128_tokens(config):
+    """The scenarios' prompts are drawn from that many."""
+    return {
+        key: _with_128_tokens(value) if isinstance(value, dict) else value + 29 if value in (98, 99) else value
+        for key, value in config.items()
+    }
