@@ -83,7 +83,7 @@ CHANGES = {
         "image_token_index": 5,
     },
     "MoonshineStreamingForConditionalGeneration": TEXT_STACK
-    | {"encoder_config": STACK | {"num_key_value_heads": 4, "sliding_windows": [[16, 4]] * 2}},
+    | {"num_key_value_heads": 4, "encoder_config": STACK | {"num_key_value_heads": 4, "sliding_windows": [[16, 4]] * 2}},
     "Pop2PianoForConditionalGeneration": T5_LIKE | {"composer_vocab_size": 1},
     "MoshiForConditionalGeneration": DECODER
     | {"ffn_dim": 40, "num_codebooks": 2, "audio_encoder_config": MIMI}
@@ -100,16 +100,23 @@ CHANGES = {
     "MoshiForCausalLM": {"sliding_window": 8},
     "ReformerModelWithLMHead": {"vocab_size": 99, "axial_pos_embds": True, "axial_pos_shape": [8, 8]}
     | {"axial_pos_embds_dim": [16, 16], "max_position_embeddings": 64}
-    | {"attn_layers": ["lsh", "local"], "lsh_attn_chunk_length": 8, "local_attn_chunk_length": 8, "num_buckets": 4},
+    | {"num_attention_heads": 4, "attention_head_size": 16}
+    | {"attn_layers": ["local", "lsh"], "lsh_attn_chunk_length": 8, "local_attn_chunk_length": 8, "num_buckets": 4},
     "UnlimitedOcrForConditionalGeneration": {"image_token_id": 5},
+    "GlmImageForConditionalGeneration": {"image_token_id": 5, "image_start_token_id": 7, "image_end_token_id": 8},
+    "Kosmos2ForConditionalGeneration": {
+        "text_config": {"vocab_size": 99, "embed_dim": 32, "layers": 2, "attention_heads": 4, "pad_token_id": 0},
+        "latent_query_num": 4,
+    },
+    "XLMWithLMHeadModel": {"causal": False},
+    "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
     **{
         name: {}
         for name in (
             *("BltForCausalLM", "CpmAntForCausalLM", "EvollaForProteinText2Text", "FSMTForConditionalGeneration"),
-            *("GitForCausalLM", "GlmImageForConditionalGeneration", "Kosmos2ForConditionalGeneration"),
-            *("MiniMaxForCausalLM", "MusicgenForCausalLM", "ParakeetForRNNT", "Phi4MultimodalForCausalLM"),
-            *("ProphetNetForCausalLM", "RwkvForCausalLM", "XLMWithLMHeadModel", "xLSTMForCausalLM"),
+            *("GitForCausalLM", "MiniMaxForCausalLM", "MusicgenForCausalLM", "Phi4MultimodalForCausalLM"),
+            *("ProphetNetForConditionalGeneration", "RwkvForCausalLM"),
         )
     },
 }
