@@ -14,7 +14,7 @@ if [ ! -e "$home/base/.ready" ] || [ "$root/pyproject.toml" -nt "$home/base/.rea
     needs=$("$home/base/bin/python" -c '
 import sys, tomllib
 needs = tomllib.load(open(sys.argv[1], "rb"))["project"]["dependencies"]
-print("\n".join(need for need in needs if not need.startswith("transformers")))' "$root/pyproject.toml")
+print("\n".join(need for need in needs if not need.startswith(("transformers", "huggingface"))))' "$root/pyproject.toml")
     "${pip[@]}" --constraint "$root/ci/constraints.txt" --requirement <(echo "$needs") >&2
     "${pip[@]}" --no-deps --editable "$root" >&2
     touch "$home/base/.ready"

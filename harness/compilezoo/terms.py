@@ -36,6 +36,7 @@ ImageBuilder = Literal[
     "image_stack",
     "tile_stack",
     "tiles",
+    "tiles_alone",
     "masked_tiles",
     "patches",
     "numbered_patches",

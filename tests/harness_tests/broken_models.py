@@ -122,6 +122,18 @@ class WrongUnderInductor(Healthy):
         return copy(logits)
 
 
+class WrongInCppWrapper(Healthy):
+    def __init__(self, config):
+        from torch._inductor import config as inductor
+        from torch._inductor.lowering import mul, register_lowering
+
+        super().__init__(config)
+        register_lowering(torch.ops.broken_models.copy)(lambda logits: mul(logits, 1 + inductor.cpp_wrapper / 100))
+
+    def on_logits(self, logits):
+        return copy(copy(logits))  # another graph than WrongUnderInductor's, or they would share Inductor's cache
+
+
 class BreaksGraph(Healthy):
     def on_logits(self, logits):
         if logits.sum() > 1e9:

@@ -22,10 +22,10 @@ def slow(*values):
         slow("MambaForCausalLM --backend none --scenario multi_turn", "RuntimeError"),
         slow("MambaForCausalLM --backend none --scenario assisted", "AssertionError: the logits differ"),
         slow("WhisperForConditionalGeneration --backend none --scenario stopping", "AssertionError"),
-        slow("WhisperForConditionalGeneration --backend none --scenario memory", "pile up"),
+        slow("RagTokenForGeneration --backend none --scenario memory", "held throughout"),
         slow("Llama4ForCausalLM --backend eager", "nothing was compiled"),
         slow("LlamaForCausalLM --backend eager --variant dynamic_rope", "Unsupported"),
-        slow("MistralForCausalLM --backend eager --scenario export", "IndexError"),
+        slow("MistralForCausalLM --backend eager --scenario export", "ValueError"),
         slow("T5ForConditionalGeneration --backend eager --scenario export_generate", "GuardOnDataDependentSymNode"),
     ],
 )
@@ -39,7 +39,7 @@ def test_script_needs_only_torch_and_transformers_and_fails_alike(cli, tmp_path,
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module.partition(".")[0] for node in nodes if isinstance(node, ast.ImportFrom)}
     assert imported <= {"torch", "transformers", "copy", "gc", "math", "pathlib"}
-    assert (tmp_path / "out" / "bug_inputs.pt").exists() == arguments.startswith("Whisper")
+    assert (tmp_path / "out" / "bug_inputs.pt").exists() == arguments.startswith(("Whisper", "Rag"))
 
 
 @pytest.mark.slow

@@ -8,6 +8,9 @@ from compilezoo import compat
 from compilezoo.errors import HarnessError
 from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import Entry
+from compilezoo.reports.record import Case
+from compilezoo.runner import job
+from compilezoo.runner.protocol import Job, Limits
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.config import tiny_config
 from compilezoo.specimens.discovery import generating_architectures, kind_of, load_class, model_type_of
@@ -110,3 +113,17 @@ def test_calls_differ_and_pad_one_row_on_the_proper_side(name, padded_column):
     assert not torch.equal(first["input_ids"], second["input_ids"])
     assert first["attention_mask"][:, padded_column].tolist() == [0, 1]
     assert second["attention_mask"][:, padded_column].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("is_older", "usual", "older", "outcome"), [(True, 3, 2, "pass"), (True, 2, 3, "pass"), (False, 3, 2, "error")]
+)
+def test_older_overrides_serve_only_an_older_release_that_needs_them(monkeypatch, is_older, usual, older, outcome):
+    monkeypatch.setattr(job, "is_older_release", lambda: is_older)
+    heads = {
+        "config": {"num_key_value_heads": usual},
+        "older": {"config": {"num_key_value_heads": older}},
+    }  # 3 is wrong
+    entry = Entry.model_validate({"kind": "decoder-only", "supports_static_cache": True} | heads)
+    case = Case(architecture="LlamaForCausalLM", backend="none")
+    assert job.run_job(Job(case=case, entry=entry, stage="static_cache", limits=Limits()), print).outcome == outcome

@@ -83,7 +83,10 @@ CHANGES = {
         "image_token_index": 5,
     },
     "MoonshineStreamingForConditionalGeneration": TEXT_STACK
-    | {"num_key_value_heads": 4, "encoder_config": STACK | {"num_key_value_heads": 4, "sliding_windows": [[16, 4]] * 2}},
+    | {
+        "num_key_value_heads": 4,
+        "encoder_config": STACK | {"num_key_value_heads": 4, "sliding_windows": [[16, 4]] * 2},
+    },
     "Pop2PianoForConditionalGeneration": T5_LIKE | {"composer_vocab_size": 1},
     "MoshiForConditionalGeneration": DECODER
     | {"ffn_dim": 40, "num_codebooks": 2, "audio_encoder_config": MIMI}

@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from transformers import PreTrainedConfig
+
 
 def config_defaults(config_class: Any) -> dict[str, Any]:
     """The keys that a config class declares, with their declared defaults."""
@@ -29,6 +31,18 @@ def config_values(config: Any) -> dict[str, Any]:
 def config_value(config: Any, key: str) -> Any:
     """A stored or computed value; None where there is none."""
     return getattr(config, key) if isinstance(getattr(type(config), key, None), property) else vars(config).get(key)
+
+
+def new_config(config_class: Any, values: dict[str, Any]) -> Any:
+    """In older releases some configs take their parts only as dicts."""
+    try:
+        return config_class(**values)
+    except Exception as error:
+        parts = {key: value.to_dict() for key, value in values.items() if isinstance(value, PreTrainedConfig)}
+        try:
+            return config_class(**values | parts)
+        except Exception:
+            raise error from None
 
 
 def sub_config_names(config_class: Any) -> list[str]:

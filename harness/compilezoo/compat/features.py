@@ -1,6 +1,7 @@
 """The optional features of generate() and of a model, and how transformers says that one is not offered."""
 
 import copy
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,6 +47,11 @@ class Refused(Exception):
 def is_refusal(error: BaseException) -> bool:
     is_raised_on_purpose = isinstance(error, ValueError | RuntimeError | ImportError | AssertionError)
     return is_raised_on_purpose and bool(_REFUSALS.search(str(error)))
+
+
+def cache_argument(model: Any) -> str:
+    """Older state-space models have a name of their own for it."""
+    return "cache_params" if "cache_params" in inspect.signature(model.forward).parameters else CACHE_ARGUMENT
 
 
 def takes_cache_objects(model: Any) -> bool:

@@ -18,9 +18,10 @@ from compilezoo.compat.caches import find_cache, is_static
 def media_features(output: Any) -> list[torch.Tensor]:
     """What get_image_features() and its like computed, as tensors with one row per placeholder."""
     if isinstance(output, ModelOutput):
-        if "pooler_output" not in output and "deepstack_features" in output:
+        pooled = getattr(output, "pooler_output", None)  # in older releases a field that was set late is no key
+        if pooled is None and "deepstack_features" in output:
             return list(output["deepstack_features"][0][1])  # added to several layers; the first one's will do
-        output = output["pooler_output" if "pooler_output" in output else "last_hidden_state"]
+        output = output["last_hidden_state"] if pooled is None else pooled
     return [output] if isinstance(output, torch.Tensor) else list(output)
 
 

@@ -78,7 +78,9 @@ class Registry:
         entry = listings[architecture].entry
         chosen = Variant(config={}) if variant == DEFAULT_VARIANT else entry.variants[variant]
         own, changes = (_expand(config, listings, [architecture]) for config in (entry.config, chosen.config))
-        return entry.model_copy(update={"config": _merge(own, changes), "kind": chosen.kind or entry.kind})
+        config = _merge(own, changes)
+        older = entry.older and entry.older.model_copy(update={"config": _merge(config, entry.older.config)})
+        return entry.model_copy(update={"config": config, "older": older, "kind": chosen.kind or entry.kind})
 
     def without_overrides(self) -> "Registry":
         """As if every class were new, but for what is expected of it."""

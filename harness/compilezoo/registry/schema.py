@@ -34,7 +34,7 @@ from compilezoo.terms import (
 FORMAT = 1
 NONE = "<none>"  # TOML has no null
 DEFAULT_VARIANT = "default"
-OVERRIDES = ("config", "variants", "inputs", "adapter", "reference", "budget")  # the keys that steer a check
+OVERRIDES = ("config", "variants", "inputs", "adapter", "reference", "budget", "older")  # the keys that steer a check
 
 
 def _fold(value: object) -> object:
@@ -67,6 +67,7 @@ Folded = BeforeValidator(_fold)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Release = Annotated[Text, _parsed_by(Version)]
 Releases = Annotated[Text, _parsed_by(SpecifierSet)]
+Builders = Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_listed)]
 # One name stays a string. Validated as a list, so that a mistake gets one message and not one for each alternative.
 Scenarios = Annotated[Scenario | list[Scenario], PlainValidator(_scenarios)]
 
@@ -172,6 +173,14 @@ class Variant(Table):
     kind: Annotated[ModelKind, Folded] | None = None  # where the switch adds or removes an encoder
 
 
+class Older(Table):
+    """Further overrides, for releases before the reference on which the tiny model does not work without them."""
+
+    config: dict[str, Any] = {}
+    config_class: Text | None = None
+    inputs: Builders | None = None
+
+
 class Entry(Explained):
     kind: Annotated[ModelKind, Folded]
     supports_static_cache: bool | None = None
@@ -183,8 +192,9 @@ class Entry(Explained):
     module: Text = "transformers"
     requires: list[Annotated[Text, _parsed_by(Requirement)]] = []
     config: dict[str, Any] = {}
+    older: Older | None = None
     variants: dict[Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]+$")], Variant] = {}
-    inputs: Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_listed)] | None = None
+    inputs: Builders | None = None
     adapter: Adapter = Adapter()
     reference: Annotated[ReferenceCache, Folded] = "default_cache"
     budget: GraphBudget | None = None

@@ -2,9 +2,11 @@
 
 import importlib.metadata
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import transformers
 from packaging.requirements import Requirement
 
 from compilezoo import compat
@@ -22,8 +24,10 @@ from compilezoo.runner.protocol import Job
 from compilezoo.scenarios.bench import Bench
 from compilezoo.scenarios.run import run_scenario
 from compilezoo.specimens.build import Specimen, build_specimen
+from compilezoo.specimens.config import is_older_release
 from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
 from compilezoo.specimens.own import identify, open_source
+from compilezoo.terms import Device
 
 
 def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
@@ -46,7 +50,7 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
             "upstream_flag": compat.upstream_flag(model_class),
         }
 
-        specimen = (own.specimen if own else partial(build_specimen, model_class))(entry, case.device, case.seed)
+        specimen = (own.specimen if own else partial(_tiny_specimen, model_class))(entry, case.device, case.seed)
         if job.drafts or not case.is_core:
             on_candidate(Measurement(outcome="fail", **facts))
             measurement = _run_scenario(job, specimen)
@@ -65,6 +69,19 @@ def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measuremen
         cause = error.error if isinstance(error, ModelRaised) else error
         measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))
     return measurement.model_copy(update=facts | {"notes": [*measurement.notes, *(own.notes if own else ())]})
+
+
+def _tiny_specimen(model_class: Any, entry: Entry, device: Device, seed: int) -> Specimen:
+    """On an older release, falls back on the entry's `older` overrides where the usual ones give no working model."""
+    if entry.older is None or not is_older_release():
+        return build_specimen(model_class, entry, device, seed)
+    with suppress(Exception):
+        specimen = build_specimen(model_class, entry, device, seed)
+        require_dependence_on_media(eager_reference(specimen))
+        return specimen
+    config_class = entry.older.config_class and getattr(transformers, entry.older.config_class)
+    entry = entry.model_copy(update={"config": entry.older.config, "inputs": entry.older.inputs or entry.inputs})
+    return build_specimen(model_class, entry, device, seed, config_class=config_class)
 
 
 def _run_scenario(job: Job, specimen: Specimen) -> Measurement:

@@ -203,11 +203,11 @@ class Path:
             return self.model.generate(**copy.deepcopy(prompt) | call_arguments(self.subject.adapter, options, steps))
 
     def _announce(self, prompt: Prompt, along: Trace | None, steps: int, options: dict[str, Any]) -> dict[str, Any]:
-        options = self.options | options
+        options, cache_argument = self.options | options, compat.cache_argument(self.bench.specimen.original)
         if self.cache is not None:
-            options = options | {compat.CACHE_ARGUMENT: self.cache}
+            options = options | {cache_argument: self.cache}
             options.pop("cache_implementation", None)
-        objects = {compat.CACHE_ARGUMENT: "cache", "compile_config": "compile_config", "assistant_model": "assistant"}
+        objects = {cache_argument: "cache", "compile_config": "compile_config", "assistant_model": "assistant"}
         written = options | {name: Code(source) for name, source in objects.items() if name in options}
         arguments = call_arguments(self.bench.specimen.entry.adapter, written, steps)
         if options.get("do_sample"):

@@ -82,9 +82,10 @@ def build_specimen(
     *,
     default_weights: bool = False,
     full_size: Any = None,
+    config_class: Any = None,
 ) -> Specimen:
     """`full_size` is a config to shrink, in place of the class's default one."""
-    config = tiny_config(model_class.config_class, entry.kind, entry.config, full_size)
+    config = tiny_config(config_class or model_class.config_class, entry.kind, entry.config, full_size)
     torch.manual_seed(seed)
     model = model_class(config).eval()
     _require_tiny(model)

@@ -30,6 +30,10 @@ class _Root:
     is_own: bool = False  # a user's config, which outranks the entry in all but sizes
 
 
+def is_older_release() -> bool:
+    return Version(transformers.__version__).release < Version(bundled_reference().transformers).release
+
+
 def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any], full_size: Any = None) -> Any:
     """`overrides` win over the rules. A table under a sub-config's name overrides that sub-config."""
     if full_size is not None:
@@ -51,7 +55,7 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
     declared = declared_keys(config_class)
     standard = _default_values(config_class, declared)
     values = standard if source is None else own_values(source) if is_own else declared_values(source)
-    children = compat.sub_config_names(config_class)
+    children = list(dict.fromkeys([*compat.sub_config_names(config_class), *_typed_tables(overrides)]))
     switches = {key: value for key, value in values.items() if key not in children and value != standard.get(key)}
     switches = chosen_switches(source, switches) if is_own else switches
     derived = {key for key, value in declared.items() if value is None and key not in switches}
@@ -82,15 +86,20 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
             settings[name] = _shrink(type(child), child, nested, root, child_depth)
         elif name in requested:  # a tower that the default config leaves out
             settings[name] = _shrink(compat.sub_config_class(config_class, name), None, nested, root, DEPTH)
-    config = config_class(**settings | overrides)
+    config = compat.new_config(config_class, settings | overrides)
     # A key that came out as in the full-size config was not derived after all: it has a default in the constructor.
     tiny = declared_values(config)
     constants = {key: values[key] for key in derived - {*children, *settings, *overrides} if tiny[key] == values[key]}
     if smaller := shrink_sizes(constants, set()):
-        config = config_class(**settings | smaller | overrides)
+        config = compat.new_config(config_class, settings | smaller | overrides)
     if compat.has_rope_sections(config) and "rope_parameters" not in overrides:
         _split_rotary_width(config)
     return config
+
+
+def _typed_tables(overrides: Mapping[str, Any]) -> list[str]:
+    """These are sub-configs, whether or not the class lists them."""
+    return [key for key, value in overrides.items() if isinstance(value, dict) and "model_type" in value]
 
 
 def _split_rotary_width(config: Any) -> None:
@@ -117,6 +126,6 @@ def _known_keys_only(config_class: Any, overrides: Mapping[str, Any], root: _Roo
     known = {*declared_keys(config_class), *compat.sub_config_names(config_class)}
     readers = (config_class, root.config_class)
     stray = [key for key in overrides.keys() - known if not any(compat.config_reads_keyword(r, key) for r in readers)]
-    if stray and Version(transformers.__version__).release >= Version(bundled_reference().transformers).release:
+    if stray and not is_older_release():
         raise HarnessError(f"{config_class.__name__} has no key {min(stray)!r}.{near_match(min(stray), known)}")
     return {key: value for key, value in overrides.items() if key not in stray}

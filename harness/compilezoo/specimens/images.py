@@ -1,6 +1,7 @@
 """One builder for each way in which models take images and videos."""
 
 import inspect
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -40,7 +41,8 @@ def _grid_positions(side: int) -> torch.Tensor:
 def _placed(draft: Draft, inputs: Prompt, modality: Modality = "image") -> Media:
     """The features go where placeholders stand, or to cross-attention in a model that has none."""
     if draft.takes("image_embeds_position_mask"):
-        span = [SPECIAL_TOKENS - 1] * draft.count_features(modality, inputs)
+        count = draft.count_features(modality, inputs) if draft.encoder(modality) else _size(draft, "latent_query_num")
+        span = [SPECIAL_TOKENS - 1] * count
         return Media(modality, inputs, span, arrange=lambda _, mask: {"image_embeds_position_mask": mask.long()})
     # Where an encoder takes the image alone, input_ids would be the decoder's prompt.
     if not draft.takes("input_ids") or (draft.kind == "encoder-decoder" and draft.model.main_input_name in inputs):
@@ -83,6 +85,11 @@ def tile_stack(draft: Draft) -> Media:
     return _placed(draft, {"pixel_values": _pictures(draft, BATCH, 1), "pixel_attention_mask": mask})
 
 
+def tiles_alone(draft: Draft) -> Media:
+    """Like `tiles`, but no call carries a video."""
+    return tiles(draft)
+
+
 def tiles(draft: Draft) -> Media:
     """An overview and one tile of each image, with the image's size."""
     values = _pictures(draft, BATCH, 2)
@@ -109,7 +116,9 @@ def patches(draft: Draft) -> Media:
         pixel_attention_mask=torch.ones(BATCH, side**2, dtype=torch.long),
         image_position_ids=_grid_positions(side),
     )
-    return _placed(draft, {"pixel_values": draft.noise(BATCH, side**2, _patch_width(draft))} | layout)
+    values = draft.noise(BATCH, side**2, _patch_width(draft))
+    media = _placed(draft, {"pixel_values": values} | layout)
+    return media if draft.takes("pixel_values") else replace(media, inputs={"image_patches": values})
 
 
 def numbered_patches(draft: Draft) -> Media:

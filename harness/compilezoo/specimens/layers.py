@@ -14,7 +14,7 @@ _LAYER_LISTS = ("layer_types", "layers_block_type", "attn_layers")
 _DECODER_DEPTH = re.compile(r"(num_)?decoder_layers|decoder_num(_hidden)?_layers")
 _ENCODER_DEPTH = re.compile(r"(num_)?encoder_layers|encoder_num(_hidden)?_layers")
 _OTHER_DEPTH = re.compile(r"(?!num_sparse).*_(en|de)coder_layers|num_global_layers|layers")
-_TAPPED = re.compile(r"vision_feature_layer|accept_hidden_layer")
+_TAPPED = re.compile(r"vision_feature_layers?|accept_hidden_layer")
 # Configs tell their layers apart by a list with one value per layer, or by a key like these.
 _CYCLE = re.compile(r"block_types")
 _INDICES = re.compile(r".*(_layers|_layer_ids|_indices|_indexes|_idxs)")

@@ -81,8 +81,13 @@ class Draft:
         if (encoder := self.encoder(modality)) is None:
             raise HarnessError(f"the model has no get_{modality}_features; name a builder in `inputs`")
         accepted = inspect.signature(encoder).parameters
+        given = {name: value for name, value in inputs.items() if name in accepted}
+        # Older encoders call a video `pixel_values`, or want a key of the config passed in.
+        for name, parameter in accepted.items():
+            if name not in given and parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD:
+                given[name] = inputs[f"{name}_videos"] if f"{name}_videos" in inputs else self.setting(name)
         with torch.no_grad():
-            output = encoder(**{name: value for name, value in inputs.items() if name in accepted})
+            output = encoder(**given)
         features = compat.media_features(output)
         return sum(part.numel() // part.shape[-1] for part in features) // BATCH
 
