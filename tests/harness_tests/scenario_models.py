@@ -45,6 +45,11 @@ class HoldsCacheTwice(Hoarder):
         return [state.clone() for state in compat.cache_tensors(cache)]
 
 
+class HoldsStaticCacheTwice(HoldsCacheTwice):
+    def hoard(self, outputs, cache):
+        return super().hoard(outputs, cache) if compat.is_static(cache) else []
+
+
 class KeepsPrefillLogits(Hoarder):
     def hoard(self, outputs, cache):
         return self.kept or [outputs.logits]

@@ -99,7 +99,8 @@ def test_known_failure_of_one_part_hides_no_other(run):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("HoldsCacheTwice", "held throughout, beside the cache"),
+        ("HoldsCacheTwice", "pile up beside the cache"),
+        ("HoldsStaticCacheTwice", "held throughout, beside the cache"),
         ("KeepsPrefillLogits", "prefill's logits are still held"),
         ("KeepsEveryStep", "pile up beside the cache"),
         ("LeavesBytesBehind", "40,000 bytes stay alive after the call"),
@@ -109,6 +110,12 @@ def test_memory_names_each_kind_of_waste(run, name, message):
     result, _ = run(name, "memory", entries=scenario_entry(name))
     assert result.failure.kind == "memory"
     assert message in result.failure.message
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize("name", ["Moshi", "KyutaiSpeechToText"])
+def test_a_codecs_lazy_tables_and_buffers_are_no_leak(run, name):
+    assert run(f"{name}ForConditionalGeneration", "memory")[0].outcome == "pass"
 
 
 def test_half_precision_needs_a_cache_of_that_dtype(run):

@@ -83,4 +83,5 @@ def test_failure_reads_as_title_evidence_and_commands(bundled):
         f"  entry      {bundled.listings['MistralForCausalLM'].path}",
         "  reproduce  compilezoo check MistralForCausalLM --backend aot_eager --seed 0",
         '  to record  compilezoo tag MistralForCausalLM --backend aot_eager --seed 0 --reason "..."',
+        "  to report  compilezoo repro MistralForCausalLM --backend aot_eager --seed 0",
     ]

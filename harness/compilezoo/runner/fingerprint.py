@@ -29,6 +29,7 @@ class Sources:
 
     def __init__(self) -> None:
         self._started = time.time_ns()
+        time.sleep(0.02)  # files are stamped by a coarser clock, which must pass that moment first
         self._files: dict[str, str] = {}
         self._homes: dict[str, list[str]] = {}
         self._packages: dict[str, str] = {}

@@ -94,7 +94,7 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any], *, is_warm: bo
     assistant = options.get("assistant_model")
     decoders = [module for module in path.model.modules() if isinstance(module, GenerationMixin)]
     length = NEW_TOKENS if assistant else _STEPS  # an assistant saves steps
-    if path.counter and not is_warm:  # the compiler's own tensors are not the call's
+    if is_warm := is_warm or path.counter is not None:  # the compiler's own tensors are not the call's
         path.generate_unwatched(prompt, length, **options)
         path.require_compiled()
     watch = _Watch(path.model)
@@ -128,6 +128,7 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any], *, is_warm: bo
     if retained > logits + cache / 2:
         if not (is_warm or assistant):  # a model may derive tables from its weights, once
             path.bench.memory.pop()
+            path.restart()
             _measure(path, prompt, options, is_warm=True)
             return
         raise fail(f"{retained:,} bytes stay alive after the call", after_call, logits + cache / 2)
