@@ -44,7 +44,7 @@ def sample() -> list[str]:
 
 
 def save_models(names: list[str], folder: Path) -> None:
-    """The plain loop gets the same tiny models and prompts, and the time to build them is not counted against it."""
+    """The plain loop gets the same tiny models and prompts. The time to shrink them is not counted against it."""
     import torch
 
     from compilezoo.specimens.build import build_specimen
@@ -55,7 +55,9 @@ def save_models(names: list[str], folder: Path) -> None:
         entry = registry.resolved(name)
         specimen = build_specimen(load_class(name, entry.module), entry)
         prompts = [specimen.prompt(call) for call in (0, 1)]
-        torch.save((specimen.original, prompts, entry.adapter.arguments), folder / f"{name}.pt")
+        model = specimen.original
+        parts = type(model), model.config, model.generation_config, model.state_dict()
+        torch.save((*parts, prompts, entry.adapter.arguments), folder / f"{name}.pt")
 
 
 def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple[str, ...]]]:

@@ -13,11 +13,14 @@ GREEDY = {"max_new_tokens": 5, "do_sample": False, "use_cache": True}
 
 
 def agrees(path: Path) -> bool:
-    model, prompts, arguments = torch.load(path, weights_only=False)
+    model_class, config, generation_config, weights, prompts, arguments = torch.load(path, weights_only=False)
+    model = model_class(config).eval()
+    model.load_state_dict(weights)
+    model.generation_config = generation_config
     torch.compiler.reset()
-    config = CompileConfig(fullgraph=True, dynamic=False)
-    config._compile_all_devices = True
-    compiled = {"cache_implementation": "static", "compile_config": config}
+    compile_config = CompileConfig(fullgraph=True, dynamic=False)
+    compile_config._compile_all_devices = True
+    compiled = {"cache_implementation": "static", "compile_config": compile_config}
     expected, actual = (
         [model.generate(**prompt | arguments | GREEDY | options) for prompt in prompts] for options in ({}, compiled)
     )
