@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup zoo test lint nightly causes support scenarios bugs history bench audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly causes support scenarios bugs history bench audit seeds generic timm
 
 setup: $(READY)
 
@@ -18,6 +18,10 @@ zoo: $(READY)
 # The harness's own tests, with a small slice of the zoo.
 test: $(READY)
 	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal -m "not slow" $(ARGS)
+
+# The harness's tests that `test` leaves out.
+slow: $(READY)
+	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -95,6 +95,7 @@ def build(architecture, **changes):
     return create(architecture, CONFIGS.get(architecture, {}) | changes, 99 if "Musicgen" in architecture else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", CONFIGS)
 def test_recorded_failure_shows_without_the_harness(architecture):
     entry, model = REGISTRY.entry(architecture), build(architecture)

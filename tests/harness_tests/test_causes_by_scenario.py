@@ -75,6 +75,7 @@ def zeroing(name):
     return change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cause", "without"),
     [

@@ -169,6 +169,7 @@ def build(name, **changes):
     return create(name.partition(".")[0], CASES[name][0] | changes, 99 if "Musicgen" in name else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_recorded_failure_shows_without_the_harness(name):
     model, inputs = build(name), CASES[name][1]

@@ -17,7 +17,9 @@ def start(tmp_path, scratch):
     return starter(tmp_path)
 
 
-@pytest.mark.parametrize(("workers", "options"), [("0", []), ("2", ["--zoo-fail-on-flaky"])])
+@pytest.mark.parametrize(
+    ("workers", "options"), [pytest.param("0", [], marks=pytest.mark.slow), ("2", ["--zoo-fail-on-flaky"])]
+)
 def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers, options):
     models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
     models["Hangs"] = false("timeout", "static_cache")

@@ -80,7 +80,6 @@ def check(
     with Zoo(loaded, allowance.limits()) as zoo:
         zoo.layout = layout
         cases = plan_targets(zoo, located, selection, allowance)
-        zoo.has_one_case = len(cases) == 1
         environment = zoo.environment(device)
         print(text.describe_environment(environment), flush=True)
         try:

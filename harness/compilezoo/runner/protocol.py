@@ -26,7 +26,6 @@ class Job(BaseModel):
     stage: Stage
     limits: Limits
     cpp_wrapper: bool = False
-    is_alone: bool = False  # no other case will follow, so warming the compiler up would not pay
     layout: str | None = None  # replay this case of the search
     drafts: list[Path] = []  # write scripts that show the failure here, under this title
     title: str = ""

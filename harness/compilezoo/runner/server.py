@@ -58,7 +58,7 @@ def serve(device: str, client: Connection) -> None:
         preloaded = None
         if (job.case.backend, job.cpp_wrapper) not in warm:
             with watchdog.ending_with(client), compat.inductor_wrapper(cpp=job.cpp_wrapper):
-                _prepare("none" if job.is_alone else job.case.backend, device)
+                _prepare(job.case.backend, device)
             warm.add((job.case.backend, job.cpp_wrapper))
             preloaded = Imports(modules=sorted(sys.modules))
         answer = _measure(job, client)

@@ -28,7 +28,6 @@ class Zoo:
         self.source: Source | None = None
         self.layout: str | None = None  # the one case that the scenario `search` replays
         self.cpp_wrapper = False  # first try Inductor on the CPU in the way that compiles fastest
-        self.has_one_case = False
         self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
 
     def __enter__(self) -> Self:
@@ -142,13 +141,12 @@ class Zoo:
 
     def _job(self, case: Case, stage: Stage) -> Job:
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        options = {"source": self.source, "layout": self.layout, "is_alone": self.has_one_case}
-        return Job(case=case, entry=entry, stage=stage, limits=self.limits).model_copy(update=options)
+        return Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source, layout=self.layout)
 
     def _pass_with_cpp_wrapper(self, case: Case) -> Measurement | None:
         """Only an expected pass counts. Anything else is measured on Inductor's defaults, as users get them."""
-        is_eligible = self.cpp_wrapper and case.is_core and (case.backend, case.device) == ("inductor", "cpu")
-        if not is_eligible or self._why_not_applicable(case):
+        is_eligible = self.cpp_wrapper and (case.backend, case.device) == ("inductor", "cpu")
+        if not is_eligible or case.scenario in EXPORTS or self._why_not_applicable(case):
             return None
         if expected_failures(case, self.registry, self.environment()):
             return None
