@@ -8,7 +8,7 @@ pytest_plugins = ["compilezoo.plugin"]
 def pytest_configure(config):
     # Elsewhere that keyword may mean other tests, so the plugin cannot tell xdist's controller that this is the zoo.
     if config.option.keyword == "test_generate_compile":
-        from compilezoo.plugin import zoo_session
+        from compilezoo.pytest_plugin.hooks import zoo_session
 
         zoo_session(config)
 

@@ -16,7 +16,7 @@ import psutil
 
 from compilezoo.files import write_atomically
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
 
 ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent

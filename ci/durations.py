@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from compilezoo.files import write_atomically
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
 from compilezoo.runner.schedule import BUNDLED_DURATIONS, Durations
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from compilezoo.api.checking import Report, check
     from compilezoo.api.lookup import Support, architectures, support
     from compilezoo.errors import HarnessError, UsageError
-    from compilezoo.reports.record import Result
+    from compilezoo.results.result import Result
 
 __all__ = ["HarnessError", "Report", "Result", "Support", "UsageError", "architectures", "check", "support"]
 
@@ -16,7 +16,7 @@ _HOMES = {
     "api.checking": ("Report", "check"),
     "api.lookup": ("Support", "architectures", "support"),
     "errors": ("HarnessError", "UsageError"),
-    "reports.record": ("Result",),
+    "results.result": ("Result",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

@@ -3,12 +3,13 @@
 import pytest
 
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.plugin import CASE_REPORT, ZOO_CASE, zoo_session
+from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
+from compilezoo.pytest_plugin.session import CaseReport
 from compilezoo.reports import text
-from compilezoo.reports.record import Case, Result
+from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import completeness_problems
 from compilezoo.runner.verdict import is_unlisted_overclaim
-from compilezoo.session import CaseReport
+from compilezoo.terminal import one_line, printable
 
 __all__ = ["pytest_generate_tests", "test_generate_compile_model_forward", "test_generate_compile_registry_is_complete"]
 
@@ -19,7 +20,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     try:
         cases = zoo_session(metafunc.config).cases
     except (UsageError, HarnessError) as error:
-        raise pytest.Collector.CollectError(f"compilezoo: {text.printable(str(error))}") from None
+        raise pytest.Collector.CollectError(f"compilezoo: {printable(str(error))}") from None
     metafunc.parametrize(ZOO_CASE, cases, ids=[_test_id(case) for case in cases])
 
 
@@ -47,9 +48,9 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
     if report.is_red:
         pytest.fail(report.description, pytrace=False)
     if verdict.finding == "failed_as_recorded" and verdict.recorded:
-        pytest.xfail(text.one_line(f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
+        pytest.xfail(one_line(f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
     if not result.was_checked:
-        pytest.skip(text.one_line(report.description))
+        pytest.skip(one_line(report.description))
 
 
 def _counters(result: Result) -> list[tuple[str, object]]:

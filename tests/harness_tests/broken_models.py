@@ -12,7 +12,7 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 from transformers import LlamaForCausalLM, LlavaForConditionalGeneration, MistralForCausalLM
 
-from compilezoo import compat
+from compilezoo.compat.caches import find_cache, is_static
 
 
 def scratch():
@@ -41,9 +41,9 @@ class Healthy(LlamaForCausalLM):
 
     def prepare_inputs_for_generation(self, input_ids, **kwargs):
         inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
-        cache = compat.find_cache(inputs.values())
+        cache = find_cache(inputs.values())
         if cache is not None and inputs["input_ids"].shape[1] == 1:
-            self.on_decode(inputs, compat.is_static(cache))
+            self.on_decode(inputs, is_static(cache))
         return inputs
 
 
@@ -279,7 +279,7 @@ class WrongOnlyWithAnImage(LlavaForConditionalGeneration):
 class WrongWhenSliding(MistralForCausalLM):
     def prepare_inputs_for_generation(self, input_ids, **kwargs):
         inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
-        if self.config.sliding_window and compat.is_static(compat.find_cache(inputs.values())):
+        if self.config.sliding_window and is_static(find_cache(inputs.values())):
             inputs["position_ids"] = inputs["position_ids"] * 2
         return inputs
 

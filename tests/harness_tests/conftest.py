@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from compilezoo.cli import main
+from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
-from compilezoo.runner.protocol import Limits
+from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
 from helpers import TRUE, broken_entry, write_registry
 

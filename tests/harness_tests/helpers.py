@@ -4,6 +4,9 @@ import time
 
 import psutil
 
+from compilezoo.registry.editing import editing
+from compilezoo.workflows.tagging import failure_change, pass_change, scope_of
+
 TRUE = "supports_static_cache = true"
 
 
@@ -43,3 +46,17 @@ def wait_until(condition, seconds=300):
 
 def scenario_entry(name):
     return f'[{name}]\nkind = "decoder-only"\n{TRUE}\nmodule = "scenario_models"\n\n'
+
+
+def edit_entry(registry, architecture, model_type, change):
+    with editing(registry) as edit:
+        edit.change_entry(architecture, model_type, change)
+        edit.write()
+
+
+def record_failure(registry, result, explanation):
+    edit_entry(registry, result.architecture, result.model_type, failure_change(result, explanation, scope_of(result)))
+
+
+def record_pass(registry, result, environment):
+    edit_entry(registry, result.architecture, result.model_type, pass_change(result, environment, scope_of(result)))

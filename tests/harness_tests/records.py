@@ -4,7 +4,8 @@ from functools import cache
 from itertools import islice, product
 from pathlib import Path
 
-from compilezoo.reports.record import Environment, Failure, Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Environment, Failure, Result
 from compilezoo.terms import SCENARIOS
 
 WHOLE_ZOO = Path(__file__).parents[2] / "reports" / "inductor-cpu.json"

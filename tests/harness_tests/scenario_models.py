@@ -4,7 +4,8 @@ import torch
 from transformers import DynamicCache, GenerationMixin, LlamaForCausalLM
 from transformers.generation.utils import GenerateDecoderOnlyOutput
 
-from compilezoo import compat
+from compilezoo.compat.caches import cache_tensors, find_cache, is_static
+from compilezoo.compat.features import CACHE_ARGUMENT
 
 
 class TraceableGenerate(LlamaForCausalLM):
@@ -17,7 +18,7 @@ class TraceableGenerate(LlamaForCausalLM):
         tokens = input_ids
         for _ in range(config.max_new_tokens):
             positions = (attention_mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-            inputs = {"attention_mask": attention_mask, "position_ids": positions, compat.CACHE_ARGUMENT: cache}
+            inputs = {"attention_mask": attention_mask, "position_ids": positions, CACHE_ARGUMENT: cache}
             steps.append(self(tokens, **inputs).logits[:, -1])
             first_allowed = len(config.suppress_tokens)
             tokens = steps[-1][:, first_allowed:].argmax(dim=1, keepdim=True) + first_allowed
@@ -36,18 +37,18 @@ class Hoarder(LlamaForCausalLM):
             self.kept = []
 
     def _update_model_kwargs_for_generation(self, outputs, model_kwargs, *arguments, **keywords):
-        self.kept = self.hoard(outputs, compat.find_cache(outputs.values()))
+        self.kept = self.hoard(outputs, find_cache(outputs.values()))
         return GenerationMixin._update_model_kwargs_for_generation(self, outputs, model_kwargs, *arguments, **keywords)
 
 
 class HoldsCacheTwice(Hoarder):
     def hoard(self, outputs, cache):
-        return [state.clone() for state in compat.cache_tensors(cache)]
+        return [state.clone() for state in cache_tensors(cache)]
 
 
 class HoldsStaticCacheTwice(HoldsCacheTwice):
     def hoard(self, outputs, cache):
-        return super().hoard(outputs, cache) if compat.is_static(cache) else []
+        return super().hoard(outputs, cache) if is_static(cache) else []
 
 
 class KeepsPrefillLogits(Hoarder):
@@ -67,7 +68,7 @@ class LeavesBytesBehind(Hoarder):
 
 class CachesInFloat32(LlamaForCausalLM):
     def _update_model_kwargs_for_generation(self, outputs, model_kwargs, *arguments, **keywords):
-        if cache := compat.find_cache(outputs.values()):
+        if cache := find_cache(outputs.values()):
             cache.layers.append(spare := DynamicCache(config=self.config).layers[0])
             spare.update(*torch.zeros(2, 2, 2, 1, 16))
         return super()._update_model_kwargs_for_generation(outputs, model_kwargs, *arguments, **keywords)

@@ -11,8 +11,8 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import compilezoo
-from compilezoo import compat
-from compilezoo.reports.record import RunRecord
+from compilezoo.compat.compiling import compile_config
+from compilezoo.results.record import RunRecord
 from helpers import broken_entry, false, write_registry
 from pages import ROOT, code_blocks, commands
 
@@ -79,7 +79,7 @@ def test_an_instance_is_left_as_it_was(on_shared_server, model, tmp_path):
     prompt = torch.tensor([[3, 4]])
     model(prompt, output_hidden_states=True)  # leaves hooks behind
     model.generate(prompt, max_new_tokens=30, cache_implementation="static")
-    model.get_compiled_call(compat.compile_config("eager"))
+    model.get_compiled_call(compile_config("eager"))
     model.forward = torch.compile(model.forward, backend="eager")
 
     def state():

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from compilezoo.audit.scenario_faults import SCENARIO_FAULTS
 from compilezoo.registry.loading import load_registry
 from compilezoo.terms import CORE_FAULTS, SCENARIOS
+from compilezoo.worker.audit.scenario_faults import SCENARIO_FAULTS
 from helpers import TRUE, scenario_entry, write_registry
 
 UNCOMPILED = [kind for kind in CORE_FAULTS if kind != "compiled_rounding"]

@@ -9,9 +9,10 @@ import pytest
 
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
-from compilezoo.registry.loading import MAX_FILE_MB, load_registry, read_text, read_toml
-from compilezoo.reports.record import RunRecord
-from compilezoo.targets.config_file import read_config
+from compilezoo.protocol.config_file import read_config
+from compilezoo.reading import MAX_FILE_MB, read_text, read_toml
+from compilezoo.registry.loading import load_registry
+from compilezoo.results.record import RunRecord
 from helpers import write_registry
 
 ENTRY = """[Toy]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
 from helpers import broken_entry, write_registry
 from pytest_process import HERE, PYTHONPATH
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
 from helpers import TRUE, broken_entry, false
 
 

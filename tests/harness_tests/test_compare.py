@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilezoo.checks.compare import TOLERANCE, Trace, first_divergence, is_informative, spread
-from compilezoo.checks.graphs import judge_counts
-from compilezoo.checks.reference import TieWatch
-from compilezoo.reports.record import CallCounts
+from compilezoo.engine.compare import TOLERANCE, Trace, first_divergence, is_informative, spread
+from compilezoo.engine.graphs import judge_counts
+from compilezoo.engine.reference import TieWatch
+from compilezoo.results.result import CallCounts
 
 ROWS, STEPS, VOCABULARY = 2, 5, 16
 seeds = st.integers(0, 2**31)

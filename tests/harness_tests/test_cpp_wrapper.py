@@ -3,7 +3,7 @@
 import pytest
 
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from helpers import broken_entry, write_registry
 
 

@@ -10,8 +10,9 @@ import sys
 import psutil
 import pytest
 
-from compilezoo.reports.journal import Journal
-from compilezoo.reports.record import Environment, Result, RunRecord
+from compilezoo.results.journal import Journal
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Environment, Result
 from helpers import TRUE, is_alive, recorded_pids, wait_until
 from pytest_process import PYTHONPATH, finish, starter
 

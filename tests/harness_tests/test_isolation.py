@@ -2,9 +2,9 @@
 
 import pytest
 
+from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
-from compilezoo.runner.protocol import Limits
+from compilezoo.results.result import Case
 from helpers import false, is_alive, recorded_pids, write_registry
 from pytest_process import entry
 

@@ -7,9 +7,9 @@ from typing import get_args
 import pytest
 import torch
 
-from compilezoo.checks.trace import STATIC_CACHE, generate
+from compilezoo.engine.trace import STATIC_CACHE, generate
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.builders import find_builder
 from compilezoo.specimens.discovery import load_class

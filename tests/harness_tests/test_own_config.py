@@ -6,8 +6,8 @@ import pytest
 import transformers
 
 from compilezoo.errors import UsageError
+from compilezoo.protocol.source import Source
 from compilezoo.specimens.own import open_source
-from compilezoo.targets.source import Source
 
 LLAMA = {
     "architectures": ["LlamaForCausalLM"],

@@ -10,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilezoo.errors import UsageError
-from compilezoo.registry.editing import edit_entry, set_keys
+from compilezoo.registry.editing import set_keys
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.registry.schema import Entry, Explained
-from compilezoo.reports.record import Environment, Failure, Result
-from compilezoo.runner.tagging import record_failure, record_pass
-from helpers import TRUE, false, write_registry
+from compilezoo.results.result import Environment, Failure, Result
+from helpers import TRUE, edit_entry, false, record_failure, record_pass, write_registry
 
 HEAD = '[Toy]\nkind = "decoder-only"\n'
 PIN = 'failure = { kind = "mismatch", stage = "aot" }'

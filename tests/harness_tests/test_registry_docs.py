@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Shard
+from compilezoo.results.record import Shard
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
 from records import BREAK, MISMATCH, NO_CUDA_GRAPH, result, save

@@ -7,11 +7,12 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from compilezoo.registry.loading import MAX_FILE_MB
+from compilezoo.reading import MAX_FILE_MB
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
-from compilezoo.reports.record import CallCounts, RunRecord, Shard
 from compilezoo.reports.support import support_table
+from compilezoo.results.record import RunRecord, Shard
+from compilezoo.results.result import CallCounts
 from helpers import broken_entry
 from records import BREAK, HOSTILE, MISMATCH, UNBUILT, record, result, save
 

@@ -10,11 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from compilezoo.protocol.requests import Imports, Limits
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from compilezoo.runner.fingerprint import Sources
-from compilezoo.runner.imports import Imports
-from compilezoo.runner.protocol import Limits
 from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.store import Store
 from helpers import broken_entry, false, write_registry

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilezoo.errors import UsageError
+from compilezoo.protocol.layout import Layout
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from compilezoo.runner import releases
 from compilezoo.runner.plan import Selection, plan_cases
-from compilezoo.scenarios.layout import Layout
 from compilezoo.terms import COMPILED_ONLY, SCENARIOS
 from helpers import TRUE, broken_entry, scenario_entry, write_registry
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilezoo.reports.record import Case, Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Case, Result
 from compilezoo.runner.schedule import Durations, longest_first, take_shard
 from pytest_process import finish, starter
 

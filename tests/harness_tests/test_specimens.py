@@ -4,17 +4,17 @@ import pytest
 import torch
 import transformers
 
-from compilezoo import compat
+from compilezoo.compat.configs import config_values, exported_modules, upstream_flag
 from compilezoo.errors import HarnessError
+from compilezoo.protocol.requests import Job, Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import Entry
-from compilezoo.reports.record import Case
-from compilezoo.runner import job
-from compilezoo.runner.protocol import Job, Limits
+from compilezoo.results.result import Case
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.config import tiny_config
 from compilezoo.specimens.discovery import generating_architectures, kind_of, load_class, model_type_of
 from compilezoo.specimens.sizes import WINDOW
+from compilezoo.worker import handlers
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
 
@@ -41,10 +41,10 @@ def cache_layers(config):
 def test_tiny_config_keeps_the_architecture(name):
     model_class, listing = load_class(name), LISTINGS[name]
     assert (listing.model_type, listing.entry.kind) == (model_type_of(model_class), kind_of(model_class))
-    assert listing.entry.upstream_flag == compat.upstream_flag(model_class)
+    assert listing.entry.upstream_flag == upstream_flag(model_class)
 
     full, tiny = (config.get_text_config(decoder=True) for config in configs(name))
-    before, after = compat.config_values(full), compat.config_values(tiny)
+    before, after = config_values(full), config_values(tiny)
     for key in ("layer_types", "mlp_layer_types", "layers_block_type", "indexer_types", "block_types", "attn_layers"):
         assert set(before.get(key) or ()) <= set(after.get(key) or ()), key
     if experts := first_of(after, "num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"):
@@ -57,7 +57,7 @@ def test_tiny_config_keeps_the_architecture(name):
 
 
 def test_discovery_finds_what_importing_and_asking_every_model_finds():
-    modelling = [name for name, module in compat.exported_modules().items() if ".modeling_" in module]
+    modelling = [name for name, module in exported_modules().items() if ".modeling_" in module]
     classes = {name: getattr(transformers, name, None) for name in modelling}
     models = {
         name: c for name, c in classes.items() if isinstance(c, type) and transformers.PreTrainedModel in c.__mro__
@@ -119,11 +119,13 @@ def test_calls_differ_and_pad_one_row_on_the_proper_side(name, padded_column):
     ("is_older", "usual", "older", "outcome"), [(True, 3, 2, "pass"), (True, 2, 3, "pass"), (False, 3, 2, "error")]
 )
 def test_older_overrides_serve_only_an_older_release_that_needs_them(monkeypatch, is_older, usual, older, outcome):
-    monkeypatch.setattr(job, "is_older_release", lambda: is_older)
+    monkeypatch.setattr(handlers, "is_older_release", lambda: is_older)
     heads = {
         "config": {"num_key_value_heads": usual},
         "older": {"config": {"num_key_value_heads": older}},
     }  # 3 is wrong
     entry = Entry.model_validate({"kind": "decoder-only", "supports_static_cache": True} | heads)
     case = Case(architecture="LlamaForCausalLM", backend="none")
-    assert job.run_job(Job(case=case, entry=entry, stage="static_cache", limits=Limits()), print).outcome == outcome
+    assert (
+        handlers.run_job(Job(case=case, entry=entry, stage="static_cache", limits=Limits()), print).outcome == outcome
+    )

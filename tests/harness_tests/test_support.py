@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from compilezoo.reports import text
 from compilezoo.reports.bugs import bug_list
-from compilezoo.reports.record import RunRecord
 from compilezoo.reports.support import support_table, table
+from compilezoo.results.record import RunRecord
 from compilezoo.runner.verdict import judge
 
 REPORTS = Path(__file__).parents[2] / "reports"

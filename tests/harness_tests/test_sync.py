@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from compilezoo.registry.editing import Draft
+from compilezoo.registry.editing import RegistryEdit
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import RunRecord
-from compilezoo.runner.upgrading import draft_upgrade
+from compilezoo.results.record import RunRecord
+from compilezoo.workflows.upgrading import apply_upgrade
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
 from records import BREAK, MISMATCH, UNBUILT, WHOLE_ZOO, record, result
@@ -28,9 +28,9 @@ def upgrade(tmp_path):
         write_registry(tmp_path, OLD, "_registry.toml")
         for name, lines in entries.items():
             write_registry(tmp_path, f'[{name}]\nkind = "decoder-only"\n{lines}\n', f"{name.lower()}.toml")
-        draft = Draft(load_registry(tmp_path, base=tmp_path))
-        found = draft_upgrade(draft, record(*results), discovered)
-        draft.write()
+        edit = RegistryEdit(load_registry(tmp_path, base=tmp_path))
+        found = apply_upgrade(edit, record(*results), discovered)
+        edit.write()
         return found, load_registry(tmp_path, base=tmp_path)
 
     return apply

@@ -2,7 +2,7 @@ import pytest
 
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports import text
-from compilezoo.reports.record import Case, Divergence, Environment, Failure, Measurement, Result
+from compilezoo.results.result import Case, Divergence, Environment, Failure, Measurement, Result
 from compilezoo.runner.verdict import Verdict, judge
 from helpers import TRUE, broken_entry, false, write_registry
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from compilezoo.registry.loading import load_registry
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from compilezoo.runner.plan import Selection, completeness_problems, plan_cases
 from helpers import TRUE, write_registry
 

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import BaseModel, Field
 
 from compilezoo.errors import UsageError, cause_of
-from compilezoo.registry.loading import Registry, open_registry, validate
+from compilezoo.protocol.source import Source
+from compilezoo.reading import validate
+from compilezoo.registry.loading import Registry, open_registry
 from compilezoo.reports import text
-from compilezoo.reports.record import Environment, Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Environment, Result
 from compilezoo.runner.plan import Selection, parse_scenarios
 from compilezoo.runner.zoo import Zoo
-from compilezoo.targets.locating import locate
-from compilezoo.targets.planning import Allowance, plan_targets
-from compilezoo.targets.source import Source
 from compilezoo.terms import Backend, Device, Dtype, Scenario
+from compilezoo.workflows.check import Allowance, plan_targets
+from compilezoo.workflows.locating import locate
 
 if TYPE_CHECKING:
     from torch.nn import Module

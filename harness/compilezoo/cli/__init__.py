@@ -11,7 +11,7 @@ import typer
 
 from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.reports.terminal import printable
+from compilezoo.terminal import printable
 
 # A command's module is imported only when it runs, so that `list` and `show` do not wait for the others.
 _COMMANDS = {

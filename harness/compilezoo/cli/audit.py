@@ -13,16 +13,17 @@ from compilezoo.cli.common import (
     TargetsArgument,
     TimeoutOption,
     WorkersOption,
-    open_registry,
 )
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
+from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
-from compilezoo.reports.audit import Audit, AuditRecord, describe_misses, summarise
+from compilezoo.reports.audit import describe_misses, summarise
+from compilezoo.results.audit import Audit, AuditRecord
 from compilezoo.runner.plan import parse_names
 from compilezoo.runner.pool import spread
-from compilezoo.runner.protocol import DEFAULT_TIMEOUT, Limits
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import CORE_FAULTS, FaultKind
 

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from compilezoo.cli.common import RegistryOption, open_registry
+from compilezoo.cli.common import RegistryOption
 from compilezoo.errors import UsageError
-from compilezoo.registry.loading import Listing, Registry
+from compilezoo.registry.loading import Listing, Registry, open_registry
 from compilezoo.registry.queries import select
-from compilezoo.reports.terminal import Row, block, one_line
+from compilezoo.terminal import Row, block, one_line
 from compilezoo.terms import ModelKind
 
 _FLAGS = {True: "true", False: "false", None: "-"}

@@ -13,19 +13,20 @@ from compilezoo.cli.common import (
     SeedOption,
     VariantOption,
     exit_code,
-    open_registry,
     positive,
 )
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
-from compilezoo.reports.record import Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Result
 from compilezoo.runner.plan import Selection, parse_scenarios
 from compilezoo.runner.zoo import Zoo
-from compilezoo.targets.locating import locate
-from compilezoo.targets.planning import Allowance, plan_targets
 from compilezoo.terms import Dtype
+from compilezoo.workflows.check import Allowance, plan_targets
+from compilezoo.workflows.locating import locate
 
 
 def check(

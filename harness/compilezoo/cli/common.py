@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from compilezoo.registry.loading import open_registry as open_registry
-from compilezoo.scenarios.layout import Layout
+from compilezoo.protocol.layout import Layout
 from compilezoo.terms import Backend, Device
 
 if TYPE_CHECKING:
-    from compilezoo.reports.record import Result
+    from compilezoo.results.result import Result
 
 FAILED, BAD_INPUT, COULD_NOT_RUN = 1, 2, 3
 

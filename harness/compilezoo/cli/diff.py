@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import FAILED, RegistryOption, open_registry
+from compilezoo.cli.common import FAILED, RegistryOption
 from compilezoo.errors import HarnessError, UsageError
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.reports.changes import compare, describe_changes
-from compilezoo.reports.merging import read_record
+from compilezoo.results.merging import read_record
+from compilezoo.terminal import printable
 
 
 def diff(
@@ -24,7 +26,7 @@ def diff(
         raise UsageError(f"{old} and {new} have no case in common: compare runs of one device, backend and dtype")
     for label, record in (("old", before), ("new", after)):
         line = f"{label}: {text.describe_environment(record.environment)}{'' if record.complete else ' (incomplete)'}"
-        print(text.printable(line))
+        print(printable(line))
     print(f"\n{describe_changes(changes)}", flush=True)
     if changes["Regressions"]:
         raise typer.Exit(FAILED)

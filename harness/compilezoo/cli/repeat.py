@@ -16,13 +16,13 @@ from compilezoo.cli.common import (
     TimeoutOption,
     VariantOption,
     WorkersOption,
-    open_registry,
 )
 from compilezoo.cli.progress import with_progress
+from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.runner.plan import Selection, plan_cases
 from compilezoo.runner.pool import spread
-from compilezoo.runner.protocol import DEFAULT_TIMEOUT, Limits
 from compilezoo.runner.zoo import Zoo
 
 

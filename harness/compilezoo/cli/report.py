@@ -5,17 +5,18 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import RegistryOption, open_registry
+from compilezoo.cli.common import RegistryOption
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
-from compilezoo.reports import text
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports.findings import count_statuses, counted, headline, judge_all
 from compilezoo.reports.html import html_page
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
-from compilezoo.reports.merging import merge, read_record
 from compilezoo.reports.support import support_table
+from compilezoo.results.merging import merge, read_record
+from compilezoo.terminal import printable
 
 
 def report(
@@ -47,7 +48,7 @@ def report(
     if merged.repeated:
         print(f"Left out: {counted(merged.repeated, 'result')} of cases that ran more than once. The worst one counts.")
     for path in filter(None, (*pages, json)):
-        print(text.printable(f"Wrote {path}"), flush=True)
+        print(printable(f"Wrote {path}"), flush=True)
     if merged.gaps:
         raise UsageError(f"{'; '.join(merged.gaps)}{'. The reports are marked incomplete' if pages or json else ''}")
 

@@ -19,15 +19,16 @@ from compilezoo.cli.common import (
     SeedOption,
     TimeoutOption,
     VariantOption,
-    open_registry,
 )
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import require_writable, write_atomically
+from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
-from compilezoo.reports.record import Failure
+from compilezoo.results.result import Failure
 from compilezoo.runner.plan import Selection, parse_scenarios, plan_cases
-from compilezoo.runner.protocol import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import printable
 from compilezoo.terms import Dtype
 
 _LINES_SHOWN = 12
@@ -79,7 +80,7 @@ def repro(
             write_atomically(target.with_name(path.name), path.read_bytes())
         printed = printed.replace(str(draft), str(target))
 
-    print(text.printable(f"{target.read_text(encoding='utf-8')}\n$ python {target}\n{printed}"))
+    print(printable(f"{target.read_text(encoding='utf-8')}\n$ python {target}\n{printed}"))
     if not is_alike:
         raise HarnessError(f"{target} does not fail as the check did; it is a start for a script of your own")
     print(f"\nWrote {target}, which fails alike.")

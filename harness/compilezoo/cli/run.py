@@ -5,7 +5,8 @@ from pathlib import Path
 
 import typer
 
-from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN, FAILED, RegistryOption, open_registry
+from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN, FAILED, RegistryOption
+from compilezoo.registry.loading import open_registry
 
 
 def run(context: typer.Context, registry: RegistryOption = None) -> None:

@@ -18,23 +18,24 @@ from compilezoo.cli.common import (
     TargetsArgument,
     TimeoutOption,
     WorkersOption,
-    open_registry,
 )
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
-from compilezoo.registry.editing import drafting, require_editable
+from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.registry.editing import editing, require_editable
+from compilezoo.registry.loading import open_registry
 from compilezoo.registry.schema import Reference
 from compilezoo.reports import text
 from compilezoo.reports.findings import Judged, by_cause, case_name, counted, some
-from compilezoo.reports.journal import Journal
-from compilezoo.reports.merging import merge_files
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.journal import Journal
+from compilezoo.results.merging import merge_files
+from compilezoo.results.record import RunRecord
 from compilezoo.runner.plan import ALL, Selection, parse_scenarios, plan_cases
 from compilezoo.runner.pool import spread
-from compilezoo.runner.protocol import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
-from compilezoo.runner.upgrading import Upgrade, draft_upgrade
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import block, one_line, printable
+from compilezoo.workflows.upgrading import Upgrade, apply_upgrade
 
 _NAMES_SHOWN = 12
 
@@ -77,19 +78,19 @@ def sync(
             record = _only(record, targets, zoo)
 
     # Read again: the measuring may have taken an hour.
-    with drafting(open_registry(registry)) as draft:
-        old = draft.registry.reference
-        upgrade = draft_upgrade(draft, record, discovered, whole=not targets)
+    with editing(open_registry(registry)) as edit:
+        old = edit.registry.reference
+        upgrade = apply_upgrade(edit, record, discovered, whole=not targets)
         if write:
-            draft.write()
+            edit.write()
     evidence = shlex.join(word for path in sources for word in ("--from", str(path)))
     parts = [
         f"The run: {text.describe_environment(record.environment)}",
-        draft.diff(),
-        *_changes(upgrade, old, draft.registry.reference),
+        edit.diff(),
+        *_changes(upgrade, old, edit.registry.reference),
         *_left_open(upgrade, evidence, discovered),
     ]
-    if draft.diff() and not write:
+    if edit.diff() and not write:
         again = [
             "compilezoo",
             "sync",
@@ -99,8 +100,8 @@ def sync(
         ]
         parts.append(f"Nothing is written yet. To apply this:\n  {shlex.join(again)} {evidence}")
     else:
-        parts.append("Written." if draft.diff() else "The registry needs no change that `sync` can make.")
-    print(text.printable("\n\n".join(filter(None, parts))))
+        parts.append("Written." if edit.diff() else "The registry needs no change that `sync` can make.")
+    print(printable("\n\n".join(filter(None, parts))))
     if upgrade.needed or any(item.result.was_checked for item in upgrade.open):
         raise typer.Exit(FAILED)
     raise typer.Exit(COULD_NOT_RUN if upgrade.open or upgrade.unmeasured else 0)
@@ -116,7 +117,7 @@ def _measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None, path: Pa
     done = {result.key for result in results}
     cases = [case for case in plan_cases(zoo, selection) if case.key not in done]
     environment = earlier.environment if earlier else zoo.environment()
-    print(text.printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
+    print(printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
     with closing(Journal(path, RunRecord(complete=False, environment=environment, results=results))) as journal:
         for result, _ in with_progress(spread(zoo, Zoo.run, cases, workers), len(cases), "measuring"):
             journal.append(result)
@@ -180,7 +181,7 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     failure, recorded = first.result.failure, first.verdict.recorded
     rows = [("cases", some(map(name, members), _NAMES_SHOWN))]
     if failure:
-        rows.append(("message", text.one_line(failure.message)[:300]))
+        rows.append(("message", one_line(failure.message)[:300]))
         rows += [("where", failure.where)] if failure.where else []
     else:
         rows.append(("outcome", f"{first.result.outcome}, which does not settle the entry"))
@@ -189,4 +190,4 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     rows.append(("reproduce", first.reproduce))
     if first.result.outcome == "fail":
         rows.append(("to record", f'{first.command("tag")} {evidence} --reason "..."'))
-    return textwrap.indent(text.block(title, rows), "  ")
+    return textwrap.indent(block(title, rows), "  ")

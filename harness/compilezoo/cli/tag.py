@@ -9,29 +9,23 @@ import typer
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from compilezoo.cli.common import (
-    FAILED,
-    ArchitectureArgument,
-    MemoryOption,
-    RegistryOption,
-    TimeoutOption,
-    open_registry,
-)
+from compilezoo.cli.common import FAILED, ArchitectureArgument, MemoryOption, RegistryOption, TimeoutOption
 from compilezoo.errors import HarnessError, UsageError, near_match
-from compilezoo.registry.editing import drafting, require_editable
-from compilezoo.registry.loading import Registry
+from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.registry.editing import editing, require_editable
+from compilezoo.registry.loading import Registry, open_registry
 from compilezoo.registry.schema import Explained
 from compilezoo.reports import text
 from compilezoo.reports.findings import Judged
-from compilezoo.reports.merging import merge_files
-from compilezoo.reports.record import Case, Environment, Result
-from compilezoo.runner.evidence import overrides_change, results_to_tag, with_overrides
+from compilezoo.results.merging import merge_files
+from compilezoo.results.result import Case, Environment, Result
 from compilezoo.runner.plan import Selection, parse_names, parse_scenarios, plan_cases
-from compilezoo.runner.protocol import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
-from compilezoo.runner.tagging import Scope, defines_flag, failure_change, pass_change, scope_of
 from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import printable
 from compilezoo.terms import Backend, Device, Dtype
+from compilezoo.workflows.evidence import overrides_change, results_to_tag, with_overrides
+from compilezoo.workflows.tagging import Scope, defines_flag, failure_change, pass_change, scope_of
 
 _ONLY = ("variant", "scenario", "device", "backend", "dtype")
 
@@ -101,20 +95,20 @@ def tag(
         print(Judged(result, judge(result, result, loaded, environment), loaded).description, end="\n\n", flush=True)
         _require_verdict(result, supported)
 
-    with drafting(loaded) as draft:
+    with editing(loaded) as edit:
         if cause and reason:
-            draft.add_cause(cause, reason.strip())
+            edit.add_cause(cause, reason.strip())
         for result in results:
             scope = scope_of(result) | {key: getattr(result, key) for key in own_keys} | releases
             change = (
                 failure_change(result, explanation, scope) if explanation else pass_change(result, environment, scope)
             )
-            draft.change_entry(result.architecture, result.model_type or "", change)
+            edit.change_entry(result.architecture, result.model_type or "", change)
         if overrides:
-            draft.change_entry(results[0].architecture, "", overrides)
-        draft.write()
-    notes = _notes(draft.registry, results, environment, is_changed=bool(draft.diff()))
-    print(text.printable("\n\n".join(filter(None, [draft.diff(), *notes])) or "The registry already says so."))
+            edit.change_entry(results[0].architecture, "", overrides)
+        edit.write()
+    notes = _notes(edit.registry, results, environment, is_changed=bool(edit.diff()))
+    print(printable("\n\n".join(filter(None, [edit.diff(), *notes])) or "The registry already says so."))
 
 
 def _explanation(registry: Registry, reason: str | None, cause: str | None, supported: bool) -> Explained | None:

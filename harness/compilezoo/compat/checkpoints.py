@@ -44,7 +44,7 @@ def declared_values(config: Any) -> dict[str, Any]:
     )
 
 
-def attention_of(config: Any) -> str | None:
+def configured_attention(config: Any) -> str | None:
     return getattr(config, "_attn_implementation_internal", None)
 
 

@@ -19,16 +19,8 @@ from tomlkit.items import AoT, Comment, InlineTable, Item, Table, Trivia, Whites
 
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
-from compilezoo.registry.loading import (
-    BUNDLED,
-    CAUSES_FILE,
-    SETTINGS_FILE,
-    Listing,
-    Registry,
-    read_text,
-    read_toml,
-    validate,
-)
+from compilezoo.reading import read_text, read_toml, validate
+from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, SETTINGS_FILE, Listing, Registry
 from compilezoo.registry.schema import FORMAT, Entry, Reference
 
 BOM = "\ufeff"
@@ -48,24 +40,16 @@ def require_editable(registry: Registry) -> None:
     require_writable(destination(registry, "", Path(SETTINGS_FILE).stem))
 
 
-def edit_entry(registry: Registry, architecture: str, model_type: str, change: Callable[[Any], None]) -> str:
-    """Applies `change` to the entry's table, writes the file if the entry is still valid, and returns the diff."""
-    with drafting(registry) as draft:
-        draft.change_entry(architecture, model_type, change)
-        draft.write()
-    return draft.diff()
-
-
 @contextmanager
-def drafting(registry: Registry) -> Iterator["Draft"]:
+def editing(registry: Registry) -> Iterator["RegistryEdit"]:
     """No other command edits the folder meanwhile."""
-    draft = Draft(registry)
-    name = hashlib.sha256(os.fsencode(draft.folder.resolve())).hexdigest()[:16]
+    edit = RegistryEdit(registry)
+    name = hashlib.sha256(os.fsencode(edit.folder.resolve())).hexdigest()[:16]
     with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
-        yield draft
+        yield edit
 
 
-class Draft:
+class RegistryEdit:
     """Edits, held in memory until they are written. `registry` is what the files would then hold."""
 
     def __init__(self, registry: Registry) -> None:
@@ -80,7 +64,7 @@ class Draft:
         if not listing and not (architecture.isidentifier() and re.fullmatch(r"[^\W_][\w.-]*", model_type)):
             raise UsageError(f"the class {architecture!r} with the model_type {model_type!r} cannot name an entry")
         path = self.folder / (listing.path.name if listing else f"{model_type}.toml")
-        with self._editing(path) as document:
+        with self._document(path) as document:
             if architecture not in document:
                 # An overlay's entry replaces the bundled one whole, so it starts as a copy.
                 source = _parse(read_text(listing.path)) if listing and listing.path != path else {}
@@ -95,19 +79,19 @@ class Draft:
         self.registry = replace(self.registry, listings=listings)
 
     def remove_entry(self, architecture: str) -> None:
-        with self._editing(self.folder / self.registry.listings[architecture].path.name) as document:
+        with self._document(self.folder / self.registry.listings[architecture].path.name) as document:
             document.pop(architecture, None)
         listings = {name: listing for name, listing in self.registry.listings.items() if name != architecture}
         self.registry = replace(self.registry, listings=listings)
 
     def add_cause(self, name: str, reason: str) -> None:
-        with self._editing(path := self.folder / CAUSES_FILE) as document:
+        with self._document(path := self.folder / CAUSES_FILE) as document:
             if document.setdefault(name, {"reason": reason}).get("reason") != reason:
                 raise UsageError(f"{path}: {name}: this cause has another reason already")
         self.registry = replace(self.registry, causes={**self.registry.causes, name: reason})
 
     def set_reference(self, reference: Reference) -> None:
-        with self._editing(self.folder / SETTINGS_FILE) as document:
+        with self._document(self.folder / SETTINGS_FILE) as document:
             if not document:
                 document["format"] = FORMAT
             set_keys(document.setdefault("reference", tomlkit.table()), reference.model_dump())
@@ -136,7 +120,7 @@ class Draft:
         return {path: after for path, after in self._after.items() if after != self._before[path]}
 
     @contextmanager
-    def _editing(self, path: Path) -> Iterator[Any]:
+    def _document(self, path: Path) -> Iterator[Any]:
         if path not in self._before:
             if path.exists():
                 read_toml(path)  # it may have been broken since the registry was loaded

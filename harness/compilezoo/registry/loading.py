@@ -1,15 +1,14 @@
 """Reads the bundled registry and the folder laid over it."""
 
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from packaging.version import Version
-from pydantic import BaseModel, ValidationError
 
 from compilezoo.errors import UsageError, near_match
+from compilezoo.reading import read_toml, validate
 from compilezoo.registry.schema import (
     DEFAULT_VARIANT,
     FORMAT,
@@ -26,13 +25,11 @@ from compilezoo.spelling import spelled, stripped
 SETTINGS_FILE = "_registry.toml"
 CAUSES_FILE = "_causes.toml"
 LIKE = "like"  # in a table of overrides: start from those of this class
-MAX_FILE_MB = 100
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 IS_INSTALLED = (_PACKAGE / "model_registry").is_dir()
 BUNDLED = _PACKAGE / "model_registry" if IS_INSTALLED else _PACKAGE.parents[1] / "model_registry"
 
-Model = TypeVar("Model", bound=BaseModel)
 Item = TypeVar("Item", bound=Explained)
 
 
@@ -164,47 +161,6 @@ def configured_overlay(start: Path) -> Path | None:
                 raise UsageError(f"{path}: tool.compilezoo: unknown key {unknown[0]!r}.{hint}")
             return folder / settings["registry"] if settings else None
     return None
-
-
-def read_bytes(path: Path) -> bytes:
-    data = bytearray()
-    try:
-        with path.open("rb") as stream:  # piece by piece, since a pipe has no size to ask for
-            while len(data) <= MAX_FILE_MB * 10**6 and (piece := stream.read(2**16)):
-                data += piece
-    except OSError as error:
-        raise UsageError(f"{path}: cannot read: {error.strerror}") from error
-    if len(data) > MAX_FILE_MB * 10**6:
-        raise UsageError(f"{path}: too large: the limit for a file is {MAX_FILE_MB} MB")
-    return bytes(data)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return read_bytes(path).decode("utf-8")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: not UTF-8 at byte {error.start}; save the file as UTF-8") from error
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path).removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML: {error}") from error
-
-
-def validate(model: type[Model], data: object, path: Path, *keys: str) -> Model:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ")
-        if problem["type"] == "model_type":
-            cause = "must be a table"
-        elif problem["type"] not in ("value_error", "missing"):
-            cause += f", not {problem['input']!r}"
-        key = ".".join(map(str, (*keys, *problem["loc"])))
-        raise UsageError(": ".join(filter(None, (str(path), key, cause)))) from None
 
 
 def _read_settings(path: Path) -> _FolderSettings:

@@ -1,1 +1,1 @@
-"""The run record and its renderings. Imports no torch."""
+"""One module for each rendering of results."""

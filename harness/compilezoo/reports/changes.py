@@ -1,14 +1,16 @@
 """What changed between two runs."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
-from compilezoo.reports import text
 from compilezoo.reports.findings import UNEXPECTED, Judged, by_cause, case_name, counted, judge_all, signature, some
-from compilezoo.reports.record import Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Result
+from compilezoo.terminal import block, one_line, printable
 from compilezoo.terms import STAGES
 
 Change = Literal[
@@ -100,7 +102,7 @@ def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
     by_old = change in ("Fixes", "Only in the old run")
     shown = [(item, pair) for pair in pairs if (item := pair.old if by_old else pair.new)]
     if change in ("Only in the old run", "Newly checked"):
-        return [text.printable(f"  {some((item.result.name for item, _ in shown), _NAMES_SHOWN)}")]
+        return [printable(f"  {some((item.result.name for item, _ in shown), _NAMES_SHOWN)}")]
     earlier = {item.result.key: pair.old for item, pair in shown}
     blocks = []
     for cause, members in by_cause(item for item, _ in shown):
@@ -109,13 +111,13 @@ def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
         if cause.reason:
             rows.append(("reason", cause.reason))
         elif failure := first.result.failure:
-            rows.append(("message", text.one_line(failure.message)[:300]))
+            rows.append(("message", one_line(failure.message)[:300]))
             rows += [("where", failure.where)] if failure.where else []
         if not by_old:
             before = [old.result for item in members if (old := earlier[item.result.key])]
             was = some((signature(each.failure) if each.failure else each.outcome for each in before), 3)
             rows += [("was", was)] if was else []
             rows.append(("reproduce", first.reproduce))
-        block = text.block(f"{cause.title}: {counted(len(members), 'case')}", rows)
-        blocks.append("\n".join(f"  {line}" for line in block.splitlines()))
+        shown_group = block(f"{cause.title}: {counted(len(members), 'case')}", rows)
+        blocks.append(textwrap.indent(shown_group, "  "))
     return blocks

@@ -8,8 +8,10 @@ from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.record import Failure, Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Failure, Result
 from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.terminal import one_line, printable
 
 # The worst first.
 Status = Literal[
@@ -73,7 +75,7 @@ class Judged:
         return self.command("check")
 
     def command(self, verb: str) -> str:
-        return text.printable(text.command(verb, self.result, self.registry))
+        return printable(text.command(verb, self.result, self.registry))
 
 
 def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
@@ -85,7 +87,7 @@ def signature(failure: Failure) -> str:
     if failure.stage is None:
         return f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
     place = f" in {failure.function}" if failure.function and failure.kind != "exception" else ""
-    return text.one_line(f"{failure.pin}{place}")
+    return one_line(f"{failure.pin}{place}")
 
 
 def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:
@@ -128,5 +130,5 @@ def some(names: Iterable[str], limit: int) -> str:
 
 
 def _shorten(words: str) -> str:
-    line = text.one_line(words)
+    line = one_line(words)
     return line if len(line) <= _TITLE_LENGTH else f"{line[:_TITLE_LENGTH]}..."

@@ -12,7 +12,7 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
 from compilezoo.reports.findings import STATUSES, UNEXPECTED, Cause, Judged, headline, judge_all
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
 from compilezoo.terms import SCENARIOS
 
 _GUARDS_SHOWN = 8

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from compilezoo.registry.loading import Registry
-from compilezoo.reports import text
 from compilezoo.reports.findings import Judged, headline, judge_all
-from compilezoo.reports.record import RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.terminal import one_line
 
 _COUNTERS = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -46,7 +46,7 @@ def _case(item: Judged, strict: bool) -> Element:
     if status == "pass":
         return case
     cause = item.cause
-    message = text.one_line(": ".join(filter(None, (cause.title, cause.reason))))
+    message = one_line(": ".join(filter(None, (cause.title, cause.reason))))
     if status in ("known failure", "not run", "not applicable"):
         SubElement(case, "skipped", type=status, message=message)
         return case

@@ -7,15 +7,17 @@ from collections.abc import Iterable, Sequence
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
-from compilezoo.reports.record import Result, RunRecord
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Result
 from compilezoo.runner.verdict import judge
+from compilezoo.terminal import one_line
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 
 
 def escape(words: str) -> str:
     """Text stays text, on one line. An underscore within a word is no markup."""
-    return _MARKUP.sub(r"\\\g<0>", text.one_line(words))
+    return _MARKUP.sub(r"\\\g<0>", one_line(words))
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -4,15 +4,12 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.reports.record import Case, Environment, Failure, Result, Speed
-from compilezoo.reports.terminal import Row as Row
-from compilezoo.reports.terminal import block as block
-from compilezoo.reports.terminal import one_line as one_line
-from compilezoo.reports.terminal import printable as printable
+from compilezoo.results.result import Case, Environment, Failure, Result, Speed
 from compilezoo.runner.verdict import Verdict
-from compilezoo.targets.source import own_target
+from compilezoo.terminal import Row, block, one_line
 from compilezoo.terms import EXPORTS, OUTCOMES, FailureKind, Stage
 
 _TITLES: dict[FailureKind, str] = {

@@ -1,1 +1,1 @@
-"""Plans cases, isolates them, retries them and judges them against the registry."""
+"""Plans cases, has workers measure them, retries, judges and reuses. Imports no torch."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from compilezoo.runner.imports import Imports
+from compilezoo.protocol.requests import Imports
 
 _VARIABLES = re.compile("AOT|ATEN_|CUBLAS|CUDA|CXX|HF_|LD_|MKL_|ONEDNN_|PYTHONOPT|(PY)?TORCH|TRANSFORMERS|TRITON|USE_")
 _PLACES = ("_CACHE_DIR", "_CACHE", "_HOME")  # where things are kept changes no result; what is switched off may

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.reports.record import Case
+from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import COMPILED_ONLY, HALF_DTYPES, SCENARIOS, Backend, Device, Dtype, Scenario, Tier
 

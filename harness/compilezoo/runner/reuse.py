@@ -5,11 +5,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from compilezoo.reports.record import Case, Measurement, Result
-from compilezoo.runner.environment import with_current_tools
+from compilezoo.protocol.environment import with_current_tools
+from compilezoo.protocol.requests import Imports, Job, Survey
+from compilezoo.results.result import Case, Measurement, Result
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.imports import Imports
-from compilezoo.runner.protocol import Job, Survey
 from compilezoo.runner.sandbox import Answer, Sandbox
 from compilezoo.runner.store import Store
 from compilezoo.runner.verdict import Verdict, judge

@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import TypeVar
 
 from compilezoo.errors import HarnessError
-from compilezoo.reports.record import Failure, Measurement
-from compilezoo.runner.protocol import Job, Survey
+from compilezoo.protocol.requests import Job, Survey
+from compilezoo.results.result import Failure, Measurement
 from compilezoo.runner.releases import require_releases
 from compilezoo.terms import Device
 
@@ -77,7 +77,7 @@ class _Server:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "compilezoo.runner.server", device, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "compilezoo.worker.server", device, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

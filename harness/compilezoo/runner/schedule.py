@@ -6,8 +6,10 @@ from statistics import mean
 
 from pydantic import BaseModel
 
-from compilezoo.registry.loading import BUNDLED, read_text
-from compilezoo.reports.record import Case, Result, Shard
+from compilezoo.reading import read_text
+from compilezoo.registry.loading import BUNDLED
+from compilezoo.results.record import Shard
+from compilezoo.results.result import Case, Result
 from compilezoo.runner.fingerprint import digest
 from compilezoo.terms import Backend
 

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, KnownFailure, Pin
-from compilezoo.reports.record import Case, Environment, Measurement, Result
+from compilezoo.results.result import Case, Environment, Measurement, Result
 from compilezoo.terms import SCENARIOS, stages_reached
 
 Finding = Literal[

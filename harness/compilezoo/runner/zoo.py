@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Self
 
 from compilezoo.errors import UsageError
+from compilezoo.protocol.requests import Job, Limits
+from compilezoo.protocol.source import Identified, Source
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.reports.audit import Audit, Audited
-from compilezoo.reports.record import Case, Environment, Failure, Measurement, Result
-from compilezoo.runner.protocol import Job, Limits
+from compilezoo.results.audit import Audit, Audited
+from compilezoo.results.result import Case, Environment, Failure, Measurement, Result
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.verdict import Verdict, expected_failures, judge
-from compilezoo.targets.source import Identified, Source
 from compilezoo.terms import EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1

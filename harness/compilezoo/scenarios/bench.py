@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from compilezoo.checks.trace import NO_CACHE
-from compilezoo.reports.record import CallCounts, Failure, MemoryUse
+from compilezoo.engine.trace import NO_CACHE
+from compilezoo.results.result import CallCounts, Failure, MemoryUse
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import distinct_tokens
 from compilezoo.specimens.media import BATCH, Prompt

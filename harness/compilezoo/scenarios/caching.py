@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from compilezoo import compat
-from compilezoo.checks.compare import Trace
-from compilezoo.compat import Refused
+from compilezoo.compat.caches import cache_parts, holds_keys
+from compilezoo.compat.features import Refused
+from compilezoo.engine.compare import Trace
 from compilezoo.scenarios.bench import Bench
 from compilezoo.scenarios.path import Path
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
@@ -130,21 +130,21 @@ def _length(prompt: Prompt) -> int:
 def _layers(path: Path) -> dict[str, list[Any]]:
     """Those of the default cache after prefill, which tell what a user would know: lengths and head shapes."""
     path.require_cache()
-    return {name: part.layers for name, part in compat.cache_parts(path.prefilled()[1]).items()}
+    return {name: part.layers for name, part in cache_parts(path.prefilled()[1]).items()}
 
 
 def _bring_cache(path: Path, room: int) -> None:
     own, *cross = (
-        max((int(layer.get_seq_length()) for layer in layers if compat.holds_keys(layer)), default=0)
+        max((int(layer.get_seq_length()) for layer in layers if holds_keys(layer)), default=0)
         for layers in _layers(path).values()
     )
     path.use_own_cache(own + room, cross[0] if cross else 0)
 
 
 def _initialise_early(path: Path) -> None:
-    cache = compat.cache_parts(path.cache)["cache"]
+    cache = cache_parts(path.cache)["cache"]
     layers = _layers(path)["cache"]
-    held = [layer for layer in layers if compat.holds_keys(layer) and layer.keys.ndim == 4]
+    held = [layer for layer in layers if holds_keys(layer) and layer.keys.ndim == 4]
     sizes = {(*states.shape[:2], states.shape[-1]) for layer in held for states in (layer.keys, layer.values)}
     if len(sizes) != 1:
         raise Refused("early_initialization() takes one shape for all keys and values")

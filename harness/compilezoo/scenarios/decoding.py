@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from compilezoo import compat
-from compilezoo.checks.compare import TOLERANCE, Trace
-from compilezoo.compat import Refused
+from compilezoo.compat.caches import cache_parts, find_cache, holds_keys, recurrent_states
+from compilezoo.compat.features import CACHE_ARGUMENT, Refused
+from compilezoo.engine.compare import TOLERANCE, Trace
 from compilezoo.scenarios.bench import Found
 from compilezoo.scenarios.path import Path
 from compilezoo.scenarios.prompts import take_rows, token_inputs
@@ -68,11 +68,11 @@ def stopping(path: Path) -> None:
 
     # On a GPU, generate() runs a step too many and undoes it.
     path.during = "the returned cache"
-    if (cache := compat.find_cache(generation.output.values())) is None:
+    if (cache := find_cache(generation.output.values())) is None:
         path.bench.notes["generate() returns no cache object"] = None
         return
     (length, states), (actual_length, actual_states) = contents[last - 1], _content(cache)
-    shows = f"assert int(output.{compat.CACHE_ARGUMENT}.get_seq_length()) == {length}"
+    shows = f"assert int(output.{CACHE_ARGUMENT}.get_seq_length()) == {length}"
     if actual_length != length:
         raise path.found("mismatch", f"it holds {actual_length} tokens, not the {length} that were fed", shows)
     if len(states) != len(actual_states) or not all(map(torch.equal, states, actual_states)):
@@ -81,12 +81,12 @@ def stopping(path: Path) -> None:
 
 def _content(cache: Any) -> tuple[int, list[torch.Tensor]]:
     """The tokens that the decoder's cache holds, and copies of its states without the empty slots."""
-    layers = compat.cache_parts(cache)["cache"].layers if cache is not None else []
-    keyed = [(layer, int(layer.get_seq_length())) for layer in layers if compat.holds_keys(layer)]
+    layers = cache_parts(cache)["cache"].layers if cache is not None else []
+    keyed = [(layer, int(layer.get_seq_length())) for layer in layers if holds_keys(layer)]
     states = [
         state[..., :length, :] for layer, length in keyed for state in (layer.keys, layer.values) if state.ndim > 1
     ]
-    states += [state for layer in layers for _, state in compat.recurrent_states(layer)]
+    states += [state for layer in layers for _, state in recurrent_states(layer)]
     return max((length for _, length in keyed), default=0), [state.clone() for state in states]
 
 

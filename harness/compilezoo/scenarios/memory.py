@@ -11,9 +11,11 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from transformers import GenerationMixin
 
-from compilezoo import compat
-from compilezoo.compat import Refused
-from compilezoo.reports.record import MemoryUse
+from compilezoo.compat.caches import cache_tensors, find_cache
+from compilezoo.compat.features import Refused
+from compilezoo.compat.generating import tap_decoding
+from compilezoo.compat.profiling import mark, recording_allocations, tap_steps
+from compilezoo.results.result import MemoryUse
 from compilezoo.scenarios.bench import Found
 from compilezoo.scenarios.decoding import BEAMS, SAMPLING, drafting
 from compilezoo.scenarios.path import Path
@@ -42,7 +44,7 @@ class _Watch:
     def start(self, decoder: Any) -> None:
         if self.main is None:
             self.main = decoder
-            compat.mark()
+            mark()
 
     def step(self, decoder: Any, logits: torch.Tensor, caches: list[Any]) -> None:
         if decoder is not self.main:
@@ -56,15 +58,15 @@ class _Watch:
         self.logits_bytes.append(logits.untyped_storage().nbytes())
         self.prefill_logits = self.prefill_logits or StorageWeakRef(logits.untyped_storage())
         self.prefill_is_held = len(self.cache_bytes) > 2 and not self.prefill_logits.expired()
-        compat.mark()
+        mark()
 
     def drafted(self, generate: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         output = generate(*arguments, **keywords)
-        self.caches["assistant"] = compat.find_cache(output.values())
+        self.caches["assistant"] = find_cache(output.values())
         return output
 
     def _storages(self) -> Iterator[Any]:
-        return (tensor.untyped_storage() for tensor in compat.cache_tensors(self.caches))
+        return (tensor.untyped_storage() for tensor in cache_tensors(self.caches))
 
 
 def memory(path: Path) -> None:
@@ -100,15 +102,15 @@ def _measure(path: Path, prompt: Prompt, options: dict[str, Any], *, is_warm: bo
     watch = _Watch(path.model)
     if assistant:
         assistant.generate = partial(watch.drafted, assistant.generate)
-    with ExitStack() as taps, compat.recording_allocations(path.bench.specimen.device) as allocations:
+    with ExitStack() as taps, recording_allocations(path.bench.specimen.device) as allocations:
         for decoder in decoders:
-            taps.enter_context(compat.tap_decoding(decoder, watch.start, lambda *_: None))
-            taps.enter_context(compat.tap_steps(decoder, watch.step))
+            taps.enter_context(tap_decoding(decoder, watch.start, lambda *_: None))
+            taps.enter_context(tap_steps(decoder, watch.step))
         path.generate_unwatched(prompt, length, **options)
         watch.caches.clear()
         if not all(storage.expired() for storage in watch.storages):
             gc.collect()
-        compat.mark()
+        mark()
     if len(watch.cache_bytes) < 4 or not watch.storages:
         raise Refused("it decodes without a cache object")
 

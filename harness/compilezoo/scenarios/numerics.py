@@ -8,9 +8,16 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from compilezoo import compat
-from compilezoo.checks.compare import Trace, gaps, is_informative
-from compilezoo.compat import Refused
+from compilezoo.compat.caches import cache_parts, holds_keys
+from compilezoo.compat.features import (
+    CACHE_ARGUMENT,
+    Refused,
+    cast_like_a_checkpoint,
+    declare_dtype,
+    plain_flex_attention,
+    use_plain_experts,
+)
+from compilezoo.engine.compare import Trace, gaps, is_informative
 from compilezoo.scenarios.bench import Found
 from compilezoo.scenarios.path import Path
 from compilezoo.specimens.build import Subject
@@ -29,7 +36,7 @@ def attention(path: Path) -> None:
             # Models may drop a detail, a soft cap say, under SDPA: that is no fault of the cache.
             _check_with(path, prompt, implementation)
     is_fused = path.stage in ("inductor", "cudagraphs")
-    with path.part("flex attention"), nullcontext() if is_fused else compat.plain_flex_attention():
+    with path.part("flex attention"), nullcontext() if is_fused else plain_flex_attention():
         path.set_attention("flex_attention")
         _check_with(path, prompt, "eager")
         if not path.bench.has_encoder and path.is_static and "attention_mask" in prompt:
@@ -53,7 +60,7 @@ def half(path: Path) -> None:
 
 def _check_in(path: Path, dtype: torch.dtype, implementation: str | None = None) -> None:
     bench = path.bench
-    model = bench.once(("model", dtype), lambda: compat.cast_like_a_checkpoint(bench.specimen.original, dtype))
+    model = bench.once(("model", dtype), lambda: cast_like_a_checkpoint(bench.specimen.original, dtype))
 
     def load(on: Path) -> Path:
         on.say(f"model = build({dtype})")
@@ -88,10 +95,10 @@ def _check_in(path: Path, dtype: torch.dtype, implementation: str | None = None)
         shows = f"compare(logits(expected), logits(output), allowed={(ERROR_FACTOR - 1) * eager_error:.2g})"
         raise path.found("mismatch", message, shows)
     bench.gaps.append(error)
-    layers = [layer for part in compat.cache_parts(caches[-1]).values() for layer in getattr(part, "layers", ())]
-    held = {states.dtype for layer in layers if compat.holds_keys(layer) for states in (layer.keys, layer.values)}
+    layers = [layer for part in cache_parts(caches[-1]).values() for layer in getattr(part, "layers", ())]
+    held = {states.dtype for layer in layers if holds_keys(layer) for states in (layer.keys, layer.values)}
     if wrong := held - {dtype}:
-        layers_of = f"output.{compat.CACHE_ARGUMENT}{'.self_attention_cache' * bench.has_encoder}.layers"
+        layers_of = f"output.{CACHE_ARGUMENT}{'.self_attention_cache' * bench.has_encoder}.layers"
         keyed = f"(layer for layer in {layers_of} if getattr(layer, 'keys', None) is not None)"
         shows = f"assert all(layer.keys.dtype == layer.values.dtype == {dtype} for layer in {keyed})"
         raise path.found("mismatch", f"the cache holds {wrong.pop()}, not {dtype}", shows)
@@ -105,14 +112,14 @@ def _typical_error(exact: Trace, trace: Trace) -> float:
 
 def _exact(reference: Path, prompt: Prompt) -> Trace:
     """The same rounded weights and inputs, computed in float64; in float32 where a model's kernels take no more."""
-    compat.use_plain_experts(reference.model)
+    use_plain_experts(reference.model)
     try:
-        compat.declare_dtype(reference.model.double(), torch.float64)
+        declare_dtype(reference.model.double(), torch.float64)
         with _float64():
             return reference.generate(_cast(prompt, torch.float64)).trace
     except Found:
         reference.bench.notes["the model does not run in float64, so float32 is the reference"] = None
-        compat.declare_dtype(reference.model.float(), torch.float32)
+        declare_dtype(reference.model.float(), torch.float32)
         return reference.generate(_cast(prompt, torch.float32)).trace
 
 

@@ -10,11 +10,19 @@ from typing import Any
 import torch
 from transformers import DynamicCache, EncoderDecoderCache, StaticCache
 
-from compilezoo import compat
-from compilezoo.checks.blame import failure_from
-from compilezoo.checks.compare import Trace, first_divergence, is_informative, largest_gap
-from compilezoo.checks.graphs import GraphCounter, graph_budget
-from compilezoo.checks.trace import (
+from compilezoo.compat.caches import cache_states
+from compilezoo.compat.features import (
+    Refused,
+    cache_argument,
+    can_set_attention,
+    has_own_loop,
+    is_refusal,
+    takes_cache_objects,
+)
+from compilezoo.engine.blame import failure_from
+from compilezoo.engine.compare import Trace, first_divergence, is_informative, largest_gap
+from compilezoo.engine.graphs import GraphCounter, graph_budget
+from compilezoo.engine.trace import (
     DEFAULT_CACHE,
     STATIC_CACHE,
     AfterStep,
@@ -25,9 +33,8 @@ from compilezoo.checks.trace import (
     chooses_freely,
     generate,
 )
-from compilezoo.compat import Refused
 from compilezoo.errors import HarnessError
-from compilezoo.reports.record import CallCounts, Divergence, Failure
+from compilezoo.results.result import CallCounts, Divergence, Failure
 from compilezoo.scenarios.bench import Bench, Found
 from compilezoo.scenarios.transcript import Call, Code, Statement
 from compilezoo.specimens.build import Subject
@@ -91,7 +98,7 @@ class Path:
 
     def require_plain_tokens(self) -> None:
         self.require_one_loop()
-        if compat.has_own_loop(self.model) or self.prefilled()[0] != BATCH:
+        if has_own_loop(self.model) or self.prefilled()[0] != BATCH:
             raise Refused("it decodes frames of several codes, not a row of tokens")
 
     def require_own_prompt(self) -> None:
@@ -100,7 +107,7 @@ class Path:
             raise Refused("its generate() makes a prompt of its own from an image, for an inner model")
 
     def require_cache(self) -> None:
-        if not compat.takes_cache_objects(self.model) or not list(compat.cache_states(self.prefilled()[1])):
+        if not takes_cache_objects(self.model) or not list(cache_states(self.prefilled()[1])):
             raise Refused("it keeps no cache, or one of its own kind")
 
     def prefilled(self) -> tuple[int, Any]:
@@ -150,7 +157,7 @@ class Path:
         self.options = STATIC_CACHE
 
     def set_attention(self, implementation: str) -> None:
-        if implementation != "eager" and not compat.can_set_attention(self.model):
+        if implementation != "eager" and not can_set_attention(self.model):
             raise Refused("its attention does not go through the attention interface")
         self.say(f"model.set_attn_implementation({implementation!r})")
         with self.acting(counted=False):
@@ -171,7 +178,7 @@ class Path:
                 except Exception as error:
                     raise ModelRaised(error) from error
         except ModelRaised as raised:
-            if isinstance(raised.error, Refused) or compat.is_refusal(raised.error):
+            if isinstance(raised.error, Refused) or is_refusal(raised.error):
                 raise Refused(str(raised.error).strip().split(". ")[0]) from None
             raise Found(failure_from(raised.error, self.stage)) from None
         finally:
@@ -203,11 +210,11 @@ class Path:
             return self.model.generate(**copy.deepcopy(prompt) | call_arguments(self.subject.adapter, options, steps))
 
     def _announce(self, prompt: Prompt, along: Trace | None, steps: int, options: dict[str, Any]) -> dict[str, Any]:
-        options, cache_argument = self.options | options, compat.cache_argument(self.bench.specimen.original)
+        options, argument = self.options | options, cache_argument(self.bench.specimen.original)
         if self.cache is not None:
-            options = options | {cache_argument: self.cache}
+            options = options | {argument: self.cache}
             options.pop("cache_implementation", None)
-        objects = {cache_argument: "cache", "compile_config": "compile_config", "assistant_model": "assistant"}
+        objects = {argument: "cache", "compile_config": "compile_config", "assistant_model": "assistant"}
         written = options | {name: Code(source) for name, source in objects.items() if name in options}
         arguments = call_arguments(self.bench.specimen.entry.adapter, written, steps)
         if options.get("do_sample"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from compilezoo.compat import Refused
+from compilezoo.compat.features import Refused
 from compilezoo.specimens.media import BATCH, Prompt
 
 

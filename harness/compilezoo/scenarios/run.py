@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from compilezoo.checks.compare import first_divergence
-from compilezoo.checks.forward import COMPILED_CALLS
-from compilezoo.checks.reference import TieWatch, eager_reference
-from compilezoo.checks.trace import DEFAULT_CACHE, STATIC_CACHE, ModelRaised
-from compilezoo.compat import Refused
-from compilezoo.reports.record import Measurement
+from compilezoo.compat.features import Refused
+from compilezoo.engine.compare import first_divergence
+from compilezoo.engine.forward import COMPILED_CALLS
+from compilezoo.engine.reference import TieWatch, eager_reference
+from compilezoo.engine.trace import DEFAULT_CACHE, STATIC_CACHE, ModelRaised
+from compilezoo.results.result import Measurement
 from compilezoo.scenarios import caching, decoding, memory, numerics, tracing
 from compilezoo.scenarios.bench import Bench, Found
 from compilezoo.scenarios.path import UNCOMPILED, Path

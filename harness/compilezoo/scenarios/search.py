@@ -7,10 +7,10 @@ import hypothesis
 import torch
 from hypothesis import strategies as st
 
-from compilezoo.checks.compare import Trace
-from compilezoo.compat import Refused
+from compilezoo.compat.features import Refused
+from compilezoo.engine.compare import Trace
+from compilezoo.protocol.layout import Layout
 from compilezoo.scenarios.bench import Bench, Found
-from compilezoo.scenarios.layout import Layout
 from compilezoo.scenarios.path import Path
 from compilezoo.scenarios.prompts import token_inputs, unpadded
 from compilezoo.specimens.build import Specimen, build_specimen

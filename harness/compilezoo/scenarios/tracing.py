@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from compilezoo import compat
-from compilezoo.checks.compare import Trace
-from compilezoo.compat import Refused
+from compilezoo.compat.features import Refused, export_step, replace_decode_step
+from compilezoo.engine.compare import Trace
 from compilezoo.scenarios.path import Path
 from compilezoo.scenarios.transcript import Call
 from compilezoo.specimens.media import Prompt
@@ -93,13 +92,13 @@ def export(path: Path) -> None:
     def replayed(decoder: Any) -> Callable[..., Any]:
         def step(**inputs: Any) -> Any:
             if decoder not in programs:
-                programs[decoder] = compat.export_step(decoder, inputs)
+                programs[decoder] = export_step(decoder, inputs)
             return programs[decoder](**inputs)
 
         return step
 
     path.say("export_decode_step(model)")
-    compat.replace_decode_step(path.model, replayed)
+    replace_decode_step(path.model, replayed)
     path.check(path.bench.prompt())
     if not programs:
         raise path.found("never_compiled", "generate() did not call the exported step", "assert graphs")

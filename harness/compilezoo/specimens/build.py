@@ -13,7 +13,7 @@ from compilezoo.registry.schema import Adapter, Entry
 from compilezoo.specimens.builders import builders_for
 from compilezoo.specimens.config import tiny_config
 from compilezoo.specimens.inputs import PROMPT_LENGTHS, lay_out
-from compilezoo.specimens.media import Draft, Media, Prompt
+from compilezoo.specimens.media import Media, Prompt, PromptSpec
 from compilezoo.specimens.weights import redraw_weights
 from compilezoo.terms import Device, Modality
 
@@ -53,7 +53,7 @@ class Specimen:
         if redrawn:
             others = self._media(call, draw, salt=1)
             media = [other if item.modality == redrawn else item for item, other in zip(media, others, strict=True)]
-        prompt = lay_out(self._draft(call, draw), media, self.original.generation_config.pad_token_id)
+        prompt = lay_out(self._spec(call, draw), media, self.original.generation_config.pad_token_id)
         return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in prompt.items()}
 
     def modalities(self, call: int) -> list[Modality]:
@@ -62,16 +62,16 @@ class Specimen:
         return list(dict.fromkeys([*text, *(item.modality for item in media if item.modality != "text")]))
 
     def _media(self, call: int, draw: int, salt: int = 0) -> list[Media]:
-        draft = self._draft(call, draw)
-        draft = replace(draft, generator=torch.Generator().manual_seed(hash((self.seed, call, draw, salt))))
-        return [builder(draft) for builder in builders_for(draft, self.entry.inputs)]
+        spec = self._spec(call, draw)
+        spec = replace(spec, generator=torch.Generator().manual_seed(hash((self.seed, call, draw, salt))))
+        return [builder(spec) for builder in builders_for(spec, self.entry.inputs)]
 
-    def _draft(self, call: int, draw: int) -> Draft:
+    def _spec(self, call: int, draw: int) -> PromptSpec:
         model, kind = self.original, self.entry.kind
         if "input" in inspect.signature(model.forward).parameters and self.entry.adapter.decoders:
             model = Subject(model, self.entry.adapter).decoders[0]  # a pipeline of models has no forward()
         generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))
-        return Draft(model, kind, call, PROMPT_LENGTHS[kind][call], generator)
+        return PromptSpec(model, kind, call, PROMPT_LENGTHS[kind][call], generator)
 
 
 def build_specimen(

@@ -5,10 +5,10 @@ from functools import partial
 
 from compilezoo.specimens import audio, conditioning, images
 from compilezoo.specimens.inputs import LONG_CALL
-from compilezoo.specimens.media import Draft, Media
+from compilezoo.specimens.media import Media, PromptSpec
 from compilezoo.terms import InputBuilder
 
-Builder = Callable[[Draft], Media]
+Builder = Callable[[PromptSpec], Media]
 
 # Each builder is the function of its name.
 _MODULES = (images, audio, conditioning)
@@ -51,14 +51,14 @@ _VIDEOS: dict[InputBuilder, Builder] = {
 }
 
 
-def builders_for(draft: Draft, named: Sequence[InputBuilder] | None) -> list[Builder]:
+def builders_for(spec: PromptSpec, named: Sequence[InputBuilder] | None) -> list[Builder]:
     """The long call carries a video too, where the model takes one."""
-    names = _by_signature(draft) if named is None else [name for name in named if name != "text"]
+    names = _by_signature(spec) if named is None else [name for name in named if name != "text"]
     builders = [find_builder(name) for name in names]
-    takes_video = draft.takes("pixel_values_videos") and draft.takes("video_grid_thw") == any(
+    takes_video = spec.takes("pixel_values_videos") and spec.takes("video_grid_thw") == any(
         "grid" in name for name in names
     )
-    if draft.call == LONG_CALL and takes_video and draft.encoder("video"):
+    if spec.call == LONG_CALL and takes_video and spec.encoder("video"):
         builders += [_VIDEOS[name] for name in names if name in _VIDEOS]
     return builders
 
@@ -68,15 +68,15 @@ def find_builder(name: InputBuilder) -> Builder:
     return builder
 
 
-def _by_signature(draft: Draft) -> list[InputBuilder]:
+def _by_signature(spec: PromptSpec) -> list[InputBuilder]:
     def first(arguments: dict[str, InputBuilder], tower: str) -> InputBuilder | None:
-        is_built = getattr(draft.model.config, tower, True) is not None
-        return next((name for argument, name in arguments.items() if is_built and draft.takes(argument)), None)
+        is_built = getattr(spec.model.config, tower, True) is not None
+        return next((name for argument, name in arguments.items() if is_built and spec.takes(argument)), None)
 
     image, sound = first(_IMAGE_ARGUMENTS, "vision_config"), first(_AUDIO_ARGUMENTS, "audio_config")
-    if image == "pixels" and draft.setting("image_grid_pinpoints", default=None):
+    if image == "pixels" and spec.setting("image_grid_pinpoints", default=None):
         image = "tiles"
-    has_fixed_frames = draft.setting("max_source_positions", "n_window", default=None)
-    if sound == "features" and has_fixed_frames and draft.setting("num_mel_bins", default=None):
+    has_fixed_frames = spec.setting("max_source_positions", "n_window", default=None)
+    if sound == "features" and has_fixed_frames and spec.setting("num_mel_bins", default=None):
         sound = "mel"
     return [name for name in (image, sound) if name]

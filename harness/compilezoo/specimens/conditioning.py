@@ -5,67 +5,67 @@ from types import SimpleNamespace
 import torch
 
 from compilezoo.specimens.inputs import ENCODER_LENGTH, distinct_tokens
-from compilezoo.specimens.media import BATCH, Draft, Media, Prompt
+from compilezoo.specimens.media import BATCH, Media, Prompt, PromptSpec
 
 
-def codebooks(draft: Draft) -> Media:
+def codebooks(spec: PromptSpec) -> Media:
     """One row of codes per codebook. None is the pad token, which marks the codebooks' delays."""
-    rows = BATCH * draft.setting("num_codebooks")
-    return Media("text", {"input_ids": distinct_tokens(rows, draft.length, draft.generator)})
+    rows = BATCH * spec.setting("num_codebooks")
+    return Media("text", {"input_ids": distinct_tokens(rows, spec.length, spec.generator)})
 
 
-def prefix(_draft: Draft) -> Media:
+def prefix(_slot: PromptSpec) -> Media:
     """Token types that make the whole prompt one block, in which every token sees every other."""
     return Media("text", arrange=lambda prompt, _: {"token_type_ids": torch.zeros_like(prompt["input_ids"])})
 
 
-def decoder_prompt(draft: Draft) -> Media:
-    return Media("text", {"decoder_input_ids": distinct_tokens(BATCH, 1, draft.generator)})
+def decoder_prompt(spec: PromptSpec) -> Media:
+    return Media("text", {"decoder_input_ids": distinct_tokens(BATCH, 1, spec.generator)})
 
 
-def protein(draft: Draft) -> Media:
+def protein(spec: PromptSpec) -> Media:
     """A second sequence, which the text attends to."""
-    residues = draft.integers(16, BATCH, ENCODER_LENGTH) + 4
-    return Media("text", {"protein_input_ids": residues, "protein_attention_mask": draft.padding_mask(ENCODER_LENGTH)})
+    residues = spec.integers(16, BATCH, ENCODER_LENGTH) + 4
+    return Media("text", {"protein_input_ids": residues, "protein_attention_mask": spec.padding_mask(ENCODER_LENGTH)})
 
 
-def documents(draft: Draft) -> Media:
+def documents(spec: PromptSpec) -> Media:
     """Retrieved passages in place of a retriever."""
-    count = draft.setting("n_docs")
+    count = spec.setting("n_docs")
     inputs: Prompt = {
-        "context_input_ids": distinct_tokens(BATCH * count, draft.length, draft.generator),
-        "context_attention_mask": draft.padding_mask(draft.length).repeat_interleave(count, dim=0),
-        "doc_scores": draft.noise(BATCH, count),
+        "context_input_ids": distinct_tokens(BATCH * count, spec.length, spec.generator),
+        "context_attention_mask": spec.padding_mask(spec.length).repeat_interleave(count, dim=0),
+        "doc_scores": spec.noise(BATCH, count),
     }
     return Media("text", inputs | {"input_ids": None, "attention_mask": None})
 
 
-def speaker(draft: Draft) -> Media:
-    return Media("text", {"speaker_embeddings": draft.noise(BATCH, draft.setting("speaker_embedding_dim"))})
+def speaker(spec: PromptSpec) -> Media:
+    return Media("text", {"speaker_embeddings": spec.noise(BATCH, spec.setting("speaker_embedding_dim"))})
 
 
-def embeddings(draft: Draft) -> Media:
+def embeddings(spec: PromptSpec) -> Media:
     """Another stage's hidden states in place of tokens."""
-    states = draft.noise(BATCH, draft.length, draft.setting("hidden_size"))
+    states = spec.noise(BATCH, spec.length, spec.setting("hidden_size"))
     return Media("text", {"input_ids": None, "inputs_embeds": states})
 
 
-def frame_start(draft: Draft) -> Media:
+def frame_start(spec: PromptSpec) -> Media:
     """For a decoder that fills in one frame's codebooks: the backbone's state, then the first code."""
-    state = draft.noise(BATCH, 2, draft.setting("backbone_hidden_size", "hidden_size"))
-    if not draft.takes("backbone_last_hidden_state"):
+    state = spec.noise(BATCH, 2, spec.setting("backbone_hidden_size", "hidden_size"))
+    if not spec.takes("backbone_last_hidden_state"):
         return Media("text", {"inputs_embeds": state, "input_ids": None, "attention_mask": None})
-    codes = distinct_tokens(BATCH, 2, draft.generator)
+    codes = distinct_tokens(BATCH, 2, spec.generator)
     return Media("text", {"backbone_last_hidden_state": state[:, 0], "input_ids": codes, "attention_mask": None})
 
 
-def text_to_speak(draft: Draft) -> Media:
+def text_to_speak(spec: PromptSpec) -> Media:
     """The states of a text model's prompt and reply, as a talker gets them."""
-    width = draft.setting("hidden_size", part="text")
+    width = spec.setting("hidden_size", part="text")
     inputs = {
-        "inputs_embeds": draft.noise(BATCH, draft.length, width),
-        "trailing_text_hidden": draft.noise(BATCH, 4, width),
-        "tts_pad_embed": draft.noise(BATCH, 1, width),
+        "inputs_embeds": spec.noise(BATCH, spec.length, width),
+        "trailing_text_hidden": spec.noise(BATCH, 4, width),
+        "tts_pad_embed": spec.noise(BATCH, 1, width),
     }
     return Media("text", inputs, arrange=lambda prompt, _: {"talker_input_ids": prompt["input_ids"], "input_ids": None})
 
@@ -82,5 +82,5 @@ class _OneStepScheduler:
         return SimpleNamespace(prev_sample=sample - noise / 2)
 
 
-def diffusion(_draft: Draft) -> Media:
+def diffusion(_slot: PromptSpec) -> Media:
     return Media("text", {"noise_scheduler": _OneStepScheduler()})

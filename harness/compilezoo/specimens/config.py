@@ -9,8 +9,14 @@ import transformers
 from packaging.version import Version
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
-from compilezoo import compat
 from compilezoo.compat.checkpoints import declared_keys, declared_values
+from compilezoo.compat.configs import (
+    config_reads_keyword,
+    has_rope_sections,
+    new_config,
+    sub_config_class,
+    sub_config_names,
+)
 from compilezoo.errors import HarnessError, near_match
 from compilezoo.registry.loading import bundled_reference
 from compilezoo.registry.schema import NONE
@@ -55,7 +61,7 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
     declared = declared_keys(config_class)
     standard = _default_values(config_class, declared)
     values = standard if source is None else own_values(source) if is_own else declared_values(source)
-    children = list(dict.fromkeys([*compat.sub_config_names(config_class), *_typed_tables(overrides)]))
+    children = list(dict.fromkeys([*sub_config_names(config_class), *_typed_tables(overrides)]))
     switches = {key: value for key, value in values.items() if key not in children and value != standard.get(key)}
     switches = chosen_switches(source, switches) if is_own else switches
     derived = {key for key, value in declared.items() if value is None and key not in switches}
@@ -85,14 +91,14 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
         elif isinstance(child, PreTrainedConfig):
             settings[name] = _shrink(type(child), child, nested, root, child_depth)
         elif name in requested:  # a tower that the default config leaves out
-            settings[name] = _shrink(compat.sub_config_class(config_class, name), None, nested, root, DEPTH)
-    config = compat.new_config(config_class, settings | overrides)
+            settings[name] = _shrink(sub_config_class(config_class, name), None, nested, root, DEPTH)
+    config = new_config(config_class, settings | overrides)
     # A key that came out as in the full-size config was not derived after all: it has a default in the constructor.
     tiny = declared_values(config)
     constants = {key: values[key] for key in derived - {*children, *settings, *overrides} if tiny[key] == values[key]}
     if smaller := shrink_sizes(constants, set()):
-        config = compat.new_config(config_class, settings | smaller | overrides)
-    if compat.has_rope_sections(config) and "rope_parameters" not in overrides:
+        config = new_config(config_class, settings | smaller | overrides)
+    if has_rope_sections(config) and "rope_parameters" not in overrides:
         _split_rotary_width(config)
     return config
 
@@ -123,9 +129,9 @@ def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, An
 
 def _known_keys_only(config_class: Any, overrides: Mapping[str, Any], root: _Root) -> dict[str, Any]:
     """A config accepts any key, and a stray one can change what the cache does. An older release may well lack one."""
-    known = {*declared_keys(config_class), *compat.sub_config_names(config_class)}
+    known = {*declared_keys(config_class), *sub_config_names(config_class)}
     readers = (config_class, root.config_class)
-    stray = [key for key in overrides.keys() - known if not any(compat.config_reads_keyword(r, key) for r in readers)]
+    stray = [key for key in overrides.keys() - known if not any(config_reads_keyword(r, key) for r in readers)]
     if stray and not is_older_release():
         raise HarnessError(f"{config_class.__name__} has no key {min(stray)!r}.{near_match(min(stray), known)}")
     return {key: value for key, value in overrides.items() if key not in stray}

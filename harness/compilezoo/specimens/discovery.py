@@ -10,7 +10,7 @@ from typing import Any
 import transformers
 from transformers.models.auto import modeling_auto
 
-from compilezoo import compat
+from compilezoo.compat.configs import config_defaults, exported_modules
 from compilezoo.terms import ModelKind
 
 _CLASS = re.compile(r"(\w+)\(([^)]*)\)")
@@ -21,7 +21,7 @@ def generating_architectures() -> dict[str, list[str]]:
 
     Applies can_generate()'s rule to the source text: importing every model to ask would cost each worker ten seconds.
     """
-    exported = compat.exported_modules()
+    exported = exported_modules()
     bases: dict[str, list[str]] = {}
     for module in {module for module in exported.values() if ".modeling_" in module}:
         path = Path(transformers.__file__).parent / f"{module.replace('.', '/')}.py"
@@ -63,7 +63,7 @@ def kind_of(model_class: Any) -> ModelKind:
     """Causal heads share encoder-decoder configs, and some decoder-only models take `decoder_input_ids`."""
     if not {"decoder_input_ids", "decoder_input_values"} & set(inspect.signature(model_class.forward).parameters):
         return "decoder-only"
-    has_encoder = compat.config_defaults(model_class.config_class).get("is_encoder_decoder")
+    has_encoder = config_defaults(model_class.config_class).get("is_encoder_decoder")
     return "encoder-decoder" if has_encoder or model_class.config_class().is_encoder_decoder else "decoder-only"
 
 

@@ -5,7 +5,7 @@ from statistics import mode
 
 import torch
 
-from compilezoo.specimens.media import BATCH, Draft, Media, Prompt
+from compilezoo.specimens.media import BATCH, Media, Prompt, PromptSpec
 from compilezoo.specimens.sizes import SPECIAL_TOKENS, VOCABULARY, WINDOW
 from compilezoo.terms import Modality, ModelKind
 
@@ -24,18 +24,18 @@ LONG_CALL = 2
 _TOKEN_TYPES: dict[Modality, int] = {"text": 0, "image": 1, "video": 2, "audio": 3}
 
 
-def lay_out(draft: Draft, media: Sequence[Media], pad_token: int) -> Prompt:
+def lay_out(spec: PromptSpec, media: Sequence[Media], pad_token: int) -> Prompt:
     """The media's spans follow each other, before the last token that is not padding."""
     spans = sum(len(item.span) for item in media)
     # Less padding beside media, so that a small image still leaves room in the window.
     least_padding = 1 if spans else 2
-    padding, most_padding = least_padding + draft.call, least_padding + max(draft.call, 1)
-    length = max(draft.length, most_padding + spans + 1)
-    is_left_padded = draft.kind == "decoder-only"
+    padding, most_padding = least_padding + spec.call, least_padding + max(spec.call, 1)
+    length = max(spec.length, most_padding + spans + 1)
+    is_left_padded = spec.kind == "decoder-only"
 
-    tokens = distinct_tokens(BATCH, length, draft.generator)
+    tokens = distinct_tokens(BATCH, length, spec.generator)
     mask, types = torch.ones_like(tokens), torch.zeros_like(tokens)
-    mask[draft.call % BATCH, slice(padding) if is_left_padded else slice(-padding, None)] = 0
+    mask[spec.call % BATCH, slice(padding) if is_left_padded else slice(-padding, None)] = 0
     start, places = length - spans - 1 if is_left_padded else 0, []
     for item in media:
         place = torch.zeros_like(tokens, dtype=torch.bool)
@@ -50,7 +50,7 @@ def lay_out(draft: Draft, media: Sequence[Media], pad_token: int) -> Prompt:
     if any(item.replaces_text for item in media):
         prompt = {}
     elif types.any():
-        prompt |= draft.taken(token_type_ids=types, mm_token_type_ids=types, moe_mm_token_type_ids=types)
+        prompt |= spec.taken(token_type_ids=types, mm_token_type_ids=types, moe_mm_token_type_ids=types)
     for item, place in zip(media, places, strict=True):
         prompt |= item.inputs
         prompt |= item.arrange(prompt, place)

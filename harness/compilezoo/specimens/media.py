@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from compilezoo import compat
+from compilezoo.compat.configs import config_value, sub_config_names
+from compilezoo.compat.generating import media_features
 from compilezoo.errors import HarnessError
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 from compilezoo.terms import Modality, ModelKind
@@ -30,8 +31,8 @@ class Media:
 
 
 @dataclass(frozen=True)
-class Draft:
-    """One call's inputs in the making."""
+class PromptSpec:
+    """What one call's inputs are made for, and the random numbers that they are drawn from."""
 
     model: Any
     kind: ModelKind
@@ -54,9 +55,7 @@ class Draft:
     def setting(self, *keys: str, part: str = "", default: Any = _REQUIRED) -> Any:
         """The first of `keys` that is set, in the sub-configs whose name matches `part` before the others."""
         configs = sorted(_walk(self.model.config, ""), key=lambda item: not re.search(part, item[0]))
-        found = (
-            value for _, config in configs for key in keys if (value := compat.config_value(config, key)) is not None
-        )
+        found = (value for _, config in configs for key in keys if (value := config_value(config, key)) is not None)
         if (value := next(found, default)) is _REQUIRED:
             raise HarnessError(f"the inputs need one of the config keys {', '.join(keys)}; name a builder in `inputs`")
         return value
@@ -88,7 +87,7 @@ class Draft:
                 given[name] = inputs[f"{name}_videos"] if f"{name}_videos" in inputs else self.setting(name)
         with torch.no_grad():
             output = encoder(**given)
-        features = compat.media_features(output)
+        features = media_features(output)
         return sum(part.numel() // part.shape[-1] for part in features) // BATCH
 
     def placeholders(self, modality: Modality, inputs: Prompt, count: int | None = None) -> list[int]:
@@ -106,6 +105,6 @@ class Draft:
 
 def _walk(config: Any, path: str) -> Iterator[tuple[str, Any]]:
     yield path, config
-    for name in compat.sub_config_names(type(config)):
+    for name in sub_config_names(type(config)):
         if (child := getattr(config, name, None)) is not None:
             yield from _walk(child, f"{path}.{name}")

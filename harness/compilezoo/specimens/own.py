@@ -7,18 +7,15 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from compilezoo.checks.blame import failure_from
-from compilezoo.compat.checkpoints import is_native
 from compilezoo.compat.instances import load_object
 from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.protocol.source import Source
 from compilezoo.registry.schema import Entry
 from compilezoo.specimens.build import Specimen, as_specimen, build_specimen
-from compilezoo.specimens.checkpoints import fit_for_checking, load_weights, require_weights
-from compilezoo.specimens.discovery import import_own, kind_of, model_type_of
+from compilezoo.specimens.checkpoints import fit_for_checking, load_weights
+from compilezoo.specimens.discovery import import_own, kind_of
 from compilezoo.specimens.saved_config import load_saved_config
 from compilezoo.specimens.switches import changed_switches
-from compilezoo.targets.locating import is_on_hub
-from compilezoo.targets.source import Identified, Source
 from compilezoo.terms import Device, ModelKind
 
 
@@ -73,25 +70,6 @@ def open_source(source: Source) -> OwnModel:
     if own.model_class.config_class is None:
         raise UsageError(f"{source.name}: {own.model_class.__name__} sets no config_class")
     return own
-
-
-def identify(source: Source) -> Identified:
-    try:
-        own = open_source(source)
-        if source.origin == "weights" and source.path and not is_on_hub(source.name):
-            require_weights(source.path.parent)
-        return Identified(
-            outcome="pass",
-            architecture=own.model_class.__name__,
-            lineage=tuple(base.__name__ for base in own.model_class.__mro__ if is_native(base)),
-            model_type=model_type_of(own.model_class),
-            kind=own.kind(),
-            parameters=own.count_parameters() if source.real_weights else 0,
-        )
-    except UsageError as error:
-        return Identified(outcome="error", bad_input=str(error))
-    except Exception as error:
-        return Identified(outcome="error", failure=failure_from(error, stage=None))
 
 
 def _import_class(name: str) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import transformers
 from transformers import CONFIG_MAPPING, AutoConfig
 
-from compilezoo import compat
 from compilezoo.compat.checkpoints import GENERATING_AUTO_CLASSES, default_class_name, known_words, remote_class
+from compilezoo.compat.configs import exported_modules
 from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.protocol.config_file import CONFIG_NAME, read_config, remote_classes
 from compilezoo.specimens.discovery import load_class
 from compilezoo.spelling import spelled
-from compilezoo.targets.config_file import CONFIG_NAME, read_config, remote_classes
 
 _DTYPE_KEYS = ("dtype", "torch_dtype")
 _PLAIN_KERNELS = ("eager", "sdpa", "grouped_mm", "batched_mm")  # the others need a GPU, or are code from the Hub
@@ -25,7 +25,7 @@ def load_saved_config(path: Path, *, trust_remote_code: bool) -> tuple[Any, Any,
     remote = remote_classes(data)
     named = next(iter(data.get("architectures") or []), "")
     model_type = spelled(data["model_type"], CONFIG_MAPPING.keys())
-    native_name = spelled(named, compat.exported_modules())
+    native_name = spelled(named, exported_modules())
     if remote and not trust_remote_code:
         if not model_type or (named and not native_name):
             raise UsageError(f"{path}: auto_map: the model has code of its own, which needs --trust-remote-code to run")

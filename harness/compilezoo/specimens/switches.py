@@ -6,8 +6,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-from compilezoo import compat
-from compilezoo.compat.checkpoints import attention_of, declared_keys, declared_values
+from compilezoo.compat.checkpoints import configured_attention, declared_keys, declared_values
+from compilezoo.compat.configs import config_reads_keyword, sub_config_names
 from compilezoo.specimens.layers import main_depth_key
 from compilezoo.specimens.sizes import HEADS, VOCABULARY, is_count, shrink_size
 
@@ -29,7 +29,7 @@ def own_values(config: Any) -> dict[str, Any]:
     }
     if main_depth_key(values):
         added = {key: value for key, value in added.items() if not main_depth_key({key: value})}
-    return values | added | ({"attn_implementation": "eager"} if attention_of(config) == "eager" else {})
+    return values | added | ({"attn_implementation": "eager"} if configured_attention(config) == "eager" else {})
 
 
 def chosen_switches(config: Any, switches: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,14 +45,14 @@ def chosen_switches(config: Any, switches: Mapping[str, Any]) -> dict[str, Any]:
 def fitting_overrides(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """An entry's overrides mend sizes, but also turn on parts of the model, which is for `config` to say."""
     values, declared = own_values(config), declared_keys(type(config))
-    children = compat.sub_config_names(type(config))
+    children = sub_config_names(type(config))
     kept: dict[str, Any] = {}
     for key, override in overrides.items():
         value = values.get(key)
         if key in children:
             kept |= {key: override} if isinstance(value, PreTrainedConfig) else {}
         elif key not in values:
-            kept |= {key: override} if compat.config_reads_keyword(type(config), key) else {}
+            kept |= {key: override} if config_reads_keyword(type(config), key) else {}
         elif not (override is True or _is_choice(key, override) or (not value and declared.get(key))):
             kept[key] = override
     kept.pop("model_type", None)

@@ -1,1 +1,0 @@
-"""The measurements. They run inside a throwaway process."""

@@ -1,0 +1,1 @@
+"""Runs the calls of a part on each path, and compares them with the reference."""

@@ -1,0 +1,103 @@
+"""Turns an exception into a failure that points at the model's code."""
+
+import ast
+import re
+import sysconfig
+import traceback
+from pathlib import Path
+
+import torch
+import transformers
+
+from compilezoo.compat.compiling import is_graph_break, is_recompile_limit, traced_stack, unwrap
+from compilezoo.results.result import Failure
+from compilezoo.terms import FailureKind, Stage
+
+_TRANSFORMERS = Path(transformers.__file__).parent
+_NOT_THE_MODEL = (
+    Path(__file__).parents[1],
+    Path(torch.__file__).parent,
+    Path(sysconfig.get_path("stdlib")),
+    Path(sysconfig.get_path("purelib")),
+)
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|std::bad_alloc")
+_MESSAGE_LINES = 6
+
+
+def failure_from(error: BaseException, stage: Stage | None) -> Failure:
+    cause = unwrap(error)
+    frames = [*traceback.extract_tb(error.__traceback__), *traced_stack(error)]
+    if cause is not error:
+        frames += traceback.extract_tb(cause.__traceback__)
+    frame = _innermost_in_model(frames)
+    return Failure(
+        kind=_kind(cause),
+        stage=stage,
+        message=_summary(cause),
+        where=_where(frame),
+        exception=type(cause).__name__,
+        function=_qualified_name(frame) if frame else "<unknown>",
+    )
+
+
+def where_in_dump(dump: str) -> str | None:
+    """The model's innermost line in a stack that faulthandler printed."""
+    found = re.findall(r'File "(.+)", line (\d+) in (\S+)', dump)
+    frames = [traceback.FrameSummary(file, int(line), name, lookup_line=False) for file, line, name in found]
+    return _where(_innermost_in_model(frames[::-1]))
+
+
+def _where(frame: traceback.FrameSummary | None) -> str | None:
+    return f"{_portable(frame.filename)}:{frame.lineno}" if frame else None
+
+
+def _kind(error: BaseException) -> FailureKind:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return "memory"
+    if is_recompile_limit(error):
+        return "recompile"
+    return "graph_break" if is_graph_break(error) else "exception"
+
+
+def _innermost_in_model(frames: list[traceback.FrameSummary]) -> traceback.FrameSummary | None:
+    def in_model(frame: traceback.FrameSummary) -> bool:
+        path = Path(frame.filename)
+        if frame.name.startswith("__getattr"):  # the fault is with whoever asked
+            return False
+        if path.is_relative_to(_TRANSFORMERS):
+            return True
+        is_generated = not path.is_absolute() or "torchinductor" in frame.filename
+        return not is_generated and not any(path.is_relative_to(folder) for folder in _NOT_THE_MODEL)
+
+    return next((frame for frame in reversed(frames) if in_model(frame)), frames[-1] if frames else None)
+
+
+def _qualified_name(frame: traceback.FrameSummary) -> str:
+    """With its class: `forward` alone would match a failure anywhere in the model."""
+    try:
+        tree = ast.parse(Path(frame.filename).read_bytes())
+    except (OSError, SyntaxError):
+        return frame.name
+    enclosing = [
+        node.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+        and node.lineno <= (frame.lineno or 0) <= (node.end_lineno or 0)
+    ]
+    return ".".join(enclosing) or frame.name
+
+
+def _portable(filename: str) -> str:
+    """Relative to the library's folder, so that records from two machines compare."""
+    path = Path(filename)
+    for library in (_TRANSFORMERS, *_NOT_THE_MODEL[:2]):
+        if path.is_relative_to(library):
+            return path.relative_to(library.parent).as_posix()
+    return filename
+
+
+def _summary(error: BaseException) -> str:
+    """The first paragraph, without Dynamo's stock advice."""
+    paragraph = str(error).strip().split("\n\n")[0]
+    lines = [line.strip() for line in paragraph.splitlines() if not line.strip().startswith("Hint:")]
+    return "\n".join(lines[:_MESSAGE_LINES])[:1000]

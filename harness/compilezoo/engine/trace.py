@@ -1,0 +1,205 @@
+"""Runs generate() and keeps what it computed at every step."""
+
+import copy
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import GenerationMixin, LogitsProcessor
+
+from compilezoo.compat.caches import CacheShape, cache_shape
+from compilezoo.compat.generating import tap_decoding
+from compilezoo.engine.compare import Trace
+from compilezoo.errors import HarnessError
+from compilezoo.registry.schema import NONE, Adapter
+from compilezoo.specimens.build import Subject
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
+from compilezoo.specimens.sizes import SPECIAL_TOKENS
+
+# On CUDA a static cache compiles by itself unless told not to.
+NO_CACHE: dict[str, Any] = {"use_cache": False, "disable_compile": True}
+DEFAULT_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True}
+STATIC_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True, "cache_implementation": "static"}
+
+AfterStep = Callable[[Any], None]  # gets the cache
+
+
+class ModelRaised(Exception):
+    """generate() raised `error`. Any other exception is the harness's own."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__(error)
+        self.error = error
+
+
+class Finished(BaseException):
+    """Ends a call early, as after the last of an adapter's decoders: a vocoder has no cache to check."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Holds no cache: a live one would push the next call's to new addresses, and CUDA graphs to record again."""
+
+    trace: Trace
+    caches: list[CacheShape]  # of each decoding loop
+    output: Any = None  # what generate() returned, cache and all, only where that was asked for
+    is_steered: bool = True
+
+    @property
+    def decode_steps(self) -> int:
+        return self.trace.tokens.shape[1] - len(self.caches)
+
+
+@dataclass
+class _Loop(LogitsProcessor):  # type: ignore[misc]
+    """One decoding loop. Records each step's greedy choice, then follows `along`, so that a flip hides no later step.
+
+    No sequence gets a token twice: many random models would repeat one, and equal cache entries hide faults.
+    """
+
+    along: Trace | None
+    ends_call_after: int | None
+    outputs: list[torch.Tensor] = field(default_factory=list)
+    logits: list[torch.Tensor] = field(default_factory=list)
+    choices: list[torch.Tensor] = field(default_factory=list)
+    cache: Any = None
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        allowed = _fresh_tokens_only(input_ids, scores)
+        # The model's own processors may leave only special tokens.
+        choice = torch.where(allowed.isfinite().any(dim=1), allowed.argmax(dim=1), scores.argmax(dim=1))
+        step = len(self.choices)
+        self.choices.append(choice)
+        self.logits.append(self.outputs[-1].reshape(len(scores), -1))
+        if len(self.choices) == self.ends_call_after:
+            raise Finished
+        if self.along is not None and step < self.along.tokens.shape[1]:
+            choice = self.along.tokens[:, step].to(scores.device)
+        return torch.full_like(scores, -torch.inf).scatter(1, choice[:, None], 0.0)
+
+    def trace(self, steps: int) -> Trace:
+        """Cut to `steps`: on CUDA, generate() may run one step too many and undo it."""
+        logits = torch.stack((self.logits or self.outputs)[:steps], dim=1).cpu()
+        # A model of continuous frames chooses no tokens.
+        return Trace(torch.stack(self.choices[:steps], dim=1).cpu() if self.choices else logits.argmax(dim=-1), logits)
+
+
+class _FreeLoop(_Loop):
+    """Leaves the choice to beam search or sampling. Given `along`'s scores, they must choose as they did there."""
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        step, logits = len(self.choices), self.outputs[-1].reshape(len(scores), -1)
+        # A choice shows only in the next step's input.
+        if step and input_ids.ndim == 2 and len(input_ids) == len(scores):
+            self.choices[-1] = input_ids[:, -1].long()
+        self.choices.append(scores.new_zeros(len(scores), dtype=torch.long))
+        self.logits.append(logits)
+        if len(self.choices) == self.ends_call_after:
+            raise Finished
+        if self.along is not None and step < self.along.logits.shape[1]:
+            logits = self.along.logits[:, step, : logits.shape[1]].to(scores.device)
+        if logits.shape == scores.shape:
+            scores = logits.log_softmax(dim=-1).masked_fill(scores.isneginf(), -torch.inf)
+        allowed = _fresh_tokens_only(input_ids, scores)
+        return torch.where(allowed.isfinite().any(dim=1, keepdim=True), allowed, scores)
+
+
+def _fresh_tokens_only(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    allowed = scores.clone()
+    allowed[:, :SPECIAL_TOKENS] = -torch.inf
+    if input_ids.ndim == 2 and len(input_ids) == len(scores):
+        allowed.scatter_(1, input_ids.long().clamp(0, scores.shape[1] - 1), -torch.inf)
+    return allowed
+
+
+class _Recorder:
+    """Follows the loops of the adapter's decoders, or else the loop that starts first.
+
+    It listens at the loop and not at generate()'s arguments, which many models' own generate() drop or rewrite.
+    """
+
+    def __init__(
+        self, along: Trace | None, after_step: AfterStep | None, steps: int, decoders: int, loop: type[_Loop]
+    ) -> None:
+        self._loop = loop
+        self.loops: dict[torch.nn.Module, _Loop] = {}
+        self._along, self._after_step, self._steps, self._decoders = along, after_step, steps, decoders
+
+    def start(self, decoder: torch.nn.Module) -> _Loop | None:
+        if decoder in self.loops or (self.loops and not self._decoders):
+            return None
+        first = len(self.loops) * self._steps
+        along = self._along and self._along.part(steps=slice(first, first + self._steps))
+        self.loops[decoder] = self._loop(along, self._steps if len(self.loops) + 1 == self._decoders else None)
+        return self.loops[decoder]
+
+    def step(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
+        if loop := self.loops.get(decoder):
+            loop.outputs.append(output.to(torch.float32, copy=True))
+            loop.cache = cache
+            try:
+                if self._after_step:
+                    self._after_step(cache)
+            except Exception as error:
+                raise HarnessError(f"the harness could not read the cache: {error!r}") from error
+
+    def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
+        """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""
+        self.start(head)
+        self.step(head, output.flatten(1), None)
+
+
+def generate(
+    subject: Subject,
+    prompt: Prompt,
+    options: dict[str, Any],
+    along: Trace | None = None,
+    steps: int = NEW_TOKENS,
+    after_step: AfterStep | None = None,
+    *,
+    keep_output: bool = False,
+) -> Generation:
+    model, adapter, named = subject.model, subject.adapter, subject.decoders
+    recorder = _Recorder(along, after_step, steps, len(named), _FreeLoop if chooses_freely(options) else _Loop)
+    output = None
+    torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
+    with ExitStack() as taps:
+        for module in named or [module for module in model.modules() if isinstance(module, GenerationMixin)]:
+            if isinstance(module, GenerationMixin):
+                taps.enter_context(tap_decoding(module, recorder.start, recorder.step))
+            else:
+                taps.enter_context(module.register_forward_hook(recorder.head_step))
+        try:
+            output = model.generate(**copy.deepcopy(prompt) | call_arguments(adapter, options, steps))
+        except Finished:
+            pass
+        except HarnessError:
+            raise
+        except Exception as error:
+            raise ModelRaised(error) from error
+    loops = [loop for loop in recorder.loops.values() if loop.outputs]
+    if len(loops) < max(len(named), 1):
+        raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
+    trace = _joined([loop.trace(steps) for loop in loops])
+    caches = [cache_shape(loop.cache) for loop in loops]
+    return Generation(trace, caches, output if keep_output else None, all(loop.choices for loop in loops))
+
+
+def chooses_freely(options: dict[str, Any]) -> bool:
+    return bool(options.get("do_sample")) or options.get("num_beams", 1) > 1
+
+
+def call_arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:
+    options = {"max_new_tokens": steps, "do_sample": False} | options
+    arguments = {prefix + name: value for prefix in adapter.prefixes or [""] for name, value in options.items()}
+    arguments |= {} if adapter.prefixes else {"return_dict_in_generate": True}
+    return {name: value for name, value in (arguments | copy.deepcopy(adapter.arguments)).items() if value != NONE}
+
+
+def _joined(traces: list[Trace]) -> Trace:
+    width = max(trace.logits.shape[-1] for trace in traces)
+    logits = [torch.nn.functional.pad(t.logits, (0, width - t.logits.shape[-1]), value=-torch.inf) for t in traces]
+    return Trace(torch.cat([trace.tokens for trace in traces], dim=1), torch.cat(logits, dim=1))

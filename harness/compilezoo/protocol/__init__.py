@@ -1,0 +1,1 @@
+"""What the runner and its workers both know. Imports no torch."""

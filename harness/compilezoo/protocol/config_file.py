@@ -1,0 +1,34 @@
+"""Reads a model's config.json, however an editor saved it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from compilezoo.errors import UsageError
+from compilezoo.reading import read_bytes
+from compilezoo.spelling import stripped
+
+CONFIG_NAME = "config.json"
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        data = stripped(json.loads(read_bytes(path)))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid JSON, or cut short: {error}") from error
+    if not isinstance(data, dict) or not data.get("model_type") or not isinstance(data["model_type"], str):
+        raise UsageError(f"{path}: model_type: is missing, so this is not the config of a transformers model")
+    if not _is_names(data.get("architectures") or []):
+        raise UsageError(f"{path}: architectures: must be a list of class names")
+    if not isinstance(data.get("auto_map") or {}, dict):
+        raise UsageError(f"{path}: auto_map: must be an object")
+    return data
+
+
+def remote_classes(config: dict[str, Any]) -> dict[str, str]:
+    """For each auto class, where the model's own code stands in for it: `module.Class`, or `repo--module.Class`."""
+    return {auto: where for auto, where in (config.get("auto_map") or {}).items() if isinstance(where, str)}
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)

@@ -1,0 +1,1 @@
+"""The suite's options, summary and record under pytest."""

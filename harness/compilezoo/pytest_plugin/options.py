@@ -1,0 +1,65 @@
+"""The options that begin with --zoo."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from compilezoo.terms import Backend, Device, Dtype, Tier
+
+
+def _number(convert: Callable[[str], float], *, allow_zero: bool) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = convert(text)
+        if not math.isfinite(value) or value < 0 or (value == 0 and not allow_zero):
+            raise argparse.ArgumentTypeError(f"must be {'0 or more' if allow_zero else 'more than 0'}, not {text}")
+        return value
+
+    return number
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]+)\s*/\s*([0-9]+)\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise argparse.ArgumentTypeError(f"must be I/N with I from 1 to N, such as 2/4, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("compilezoo").addoption
+    count, amount = _number(int, allow_zero=True), _number(float, allow_zero=False)
+    add("--zoo-arch", metavar="A[,B...]", action="append", help="only these classes or model types")
+    add("--zoo-device", choices=get_args(Device), help="only this device (default: the CPU, and a GPU if present)")
+    add("--zoo-backend", choices=get_args(Backend), help="this backend on every architecture and scenario")
+    add(
+        "--zoo-tier",
+        choices=get_args(Tier),
+        help="commit (default): the core check, mostly with aot_eager, and prefill on the covering set; nightly: the "
+        "core check with Inductor, and every scenario and half precision, compiled on the covering set",
+    )
+    add("--zoo-variant", metavar="NAME|all", help="default: all in the nightly tier, otherwise only `default`")
+    add("--zoo-scenario", metavar="NAME[,NAME...]", help="scenarios, or `all` (default: those of the tier)")
+    add("--zoo-dtype", choices=get_args(Dtype), help="dtype of the weights (default: by tier and scenario)")
+    add("--zoo-seed", metavar="N", type=count, help="seed of weights and prompts (default: 0)")
+    add("--zoo-retries", metavar="N", type=count, help="further attempts after an unexpected failure (default: 1)")
+    add("--zoo-timeout", metavar="SECONDS", type=amount, help="time limit of each process (default: 300)")
+    add("--zoo-memory", metavar="GB", type=amount, help="how much each process may grow (default: 6)")
+    add("--zoo-registry", metavar="DIR", type=Path, help="a folder to lay over the bundled registry")
+    add("--zoo-report", metavar="RUN.json", type=Path, help="write the run record here, as results come in")
+    add("--zoo-strict", action="store_true", default=None, help="an unexpected pass is red on any versions")
+    add("--zoo-upstream", action="store_true", default=None, help="fail where upstream newly claims what fails")
+    add("--zoo-no-overrides", action="store_true", default=None, help="use the generic shrinker and builders alone")
+    add("--zoo-fail-on-flaky", action="store_true", default=None, help="a case that passes only on a retry is red")
+    add("--zoo-changed", action="store_true", default=None, help="reuse expected results whose inputs are unchanged")
+    add("--zoo-resume", action="store_true", default=None, help="finish the run whose record is at --zoo-report")
+    add("--zoo-cache", metavar="DIR", type=Path, help="where results are kept for reuse (default: .compilezoo_cache)")
+    add("--zoo-shard", metavar="I/N", type=_shard, help="only part I of N, of about equal durations; I counts from 1")
+    add("--zoo-durations", metavar="RUN.json", type=Path, help="order and split the cases by this record's durations")
+
+
+def was_asked_for(config: pytest.Config) -> bool:
+    return any(value is not None for name, value in vars(config.option).items() if name.startswith("zoo_"))

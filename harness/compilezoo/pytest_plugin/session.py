@@ -1,0 +1,265 @@
+"""The zoo's part in one pytest run: its options, its summary, its record and its exit status."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+from pydantic import BaseModel
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.files import require_writable
+from compilezoo.processes import die_with_parent
+from compilezoo.protocol.requests import Limits
+from compilezoo.pytest_plugin.options import was_asked_for
+from compilezoo.pytest_plugin.recording import Recording, results_to_resume
+from compilezoo.registry.loading import configured_overlay, load_registry
+from compilezoo.reports import text
+from compilezoo.results.record import RunRecord, Shard
+from compilezoo.results.result import Case, Environment, Result
+from compilezoo.runner.plan import Selection, parse_scenarios, plan_cases
+from compilezoo.runner.releases import require_releases
+from compilezoo.runner.reuse import RememberingZoo
+from compilezoo.runner.schedule import Durations, longest_first, take_shard
+from compilezoo.runner.store import DEFAULT_FOLDER, Store
+from compilezoo.runner.verdict import Verdict
+from compilezoo.runner.zoo import DEFAULT_RETRIES
+from compilezoo.terminal import one_line, printable
+
+LAST_RUN = "last-run.json"  # in the store: the record of a run that names no other
+_HOW_TO_GO_ON = "The record there is marked incomplete; --zoo-resume finishes it."
+
+
+class CaseReport(BaseModel):
+    result: Result
+    environment: Environment
+    description: str
+    is_red: bool
+
+
+class Plan(BaseModel):
+    """Made once and sent to the workers, whose machines may lack the files that it comes from."""
+
+    cases: list[Case]
+    shard: Shard | None = None
+    kept: list[Result] = []  # of the run that is resumed
+
+
+class ZooSession:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._reports: list[CaseReport] = []
+        self._lost: list[str] = []
+        self._problems: list[str] = []
+        self._store = Store(config.invocation_params.dir / (config.option.zoo_cache or DEFAULT_FOLDER).expanduser())
+        self._record_path = self._path(config.option.zoo_report) or self._store.folder / LAST_RUN
+        self._recording: Recording | None = None
+        self._from_controller: dict[str, Any] | None = getattr(config, "workerinput", None)
+        if self._from_controller and self._from_controller.get("zoo_is_child"):
+            die_with_parent()
+
+    @cached_property
+    def zoo(self) -> RememberingZoo:
+        options = self._config.option
+        # Not from rootdir, which pytest moves when an option's value happens to be an existing path.
+        overlay = self._path(options.zoo_registry) or configured_overlay(self._config.invocation_params.dir)
+        limits = Limits(**_given(seconds=options.zoo_timeout, memory_gb=options.zoo_memory))
+        retries = DEFAULT_RETRIES if options.zoo_retries is None else options.zoo_retries
+        registry = load_registry(overlay)
+        registry = registry.without_overrides() if options.zoo_no_overrides else registry
+        tier = options.zoo_tier or Selection.tier
+        zoo = RememberingZoo(registry, limits, retries, store=self._store, tier=tier)
+        zoo.cpp_wrapper = tier == "commit"
+        return zoo
+
+    @property
+    def cases(self) -> list[Case]:
+        return self.plan.cases
+
+    @cached_property
+    def plan(self) -> Plan:
+        if self._from_controller and "zoo_plan" in self._from_controller:
+            return Plan.model_validate_json(self._from_controller["zoo_plan"])
+        options = self._config.option
+        require_releases(for_suite=True)
+        # Never from the store: every shard must split by the same figures.
+        durations = Durations.bundled()
+        if path := self._path(options.zoo_durations):
+            durations = durations.updated(RunRecord.read(path).results)
+        cases, shard = plan_cases(self.zoo, self._selection()), None
+        if options.zoo_shard:
+            index, count = options.zoo_shard
+            cases, shard = take_shard(cases, durations, index, count, [options.keyword, options.deselect])
+        earlier = results_to_resume(self._record_path, cases) if options.zoo_resume else []
+        return Plan(cases=longest_first(cases, durations), shard=shard, kept=list(filter(self.zoo.may_keep, earlier)))
+
+    @cached_property
+    def _kept(self) -> dict[object, Result]:
+        return {result.key: result for result in self.plan.kept}
+
+    def _selection(self) -> Selection:
+        options = self._config.option
+        names = options.zoo_arch and [name for name in ",".join(options.zoo_arch).split(",") if name.strip()]
+        if names == []:
+            raise UsageError("--zoo-arch names no architecture")
+        choices = _given(
+            architectures=names,
+            device=options.zoo_device,
+            backend=options.zoo_backend,
+            tier=options.zoo_tier,
+            dtype=options.zoo_dtype,
+            seed=options.zoo_seed,
+            variant=options.zoo_variant,
+        )
+        scenarios = None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario)
+        return Selection(**choices, scenarios=scenarios)
+
+    def result_of(self, case: Case) -> tuple[Result, Verdict]:
+        if kept := self._kept.get(case.key):
+            return kept, self.zoo.judge(kept)
+        return (self._config.option.zoo_changed and self.zoo.reuse(case)) or self.zoo.run(case)
+
+    def start(self) -> None:
+        """Plans the run and opens its record, and so refuses bad options once, before any worker starts."""
+        options = self._config.option
+        try:
+            if options.zoo_report:
+                require_writable(self._record_path)
+            if options.zoo_cache or options.zoo_changed:
+                require_writable(self._store.folder / LAST_RUN)
+            self.plan  # noqa: B018 - planning is the check
+            if not options.collectonly:
+                self._open_record(self.zoo.environment(max((case.device for case in self.cases), default="cpu")))
+        except (UsageError, HarnessError) as error:
+            raise pytest.UsageError(f"compilezoo: {printable(str(error))}") from None
+        if self._config.pluginmanager.has_plugin("dsession"):
+            self.zoo.close()  # the workers have their own servers
+
+    def close(self) -> None:
+        if "zoo" in vars(self):
+            self.zoo.close()
+        if self._recording:
+            self._recording.close()
+            self._recording = None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        # Or the first worker would be dealt all the longest cases.
+        self._config.option.maxschedchunk = self._config.option.maxschedchunk or 1
+        node.workerinput["zoo_is_child"] = bool(node.gateway.spec.popen)
+        if "plan" in vars(self):
+            node.workerinput["zoo_plan"] = self.plan.model_dump_json()
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if (shard := self._config.option.zoo_shard) and shard[0] > 1:
+            repeated = [item for item in items if item.name == "test_generate_compile_registry_is_complete"]
+            items[:] = [item for item in items if item not in repeated]
+            self._config.hook.pytest_deselected(items=repeated)
+
+    def collect(self, report: pytest.TestReport) -> None:
+        if self._from_controller is not None:
+            return
+        if payload := getattr(report, "zoo", None):
+            self._reports.append(case_report := CaseReport.model_validate_json(payload))
+            self._record(case_report)
+        elif not report.passed and not self._is_empty_shard():  # its worker died, or another plugin stopped it
+            self._lost.append(report.nodeid)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        options = self._config.option
+        if self._from_controller is not None or options.collectonly or not self._is_zoo_run():
+            return
+        if not (any(report.result.was_checked for report in self._reports) or self._is_empty_shard()):
+            self._problems.append("no architecture was checked, so this run proves nothing")
+        releases = {(report.environment.transformers, report.environment.torch) for report in self._reports}
+        if len(releases) > 1:
+            self._problems.append(f"the workers have different releases of transformers and torch: {sorted(releases)}")
+        if self._recording:
+            ran_to_the_end = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+            stopped_early = options.maxfail and session.testsfailed >= options.maxfail
+            has_all = (self._reports or self._is_empty_shard()) and not self._lost and len(releases) <= 1
+            try:
+                complete = bool(ran_to_the_end and has_all and not stopped_early)
+                self._recording.finish(self._environment(), complete=complete)
+            except UsageError as error:
+                if options.zoo_report:
+                    self._problems.append(f"{printable(str(error))}. {_HOW_TO_GO_ON}")
+        if self._problems and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if not (self._reports or self._lost or self._problems):
+            return
+        write = terminalreporter.write_line
+        terminalreporter.section("compilezoo")
+        inapplicable: Counter[str] = Counter()
+        for report in sorted(self._reports, key=lambda report: report.result.architecture):
+            result = report.result
+            if report.is_red:
+                continue  # pytest has shown it
+            if result.outcome == "not_applicable" and not result.is_core:
+                inapplicable[result.scenario] += 1  # hundreds, each with its reason in the record
+            elif not result.was_checked:
+                why = result.failure.message if result.failure else "; ".join(result.notes)
+                write(f"{result.name}: {result.outcome}: {one_line(why)}   {text.label(result)}")
+            elif result.earlier_failures or not result.expected or (result.passed and result.notes and result.is_core):
+                write(report.description, yellow=True)
+        if inapplicable:
+            counts = ", ".join(f"{scenario} {count}" for scenario, count in sorted(inapplicable.items()))
+            write(f"not_applicable, by scenario (-rs gives the reasons): {counts}")
+        if readers := sorted({report.result.architecture for report in self._reports if report.result.reads_scalars}):
+            write(f"{', '.join(readers)}: {text.READS_SCALARS}")
+        for nodeid in self._lost:
+            write(f"{nodeid}: no result", red=True)
+        if self._reports:
+            write(text.describe_environment(self._environment()))
+        results = [report.result for report in self._reports]
+        write(f"{len(results)} in all: {text.count_outcomes(results)}")
+        options = self._config.option
+        if options.zoo_changed or options.zoo_resume:
+            kept = sum(result.key in self._kept for result in results)
+            reused = sum(result.reused and result.key not in self._kept for result in results)
+            resumed = f", {kept} kept from the interrupted run" if options.zoo_resume else ""
+            write(f"{len(results) - kept - reused} ran, {reused} reused{resumed}")
+        if options.zoo_shard:
+            write("shard {}/{}: `compilezoo report` merges the records of all".format(*options.zoo_shard))
+        for problem in self._problems:
+            write(problem, red=True, bold=True)
+
+    def _open_record(self, environment: Environment) -> None:
+        plan = vars(self).get("plan") or Plan(cases=[])  # a controller that was given no option makes none
+        try:
+            if not self._config.option.zoo_report:
+                self._store.create()
+            self._recording = Recording(self._record_path, environment, plan.shard, plan.kept)
+        except UsageError:
+            if self._config.option.zoo_report:  # one that nobody asked for stops no run
+                raise
+
+    def _record(self, report: CaseReport) -> None:
+        if len(self._reports) == 1 and not was_asked_for(self._config):
+            self._open_record(report.environment)
+        try:
+            if self._recording:
+                self._recording.add(report.result)
+        except UsageError as error:
+            if self._config.option.zoo_report:
+                pytest.exit(f"compilezoo: {printable(str(error))}. {_HOW_TO_GO_ON}", pytest.ExitCode.INTERRUPTED)
+
+    def _is_empty_shard(self) -> bool:
+        return bool(self._config.option.zoo_shard) and not self.cases
+
+    def _is_zoo_run(self) -> bool:
+        return bool(self._reports or self._lost) or was_asked_for(self._config)
+
+    def _environment(self) -> Environment:
+        environments = [report.environment for report in self._reports] or [self.zoo.environment()]
+        return max(environments, key=lambda environment: environment.gpu is not None)
+
+    def _path(self, option: Path | None) -> Path | None:
+        return self._config.invocation_params.dir / option.expanduser() if option else None
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,1 +1,0 @@
-"""What `check` may be pointed at besides the registry's architectures. Imports no torch."""

@@ -1,0 +1,1 @@
+"""The fork server, and the work of the processes that it forks."""

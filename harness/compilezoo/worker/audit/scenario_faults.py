@@ -1,0 +1,186 @@
+"""For each scenario, a fault of the kind that it is for, planted in what every model shares."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import GenerationMixin, StaticCache
+from transformers.cache_utils import Cache
+
+from compilezoo.compat.caches import cache_parts, find_cache, holds_keys, is_static
+from compilezoo.compat.features import attention_of
+from compilezoo.terms import Scenario, ScenarioFaultKind, Stage
+
+Method = Callable[..., Any]
+
+
+@dataclass
+class ScenarioFault:
+    """`faulty` stands in for a method. It gets this object, on which to note that it struck, and the real method."""
+
+    scenario: Scenario
+    owner: type
+    method: str
+    faulty: Method
+    stage: Stage = "static_cache"
+    struck: bool = False
+
+    @contextmanager
+    def planted(self) -> Iterator[None]:
+        real = getattr(self.owner, self.method)
+        self.struck = False
+
+        @functools.wraps(real)
+        def stand_in(*arguments: Any, **keywords: Any) -> Any:
+            return self.faulty(self, real, *arguments, **keywords)
+
+        with patch.object(self.owner, self.method, stand_in):
+            yield
+
+
+def _on_write(
+    strikes: Callable[[Any, torch.Tensor, int], Any], change: Callable[[torch.Tensor], torch.Tensor]
+) -> Method:
+    def update(fault: ScenarioFault, real: Method, cache: Any, keys: Any, values: Any, *rest: Any, **named: Any) -> Any:
+        if strikes(cache, keys, rest[0] if rest else named["layer_idx"]):
+            fault.struck, values = True, change(values)
+        return real(cache, keys, values, *rest, **named)
+
+    return update
+
+
+def _on_inputs(change: Callable[[Any, dict[str, Any]], bool]) -> Method:
+    def prepare(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        fault.struck |= change(model, keywords)
+        return real(model, *arguments, **keywords)
+
+    return prepare
+
+
+def _on_output(change: Callable[[Any, Any], bool]) -> Method:
+    def generate(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        output = real(model, *arguments, **keywords)
+        fault.struck |= isinstance(output, dict) and change(model, output)
+        return output
+
+    return generate
+
+
+def _skipped(fault: ScenarioFault, *_: Any, **__: Any) -> None:
+    fault.struck = True
+
+
+def _rounded(states: torch.Tensor) -> torch.Tensor:
+    return states.bfloat16().to(states.dtype)
+
+
+def _reversed(states: torch.Tensor) -> torch.Tensor:
+    return states.flip(-2)
+
+
+def _is_continuation(cache: Any, keys: torch.Tensor, layer: int) -> bool:
+    return bool(keys.shape[-2] > 1 and cache.get_seq_length(layer) > 0)
+
+
+def _unmask(keywords: dict[str, Any]) -> bool:
+    if (mask := keywords.get("attention_mask")) is None or mask.ndim != 2 or mask.all():
+        return False
+    keywords["attention_mask"] = torch.ones_like(mask)
+    return True
+
+
+def _unmask_lone_row(_model: Any, keywords: dict[str, Any]) -> bool:
+    return (mask := keywords.get("attention_mask")) is not None and len(mask) == 1 and _unmask(keywords)
+
+
+def _unmask_eager(model: Any, keywords: dict[str, Any]) -> bool:
+    return is_static(find_cache(keywords.values())) and attention_of(model) == "eager" and _unmask(keywords)
+
+
+def _draw_a_number(_model: Any, keywords: dict[str, Any]) -> bool:
+    return is_static(find_cache(keywords.values())) and bool(torch.rand(1) >= 0)
+
+
+def _roll_embeddings(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    if (embedded := keywords.get("inputs_embeds")) is not None:
+        fault.struck, keywords["inputs_embeds"] = True, embedded.roll(1, dims=1)
+    return real(model, *arguments, **keywords)
+
+
+def _lose_start_token(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    config = keywords.get("generation_config")
+    if config and model.config.is_encoder_decoder and config.decoder_start_token_id is None:
+        fault.struck, config.decoder_start_token_id = True, model.generation_config.pad_token_id
+    return real(model, *arguments, **keywords)
+
+
+def _keep_first_length(fault: ScenarioFault, real: Method, cache: Any, *arguments: Any, **keywords: Any) -> None:
+    first = vars(keywords["config"]).setdefault("_first_cache_length", keywords["max_cache_len"])
+    if not keywords["config"].is_encoder_decoder:
+        fault.struck, keywords["max_cache_len"] = fault.struck or first < keywords["max_cache_len"], first
+    real(cache, *arguments, **keywords)
+
+
+def _damage_returned_cache(_model: Any, output: Any) -> bool:
+    cache = find_cache(output.values())
+    layers = [layer for layer in cache_parts(cache)["cache"].layers if holds_keys(layer)] if cache else []
+    for layer in layers:
+        layer.values[:, :, 0] = 0
+    return bool(layers)
+
+
+def _alias_hidden_states(_model: Any, output: Any) -> bool:
+    """As when each step's outputs are views of one buffer, which the next step overwrites."""
+    name = next((name for name in ("decoder_hidden_states", "hidden_states") if output.get(name)), None)
+    if name is None or not is_static(find_cache(output.values())):
+        return False
+    output[name] = (output[name][0], *[output[name][-1]] * (len(output[name]) - 1))
+    return True
+
+
+def _keep_cache(model: Any, output: Any) -> bool:
+    model.kept_cache = find_cache(output.values())
+    return model.kept_cache is not None
+
+
+_PREPARE = "prepare_inputs_for_generation"
+_LOSE_EXPORTED_WRITE = _on_write(lambda *_: torch.compiler.is_exporting(), torch.zeros_like)
+
+SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
+    "every_cache_rounds": ScenarioFault("no_cache", Cache, "update", _on_write(lambda *_: True, _rounded)),
+    "lone_row_unmasked": ScenarioFault("padding", GenerationMixin, _PREPARE, _on_inputs(_unmask_lone_row)),
+    "reset_skipped": ScenarioFault("cache_reuse", Cache, "reset", _skipped),
+    "turn_reversed": ScenarioFault("multi_turn", Cache, "update", _on_write(_is_continuation, _reversed)),
+    "chunk_reversed": ScenarioFault("chunked_prefill", Cache, "update", _on_write(_is_continuation, _reversed)),
+    "first_length_kept": ScenarioFault("shapes", StaticCache, "__init__", _keep_first_length),
+    "compiled_prefill_rounds": ScenarioFault(
+        "prefill",
+        Cache,
+        "update",
+        _on_write(lambda _cache, keys, _layer: torch.compiler.is_compiling() and keys.shape[-2] > 1, _rounded),
+        "dynamo",
+    ),
+    "reorder_skipped": ScenarioFault("beam", Cache, "reorder_cache", _skipped),
+    "random_number_drawn": ScenarioFault("sample", GenerationMixin, _PREPARE, _on_inputs(_draw_a_number)),
+    "returned_cache_damaged": ScenarioFault(
+        "stopping", GenerationMixin, "generate", _on_output(_damage_returned_cache)
+    ),
+    "crop_skipped": ScenarioFault("assisted", StaticCache, "crop", _skipped),
+    "embeddings_rolled": ScenarioFault("embeds", GenerationMixin, "generate", _roll_embeddings),
+    "outputs_overwritten": ScenarioFault("outputs", GenerationMixin, "generate", _on_output(_alias_hidden_states)),
+    "eager_attention_unmasked": ScenarioFault("attention", GenerationMixin, _PREPARE, _on_inputs(_unmask_eager)),
+    "cache_in_float8": ScenarioFault(
+        "half", StaticCache, "update", _on_write(lambda *_: True, lambda x: x.to(torch.float8_e5m2).to(x.dtype))
+    ),
+    "cache_kept": ScenarioFault("memory", GenerationMixin, "generate", _on_output(_keep_cache)),
+    "start_token_lost": ScenarioFault("whole_generate", GenerationMixin, "generate", _lose_start_token),
+    "exported_write_lost": ScenarioFault("export", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
+    "exported_generate_write_lost": ScenarioFault("export_generate", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
+    "third_row_rounds": ScenarioFault(
+        "search", Cache, "update", _on_write(lambda _cache, keys, _layer: len(keys) > 2, _rounded)
+    ),
+}

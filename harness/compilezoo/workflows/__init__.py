@@ -1,0 +1,1 @@
+"""What each command decides and does. Nothing here prints."""

@@ -1,0 +1,78 @@
+"""Turns targets into cases, each with the runner that can measure it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.protocol.source import Identified, Source
+from compilezoo.registry.loading import Listing, Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
+from compilezoo.results.result import Case
+from compilezoo.runner.plan import ALL, Selection, plan_cases
+from compilezoo.runner.zoo import Zoo
+from compilezoo.workflows.locating import with_weights
+
+REAL_WEIGHTS_TIMEOUT = 1800.0
+# Float32, four times over: models keep state, so each path runs on a copy of its own.
+_BYTES_PER_PARAMETER = 4 * 4
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The limits that were asked for. None leaves it to the size of the model."""
+
+    seconds: float | None = None
+    memory_gb: float | None = None
+
+    def limits(self, *, real_weights: bool = False) -> Limits:
+        seconds, memory_gb = DEFAULT_TIMEOUT, DEFAULT_MEMORY_GB
+        if real_weights:
+            seconds, memory_gb = REAL_WEIGHTS_TIMEOUT, round(psutil.virtual_memory().available / 2**30, 1)
+        return Limits(seconds=self.seconds or seconds, memory_gb=self.memory_gb or memory_gb)
+
+
+def plan_targets(
+    zoo: Zoo, targets: Sequence[Source | str], selection: Selection, allowance: Allowance
+) -> list[tuple[Zoo, Case]]:
+    names = [target for target in targets if isinstance(target, str)]
+    if not names and selection.variant not in (None, ALL, DEFAULT_VARIANT):
+        raise UsageError(f"no such variant {selection.variant!r}: a model of your own has only its own config")
+    planned = [(zoo, case) for case in plan_cases(zoo, replace(selection, architectures=names))] if names else []
+    for source in dict.fromkeys(target for target in targets if isinstance(target, Source)):
+        limits = allowance.limits(real_weights=source.real_weights)
+        found = _identify(zoo.about(source, zoo.registry, limits), source)
+        registry = _registry_for(found, zoo.registry)
+        own = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
+        cases = plan_cases(zoo.about(source, registry, limits), own)  # may refuse, so before any download
+        runner = zoo.about(with_weights(source), registry, limits)
+        planned += [(runner, case.model_copy(update={"variant": source.variant})) for case in cases]
+    return planned
+
+
+def _identify(zoo: Zoo, source: Source) -> Identified:
+    found = zoo.identify()
+    if found.bad_input:
+        raise UsageError(found.bad_input)
+    if found.failure:
+        raise HarnessError(f"{source.name}: cannot be loaded: {' '.join(found.failure.message.split())}")
+    if (needed := found.parameters * _BYTES_PER_PARAMETER / 2**30) > zoo.limits.memory_gb:
+        raise HarnessError(
+            f"{source.name}: too large for memory: checking {found.parameters:,} parameters takes about "
+            f"{needed:.3g} GB, and the limit is {zoo.limits.memory_gb:g} GB. Check its shrunk config instead"
+        )
+    return found
+
+
+def _registry_for(found: Identified, registry: Registry) -> Registry:
+    """Lists the model alone, with the entry of the nearest class that it descends from."""
+    assert found.kind
+    bases = filter(None, map(registry.resolved, found.lineage))
+    entry = next(bases, Entry(kind=found.kind, supports_static_cache=True))
+    if any(variant.kind for variant in entry.variants.values()):  # a switch adds or removes the encoder
+        entry = entry.model_copy(update={"kind": found.kind})
+    listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"))
+    return replace(registry, listings={found.architecture: listing})

@@ -1,0 +1,107 @@
+"""Where `tag` gets its results: a fresh measurement, or a run record."""
+
+import copy
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from compilezoo.errors import HarnessError, UsageError, near_match
+from compilezoo.registry.editing import RegistryEdit, set_keys
+from compilezoo.registry.loading import Registry
+from compilezoo.reports import text
+from compilezoo.reports.findings import signature, some
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Case, Result
+from compilezoo.runner.verdict import judge
+from compilezoo.runner.zoo import Zoo
+from compilezoo.workflows.tagging import Change, clean_passes, scope_of
+
+
+def results_to_tag(
+    record: RunRecord, registry: Registry, name: str, wanted: Mapping[str, object], supported: bool
+) -> list[Result]:
+    """The results that the registry disagrees with, but for those that a wider one covers; else the widest alone."""
+    results = sorted(
+        _matching(record, registry, name, wanted),
+        key=lambda result: (len(scope_of(result)), result.backend != "inductor", result.outcome == "pass"),
+    )
+    usable = clean_passes(results) if supported else [result for result in results if result.outcome == "fail"]
+    news = [result for result in usable if not judge(result, result, registry, record.environment).agrees]
+    if not news:
+        doubts = [result for result in results if result.outcome != "pass" and scope_of(result) == scope_of(results[0])]
+        return (doubts or results if supported else usable or results)[:1]
+    if supported:
+        return news
+    ways = {signature(result.failure): result for result in reversed(news) if result.failure}
+    if len(ways) > 1:
+        listed = "; ".join(f"{way} {text.label(result)}" for way, result in reversed(ways.items()))
+        advice = "Choose with --scenario, --device, --dtype, --variant or --backend"
+        raise UsageError(f"{news[0].architecture} fails in {len(ways)} ways, each needing a reason: {listed}. {advice}")
+    widest: list[Result] = []
+    for result in news:
+        if not any(scope_of(wider).items() <= scope_of(result).items() for wider in widest):
+            widest.append(result)
+    return widest
+
+
+def _matching(record: RunRecord, registry: Registry, name: str, wanted: Mapping[str, object]) -> list[Result]:
+    listed, folded = registry.lookup(name), name.strip().casefold()
+    results = [
+        result
+        for result in record.results
+        if result.architecture in listed
+        or folded in (result.architecture.casefold(), (result.model_type or "").casefold())
+    ]
+    classes = sorted({result.architecture for result in results})
+    if not classes:
+        hint = near_match(name, {result.architecture for result in record.results})
+        raise UsageError(f"the run record has no result for {name!r}.{hint}")
+    if len(classes) > 1:
+        raise UsageError(f"that stands for several classes; name one of {', '.join(classes)}")
+    if matching := [each for each in results if all(getattr(each, key) == value for key, value in wanted.items())]:
+        return matching
+    asked = ", ".join(f"{key} {value}" for key, value in wanted.items())
+    raise UsageError(f"the run record has no result for {classes[0]} with {asked}: {some(map(text.label, results), 4)}")
+
+
+def overrides_change(settings: Sequence[str]) -> Change:
+    """From KEY=VALUE settings. A key may be dotted; a value is TOML, or else a string."""
+    parsed = []
+    for setting in settings:
+        if not (found := re.fullmatch(r"\s*(\w+(?:\.\w+)*)\s*=\s*(\S.*)", setting, re.ASCII)):
+            raise UsageError(f"--config {setting!r}: write KEY=VALUE, such as text_config.head_dim=8")
+        try:
+            value = tomllib.loads(f"value = {found[2]}")["value"]
+        except tomllib.TOMLDecodeError:
+            value = {"True": True, "False": False, "None": "<none>"}.get(found[2].strip(), found[2].strip())
+        parsed.append((found[1].split("."), value))
+
+    def change(entry: Any) -> None:
+        config = entry["config"].unwrap() if "config" in entry else {}
+        for (*parents, key), value in parsed:
+            table = config
+            for parent in parents:
+                if not isinstance(table := table.setdefault(parent, {}), dict):
+                    raise UsageError(f"--config: {parent} is a value, and has no key {key!r}")
+            table[key] = copy.deepcopy(value)
+        set_keys(entry, {"config": config})
+
+    return change
+
+
+def with_overrides(zoo: Zoo, case: Case, overrides: Change) -> Registry:
+    """The registry in which to try overrides. They reach a file only with a verdict."""
+    edit, model_type, stub = RegistryEdit(zoo.registry), "", {}
+    if case.architecture not in zoo.registry.listings:
+        probe, _ = zoo.run(Case(architecture=case.architecture, backend="none"))  # tells the kind even if it fails
+        if probe.kind is None:
+            raise HarnessError(probe.failure.message if probe.failure else "; ".join(probe.notes))
+        model_type, stub = probe.model_type or "", {"kind": probe.kind, "reason": "Not measured yet."}
+
+    def change(entry: Any) -> None:
+        overrides(entry)
+        entry.update(stub)
+
+    edit.change_entry(case.architecture, model_type, change)
+    return edit.registry

@@ -1,0 +1,124 @@
+"""Brings the registry in line with a run on new releases, as far as that takes no reason."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from packaging.version import Version
+
+from compilezoo.registry.editing import RegistryEdit, set_keys
+from compilezoo.registry.loading import LIKE, Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT, Reference
+from compilezoo.reports.findings import Judged, case_name, judge_all
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Environment, Result
+from compilezoo.runner.verdict import applies, judge
+from compilezoo.workflows.tagging import clean_passes, defines_flag, pass_change, scope_of
+
+_NO_SUCH_CLASS = "the installed transformers has no such class"  # a job's note
+
+
+@dataclass
+class Upgrade:
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)
+    upstream_changed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)  # gone from transformers, in a folder that is not being edited
+    needed: list[str] = field(default_factory=list)  # gone too, but other entries use their overrides
+    not_run: list[str] = field(default_factory=list)
+    unmeasured: list[str] = field(default_factory=list)  # the run holds no verdict on their flag
+    open: list[Judged] = field(default_factory=list)  # where the edited registry still disagrees
+
+
+def apply_upgrade(
+    edit: RegistryEdit, record: RunRecord, discovered: Collection[str] | None, whole: bool = True
+) -> Upgrade:
+    """`discovered` holds the classes of the record's transformers, where that is the installed one."""
+    before, environment, upgrade = edit.registry, record.environment, Upgrade()
+    listed = {name for name, listing in before.listings.items() if listing.entry.module == "transformers"}
+    in_record = {result.architecture for result in record.results}
+    in_view = listed | set(discovered or ()) if whole else in_record
+    gone = {result.architecture for result in record.results if _NO_SUCH_CLASS in result.notes}
+    gone = in_view & listed & (gone if discovered is None else listed - set(discovered))
+    # A record may also hold checks of a user's own classes and checkpoints, which have no entry and need none.
+    foreign = set() if discovered is None else in_record - before.listings.keys() - set(discovered)
+    left_out = gone | foreign
+    results = [each for each in record.results if each.architecture not in left_out and _has_variant(before, each)]
+
+    _record_passes(edit, results, environment, upgrade)
+    _record_upstream_flags(edit, results, upgrade)
+    _remove(edit, gone, upgrade)
+
+    measured = {
+        result.architecture
+        for result in results
+        if defines_flag(result) and (result.outcome != "not_run" or _needs_packages(before, result.architecture))
+    }
+    unlisted = {result.architecture for result in results} - edit.registry.listings.keys()
+    upgrade.unmeasured = sorted((in_view | unlisted) - left_out - measured)
+    upgrade.not_run = [result.architecture for result in results if result.outcome == "not_run"]
+    if whole and not upgrade.unmeasured:
+        versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
+        if (reference := Reference(**versions)) != before.reference:
+            edit.set_reference(reference)
+    judged = judge_all(record.model_copy(update={"results": results}), edit.registry)
+    upgrade.open = [item for item in judged if not item.verdict.agrees or _still_lacks_an_entry(item)]
+    return upgrade
+
+
+def _record_passes(edit: RegistryEdit, results: Sequence[Result], environment: Environment, upgrade: Upgrade) -> None:
+    for result in sorted(clean_passes(results), key=lambda result: len(scope_of(result))):
+        name, scope = result.architecture, scope_of(result)
+        entry = edit.registry.entry(name)
+        if entry and judge(result, result, edit.registry, environment).agrees:
+            continue
+        is_known = entry and any(applies(known, result, environment) for known in entry.known_failures)
+        if defines_flag(result) or (scope and is_known):
+            edit.change_entry(name, result.model_type or "", pass_change(result, environment, scope))
+            (upgrade.fixed if entry else upgrade.added).append(case_name(result))
+
+
+def _record_upstream_flags(edit: RegistryEdit, results: Sequence[Result], upgrade: Upgrade) -> None:
+    for result in results:
+        entry = edit.registry.entry(result.architecture)
+        if entry and {result.upstream_flag, entry.upstream_flag} == {True, False}:
+            values = {"upstream_flag": result.upstream_flag}
+            edit.change_entry(result.architecture, "", partial(set_keys, values=values))
+            upgrade.upstream_changed.append(f"{result.architecture} (now {str(result.upstream_flag).lower()})")
+
+
+def _has_variant(registry: Registry, result: Result) -> bool:
+    entry = registry.entry(result.architecture)
+    return result.variant in (DEFAULT_VARIANT, *(entry.variants if entry else ()))
+
+
+def _needs_packages(registry: Registry, architecture: str) -> bool:
+    return (entry := registry.entry(architecture)) is not None and bool(entry.requires)
+
+
+def _still_lacks_an_entry(item: Judged) -> bool:
+    return defines_flag(item.result) and item.result.architecture not in item.registry.listings
+
+
+def _remove(edit: RegistryEdit, gone: set[str], upgrade: Upgrade) -> None:
+    listings = edit.registry.listings
+    upgrade.kept = sorted(name for name in gone if listings[name].path.parent != edit.folder)
+    doomed = gone - set(upgrade.kept)
+    # An entry that stays for another's sake may in turn need a third.
+    uses = [(name, other) for name, listing in listings.items() for other in _likes(listing.entry.model_dump())]
+    while needed := {other: name for name, other in uses if other in doomed and name not in doomed}:
+        upgrade.needed += [f"{other} (by {name})" for other, name in sorted(needed.items())]
+        doomed -= needed.keys()
+    upgrade.removed = sorted(doomed)
+    for name in upgrade.removed:
+        edit.remove_entry(name)
+
+
+def _likes(table: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _likes(value)
+        elif key == LIKE:
+            yield value
