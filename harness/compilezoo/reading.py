@@ -1,5 +1,6 @@
 """Reads files that people edit. Whatever is wrong with one is a UsageError that names it."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from compilezoo.errors import UsageError
 
 MAX_FILE_MB = 100
+MAX_DEPTH = 50
 
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -36,9 +38,35 @@ def read_text(path: Path) -> str:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path).removeprefix("\ufeff"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        table = tomllib.loads(read_text(path).removeprefix("\ufeff"))
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from error
+    return dict(_shallow(table, path))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        data = json.loads(read_bytes(path))
+        json.dumps(data, ensure_ascii=False).encode()  # an escape such as \ud800 parses, and can never be written again
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path}: not UTF-8 at byte {error.start}; save the file as UTF-8") from error
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{path}: not valid JSON: {error.object[error.start]!a} is half of a character") from error
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid JSON, or cut short: {error}") from error
+    return _shallow(data, path)
+
+
+def _shallow(data: Any, path: Path) -> Any:
+    """Whatever walks a deeper value would exhaust the stack."""
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        containers = (
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+        )
+        if not (level := [item for container in containers for item in container]):
+            return data
+    raise UsageError(f"{path}: nested too deeply: the limit is {MAX_DEPTH} levels")
 
 
 def validate(model: type[Model], data: object, path: Path, *keys: str) -> Model:

@@ -5,12 +5,17 @@ from collections.abc import Iterable
 
 Row = tuple[str, str]
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Text from a model or a file must not drive the terminal."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
+
+
+def encodable(text: str) -> str:
+    """Bytes that were not UTF-8 arrive as lone surrogates, which no file takes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def one_line(text: str) -> str:

@@ -89,6 +89,48 @@ FailureKind = Literal[
     "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout"
 ]
 Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs"]
+PathName = Literal["dynamic_cache", "static_cache", "compiled"]
+# Tells apart the failures of one kind. An exception or a graph break is known by its type and function instead.
+Symptom = Literal[
+    # mismatch
+    "wrong_logits",
+    "not_finite",
+    "missing_logits",
+    "imprecise",
+    "cache_dtype",
+    "wrong_sequences",
+    "wrong_cache",
+    "wrong_outputs",
+    # never_compiled
+    "no_static_cache",
+    "no_graph",
+    "uncompiled_steps",
+    "no_cuda_graph",
+    # recompile
+    "over_budget",
+    "new_graph",
+    "recorded_again",
+    # memory
+    "cache_outlives_call",
+    "bytes_outlive_call",
+    "prefill_logits_held",
+    "held_beside_cache",
+    "piles_up",
+]
+# What a tiny model turns out to have. A shared cause names those on which it depends.
+Trait = Literal["decoder_only", "encoder_decoder", "full_layer", "sliding_layer", "recurrent_layer"]
+SkipKind = Literal["no_such_class", "missing_package", "out_of_scope", "not_offered"]
+# An outcome held against the registry, the worst first.
+Status = Literal[
+    "unexpected failure",
+    "harness error",
+    "unexpected pass",
+    "flaky",
+    "known failure",
+    "pass",
+    "not run",
+    "not applicable",
+]
 CoreFaultKind = Literal[
     "lost_write",
     "stale_write",
@@ -126,12 +168,20 @@ FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # traced, and given to no backend
-COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", *EXPORTS)
+COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", *EXPORTS)  # without a compiler they are plain decoding
 HALF_DTYPES: tuple[Dtype, ...] = ("bfloat16", "float16")
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
 SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 STAGES: tuple[Stage, ...] = get_args(Stage)
+PATHS: tuple[PathName, ...] = get_args(PathName)
+UNCOMPILED: tuple[PathName, ...] = ("dynamic_cache", "static_cache")
+STATUSES: tuple[Status, ...] = get_args(Status)
+UNEXPECTED = STATUSES[:3]
+
+
+def path_of(stage: Stage) -> PathName:
+    return stage if stage == "dynamic_cache" or stage == "static_cache" else "compiled"  # noqa: SIM109 - narrows the type
 
 
 def stages_reached(backend: Backend, device: Device) -> tuple[Stage, ...]:

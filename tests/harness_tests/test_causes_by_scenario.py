@@ -6,11 +6,8 @@ import pytest
 import torch
 import transformers
 
-from compilezoo.scenarios.bench import Bench
-from compilezoo.scenarios.run import run_scenario
 from compilezoo.specimens.build import as_specimen
 from compilezoo.specimens.weights import redraw_weights
-from compilezoo.worker.repro.drafts import write_drafts
 from test_causes import REGISTRY
 from unshrunk import create
 from written_configs import CHANGES, written_config

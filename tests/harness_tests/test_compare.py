@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilezoo.engine.compare import TOLERANCE, Trace, first_divergence, is_informative, spread
-from compilezoo.engine.graphs import judge_counts
-from compilezoo.engine.reference import TieWatch
+from compilezoo.engine.references import TieWatch
 from compilezoo.results.result import CallCounts
 
 ROWS, STEPS, VOCABULARY = 2, 5, 16

@@ -3,9 +3,9 @@
 import pytest
 
 from browser import headless_chromium
-from compilezoo.reports.findings import STATUSES
 from compilezoo.reports.html import html_page
 from compilezoo.results.result import CallCounts, Divergence
+from compilezoo.terms import STATUSES
 from records import BREAK, HOSTILE, MISMATCH, UNBUILT, many_results, record, result
 
 GUARD = "kwargs['cache'].seen == 6"

@@ -6,7 +6,7 @@ import transformers
 
 from compilezoo.compat.configs import config_values, exported_modules, upstream_flag
 from compilezoo.errors import HarnessError
-from compilezoo.protocol.requests import Job, Limits
+from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import Entry
 from compilezoo.results.result import Case

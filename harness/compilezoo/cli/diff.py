@@ -10,7 +10,7 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.reports.changes import compare, describe_changes
-from compilezoo.results.merging import read_record
+from compilezoo.results.record import RunRecord
 from compilezoo.terminal import printable
 
 
@@ -20,7 +20,7 @@ def diff(
     registry: RegistryOption = None,
 ) -> None:
     """Group the regressions and fixes between two runs by cause. A regression exits 1."""
-    before, after = read_record(old), read_record(new)
+    before, after = RunRecord.read(old), RunRecord.read(new)
     changes = compare(before, after, open_registry(registry))
     if not any(pair.old and pair.new for pairs in changes.values() for pair in pairs):
         raise UsageError(f"{old} and {new} have no case in common: compare runs of one device, backend and dtype")

@@ -15,7 +15,8 @@ from compilezoo.reports.html import html_page
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
 from compilezoo.reports.support import support_table
-from compilezoo.results.merging import merge, read_record
+from compilezoo.results.merging import merge
+from compilezoo.results.record import RunRecord
 from compilezoo.terminal import printable
 
 
@@ -31,7 +32,7 @@ def report(
     """Merge run records and write reports. A missing, unfinished or mismatched shard exits 2."""
     _check_outputs([path for path in (support, html, markdown, junit, json) if path], records)
     loaded = open_registry(registry)
-    merged = merge({path: read_record(path) for path in with_progress(records, len(records), "reading")})
+    merged = merge({path: RunRecord.read(path) for path in with_progress(records, len(records), "reading")})
     record = merged.record
 
     pages = {support: support_table(record, loaded)} if support else {}

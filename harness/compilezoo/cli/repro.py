@@ -69,7 +69,7 @@ def repro(
             raise UsageError(f"{case.name} passes, so there is nothing to reproduce")
 
         drafts = [Path(scratch, folder, target.name) for folder in ("drawn", "saved")]
-        zoo.draft_scripts(result, f"{result.name}: {text.failure_title(result)}", drafts)
+        zoo.write_scripts(result, f"{result.name}: {text.failure_title(result)}", *drafts)
         if not drafts[0].exists():
             raise HarnessError("the failure did not come back, so no script was written")
         for draft in drafts:

@@ -93,3 +93,23 @@ def cache_tensors(holder: Any) -> Iterator[torch.Tensor]:
             yield from cache_tensors(item)
     elif is_cache_like(holder):
         yield from cache_tensors(vars(holder))
+
+
+def own_layers(cache: Any) -> list[Any]:
+    """Those of the decoder's self-attention."""
+    return list(getattr(cache_parts(cache)["cache"], "layers", ()))
+
+
+def key_dtypes(cache: Any) -> set[torch.dtype]:
+    layers = (layer for part in cache_parts(cache).values() for layer in getattr(part, "layers", ()))
+    return {states.dtype for layer in layers if holds_keys(layer) for states in (layer.keys, layer.values)}
+
+
+def cache_content(cache: Any) -> tuple[int, list[torch.Tensor]]:
+    """The tokens that the decoder's cache holds, and copies of its states without the empty slots."""
+    keyed = [(layer, int(layer.get_seq_length())) for layer in own_layers(cache) if holds_keys(layer)]
+    states = [
+        state[..., :length, :] for layer, length in keyed for state in (layer.keys, layer.values) if state.ndim > 1
+    ]
+    states += [state for layer in own_layers(cache) for _, state in recurrent_states(layer)]
+    return max((length for _, length in keyed), default=0), [state.clone() for state in states]

@@ -18,24 +18,24 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 
-from compilezoo.terms import Backend
+from compilezoo.protocol.requests import Compilation
 
 Compiler = Callable[..., Callable[..., Any]]
 
 
-def compile_config(compiler: Compiler) -> Any:
+def compile_config(compiler: Compiler, compilation: Compilation) -> Any:
     """Makes generate() compile its decode step with `compiler`, on the CPU too."""
-    config = CompileConfig(fullgraph=True, backend=compiler, mode="default")
+    config = CompileConfig(
+        fullgraph=compilation.fullgraph, dynamic=compilation.dynamic, backend=compiler, mode="default"
+    )
     config._compile_all_devices = True
     return config
 
 
-def backend_compiler(backend: Backend, *, cuda_graphs: bool) -> Compiler:
-    compiler: Compiler
-    if backend == "inductor":
-        compiler = torch._TorchCompileInductorWrapper("reduce-overhead" if cuda_graphs else None, None, None)
-    else:
-        compiler = torch._dynamo.lookup_backend(backend)
+def backend_compiler(compilation: Compilation) -> Compiler:
+    if compilation.backend == "inductor":
+        return torch._TorchCompileInductorWrapper(compilation.mode, None, compilation.dynamic)
+    compiler: Compiler = torch._dynamo.lookup_backend(compilation.backend)
     return compiler
 
 
@@ -44,15 +44,13 @@ def reset_compiler() -> None:
     dynamo_utils.counters.clear()
 
 
-def inductor_wrapper(*, cpp: bool) -> AbstractContextManager[Any]:
-    """With `cpp`, one compiler start builds all of a graph's kernels, and the code that calls them is not optimised."""
-    if not cpp:
+def inductor_options(compilation: Compilation | None) -> AbstractContextManager[Any]:
+    """Set for the whole process, since Dynamo and AOTAutograd read some of them too."""
+    if not (compilation and compilation.options):
         return nullcontext()
     from torch._inductor import config
 
-    patched: AbstractContextManager[Any] = config.patch(
-        {"cpp_wrapper": True, "cpp_wrapper_build_separate": True, "aot_inductor.compile_wrapper_opt_level": "O0"}
-    )
+    patched: AbstractContextManager[Any] = config.patch(dict(compilation.options))
     return patched
 
 
@@ -84,7 +82,7 @@ def index_sources(modules: Iterable[str]) -> None:
             funcname_cache.get_funcname(file, 1)
 
 
-def warm_up(backend: Backend) -> None:
+def warm_up(backend: str) -> None:
     """Pays for a backend's imports and lazy tables, which a hit in the disk caches would skip."""
 
     def attend(states: torch.Tensor) -> torch.Tensor:

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -12,6 +13,8 @@ from unittest.mock import patch
 import torch
 from transformers import GenerationMixin, PreTrainedModel
 from transformers.generation.utils import GenerateDecoderOnlyOutput
+
+from compilezoo.compat.generating import generating_modules
 
 CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
 
@@ -118,14 +121,20 @@ def plain_flex_attention() -> Iterator[None]:
         yield
 
 
-def replace_decode_step(model: Any, step: Callable[[Any], Callable[..., Any]]) -> None:
-    """generate() then calls `step(decoder)` where it would call the decoder's compiled forward."""
-    for decoder in model.modules():
-        if isinstance(decoder, GenerationMixin):
-            decoder.get_compiled_call = lambda _config, decoder=decoder: step(decoder)
+def export_decode_steps(model: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
+    """Has generate() export each decoder's first decode step, and call that program for every step."""
+    programs: dict[Any, Callable[..., Any]] = {}
+
+    def step(decoder: Any, **inputs: Any) -> Any:
+        if decoder not in programs:
+            programs[decoder] = wrap(_export_step(decoder, inputs))
+        return programs[decoder](**inputs)
+
+    for decoder in generating_modules(model):
+        decoder.get_compiled_call = lambda _config, decoder=decoder: partial(step, decoder)
 
 
-def export_step(decoder: Any, inputs: dict[str, Any]) -> Callable[..., Any]:
+def _export_step(decoder: Any, inputs: dict[str, Any]) -> Callable[..., Any]:
     """One call of the forward, through transformers' own exporter, which makes the cache an input."""
     try:
         exporters = import_module("transformers.exporters")

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
@@ -25,11 +26,34 @@ def media_features(output: Any) -> list[torch.Tensor]:
     return [output] if isinstance(output, torch.Tensor) else list(output)
 
 
+@dataclass(frozen=True)
+class Step:
+    """One forward call of a decoding loop."""
+
+    decoder: Any
+    outputs: Any
+    values: list[Any]  # its outputs and its arguments, the caches among them
+
+    @property
+    def cache(self) -> Any:
+        return find_cache(self.values)
+
+    @property
+    def last_logits(self) -> torch.Tensor:
+        # A model of continuous frames has one logit, for stopping; the frame comes from its hidden state.
+        states: torch.Tensor = (
+            self.outputs.logits if self.outputs.logits.shape[-1] > 1 else self.outputs.last_hidden_state
+        )
+        return states[:, -1]
+
+
+def generating_modules(model: Any) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, GenerationMixin)]
+
+
 @contextmanager
-def tap_decoding(
-    decoder: Any, start: Callable[[Any], Any], step: Callable[[Any, torch.Tensor, Any], None]
-) -> Iterator[None]:
-    """`start` may return a last logits processor for the loop. `step` gets each step's logits and cache.
+def tap_decoding(decoder: Any, start: Callable[[Any], Any], step: Callable[[Step], None]) -> Iterator[None]:
+    """`start` gets the decoder, and may return a last logits processor for its loop.
 
     Every loop, a model's own included, calls the two methods tapped here, and outside the compiled step.
     """
@@ -42,16 +66,11 @@ def tap_decoding(
 
     @functools.wraps(update)
     def after_step(outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
-        # A model of continuous frames has one logit, for stopping; the frame comes from its hidden state.
-        states = outputs.logits if outputs.logits.shape[-1] > 1 else outputs.last_hidden_state
-        step(decoder, states[:, -1], find_cache([*outputs.values(), *model_kwargs.values()]))
+        step(Step(decoder, outputs, [*outputs.values(), *model_kwargs.values()]))
         return update(outputs, model_kwargs, *arguments, **keywords)
 
-    decoder._get_logits_processor, decoder._update_model_kwargs_for_generation = with_ours, after_step
-    try:
+    with patch.multiple(decoder, _get_logits_processor=with_ours, _update_model_kwargs_for_generation=after_step):
         yield
-    finally:
-        del decoder._get_logits_processor, decoder._update_model_kwargs_for_generation
 
 
 class StaticPathListener:

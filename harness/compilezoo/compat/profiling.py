@@ -1,16 +1,13 @@
 """Tensor bytes, from the profiler's allocation events. Unlike a dispatch mode, it sees into compiled code."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch._C._autograd import _disable_profiler, _enable_profiler, _prepare_profiler
 from torch._C._profiler import ProfilerActivity, RecordScope
-
-from compilezoo.compat.caches import is_cache_like
 
 _MARK = "compilezoo mark"
 
@@ -21,19 +18,6 @@ class Allocations:
 
     at_marks: list[int] = field(default_factory=list)
     peaks: list[int] = field(default_factory=list)  # before each mark, since the one before
-
-
-@contextmanager
-def tap_steps(decoder: Any, step: Callable[[Any, torch.Tensor, list[Any]], None]) -> Iterator[None]:
-    """`step` gets the decoder, its logits and all its caches after each forward call."""
-    update = decoder._update_model_kwargs_for_generation
-
-    def after_step(outputs: Any, model_kwargs: dict[str, Any], *arguments: Any, **keywords: Any) -> Any:
-        step(decoder, outputs.logits, list(filter(is_cache_like, [*outputs.values(), *model_kwargs.values()])))
-        return update(outputs, model_kwargs, *arguments, **keywords)
-
-    with patch.object(decoder, "_update_model_kwargs_for_generation", after_step):
-        yield
 
 
 def mark() -> None:

@@ -10,7 +10,8 @@ import torch
 import transformers
 
 from compilezoo.compat.compiling import is_graph_break, is_recompile_limit, traced_stack, unwrap
-from compilezoo.results.result import Failure
+from compilezoo.results.result import UNKNOWN, Failure
+from compilezoo.terminal import encodable
 from compilezoo.terms import FailureKind, Stage
 
 _TRANSFORMERS = Path(transformers.__file__).parent
@@ -33,10 +34,10 @@ def failure_from(error: BaseException, stage: Stage | None) -> Failure:
     return Failure(
         kind=_kind(cause),
         stage=stage,
-        message=_summary(cause),
+        message=encodable(_summary(cause)),
         where=_where(frame),
         exception=type(cause).__name__,
-        function=_qualified_name(frame) if frame else "<unknown>",
+        function=_qualified_name(frame) if frame else UNKNOWN,
     )
 
 
@@ -48,7 +49,7 @@ def where_in_dump(dump: str) -> str | None:
 
 
 def _where(frame: traceback.FrameSummary | None) -> str | None:
-    return f"{_portable(frame.filename)}:{frame.lineno}" if frame else None
+    return encodable(f"{_portable(frame.filename)}:{frame.lineno}") if frame else None
 
 
 def _kind(error: BaseException) -> FailureKind:

@@ -17,7 +17,7 @@ class Trace:
     tokens: torch.Tensor  # [rows, steps]: what this run chose, whatever it was then made to follow
     logits: torch.Tensor  # [rows, steps, vocabulary]
 
-    def part(self, rows: slice = slice(None), steps: slice = slice(None)) -> "Trace":
+    def cut(self, rows: slice = slice(None), steps: slice = slice(None)) -> "Trace":
         return Trace(self.tokens[rows, steps], self.logits[rows, steps])
 
 
@@ -44,6 +44,17 @@ def gaps(reference: Trace, candidate: Trace) -> torch.Tensor:
         difference = (expected - actual).abs().masked_fill((expected <= _BANNED) & (actual <= _BANNED), 0)
         result[:, :steps] = difference.amax(dim=-1) / spread(reference)[:, :steps]
     return result.masked_fill(result.isnan(), torch.inf)
+
+
+def typical_error(exact: Trace, trace: Trace) -> float:
+    """The median leaves out the few steps at which rounding sends a token to another expert."""
+    errors = gaps(exact, trace)
+    return float(errors.median() if errors.isfinite().all() else torch.inf)
+
+
+def is_finite(trace: Trace) -> bool:
+    """Banned tokens aside."""
+    return bool(((trace.logits < torch.inf).all(dim=-1) & (trace.logits > _BANNED).any(dim=-1)).all())
 
 
 def largest_gap(references: Sequence[Trace], candidates: Sequence[Trace]) -> float | None:

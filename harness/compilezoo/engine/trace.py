@@ -1,38 +1,52 @@
 """Runs generate() and keeps what it computed at every step."""
 
 import copy
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from transformers import GenerationMixin, LogitsProcessor
 
-from compilezoo.compat.caches import CacheShape, cache_shape
-from compilezoo.compat.generating import tap_decoding
+from compilezoo.compat.caches import CacheShape, cache_shape, key_dtypes
+from compilezoo.compat.features import Refused
+from compilezoo.compat.generating import Step, generating_modules, tap_decoding
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.memory import MemoryProfile
 from compilezoo.errors import HarnessError
 from compilezoo.registry.schema import NONE, Adapter
 from compilezoo.specimens.build import Subject
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
+from compilezoo.terms import ReferenceCache
 
 # On CUDA a static cache compiles by itself unless told not to.
 NO_CACHE: dict[str, Any] = {"use_cache": False, "disable_compile": True}
 DEFAULT_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True}
 STATIC_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True, "cache_implementation": "static"}
+REFERENCE_OPTIONS: dict[ReferenceCache, dict[str, Any]] = {"no_cache": NO_CACHE, "default_cache": DEFAULT_CACHE}
 
 AfterStep = Callable[[Any], None]  # gets the cache
 
 
 class ModelRaised(Exception):
-    """generate() raised `error`. Any other exception is the harness's own."""
+    """The model raised `error` after `steps` forward calls. Any other exception is the harness's own."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, error: Exception, steps: int) -> None:
         super().__init__(error)
-        self.error = error
+        self.error, self.steps = error, steps
+
+
+@contextmanager
+def blaming_the_model(steps: Callable[[], int] = lambda: 0) -> Iterator[None]:
+    try:
+        yield
+    except (ModelRaised, HarnessError, Refused):
+        raise
+    except Exception as error:
+        raise ModelRaised(error, steps()) from error
 
 
 class Finished(BaseException):
@@ -47,6 +61,9 @@ class Generation:
     caches: list[CacheShape]  # of each decoding loop
     output: Any = None  # what generate() returned, cache and all, only where that was asked for
     is_steered: bool = True
+    key_dtypes: Collection[torch.dtype] = ()
+    cache_contents: Sequence[tuple[int, list[torch.Tensor]]] = ()  # after each step, only where that was asked for
+    memory: MemoryProfile | None = None
 
     @property
     def decode_steps(self) -> int:
@@ -132,11 +149,14 @@ class _Recorder:
         if decoder in self.loops or (self.loops and not self._decoders):
             return None
         first = len(self.loops) * self._steps
-        along = self._along and self._along.part(steps=slice(first, first + self._steps))
+        along = self._along and self._along.cut(steps=slice(first, first + self._steps))
         self.loops[decoder] = self._loop(along, self._steps if len(self.loops) + 1 == self._decoders else None)
         return self.loops[decoder]
 
-    def step(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
+    def step(self, step: Step) -> None:
+        self._record(step.decoder, step.last_logits, step.cache)
+
+    def _record(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
         if loop := self.loops.get(decoder):
             loop.outputs.append(output.to(torch.float32, copy=True))
             loop.cache = cache
@@ -149,7 +169,7 @@ class _Recorder:
     def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
         """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""
         self.start(head)
-        self.step(head, output.flatten(1), None)
+        self._record(head, output.flatten(1), None)
 
 
 def generate(
@@ -167,28 +187,45 @@ def generate(
     output = None
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
     with ExitStack() as taps:
-        for module in named or [module for module in model.modules() if isinstance(module, GenerationMixin)]:
+        for module in named or generating_modules(model):
             if isinstance(module, GenerationMixin):
                 taps.enter_context(tap_decoding(module, recorder.start, recorder.step))
             else:
                 taps.enter_context(module.register_forward_hook(recorder.head_step))
-        try:
+        with suppress(Finished), blaming_the_model(lambda: sum(len(loop.outputs) for loop in recorder.loops.values())):
             output = model.generate(**copy.deepcopy(prompt) | call_arguments(adapter, options, steps))
-        except Finished:
-            pass
-        except HarnessError:
-            raise
-        except Exception as error:
-            raise ModelRaised(error) from error
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
     trace = _joined([loop.trace(steps) for loop in loops])
     caches = [cache_shape(loop.cache) for loop in loops]
-    return Generation(trace, caches, output if keep_output else None, all(loop.choices for loop in loops))
+    is_steered = all(loop.choices for loop in loops)
+    return Generation(trace, caches, output if keep_output else None, is_steered, key_dtypes(loops[0].cache))
 
 
-def chooses_freely(options: dict[str, Any]) -> bool:
+@contextmanager
+def noting_caches(decoders: Sequence[Any]) -> Iterator[list[CacheShape]]:
+    """The main loop's cache after each step of a call that nothing steers."""
+    shapes: list[CacheShape] = []
+    started: list[Any] = []
+
+    def note(step: Step) -> None:
+        if step.decoder is started[0]:
+            shapes.append(cache_shape(step.cache))
+
+    with ExitStack() as taps:
+        for decoder in decoders:
+            taps.enter_context(tap_decoding(decoder, started.append, note))
+        yield shapes
+
+
+def returned(output: Any, name: str) -> Any:
+    if not isinstance(output, dict) or output.get(name) is None:
+        raise Refused(f"its generate() does not return `{name}`")
+    return output[name]
+
+
+def chooses_freely(options: Mapping[str, Any]) -> bool:
     return bool(options.get("do_sample")) or options.get("num_beams", 1) > 1
 
 

@@ -1,21 +1,17 @@
 """Reads a model's config.json, however an editor saved it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from compilezoo.errors import UsageError
-from compilezoo.reading import read_bytes
+from compilezoo.reading import read_json
 from compilezoo.spelling import stripped
 
 CONFIG_NAME = "config.json"
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    try:
-        data = stripped(json.loads(read_bytes(path)))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid JSON, or cut short: {error}") from error
+    data = stripped(read_json(path))
     if not isinstance(data, dict) or not data.get("model_type") or not isinstance(data["model_type"], str):
         raise UsageError(f"{path}: model_type: is missing, so this is not the config of a transformers model")
     if not _is_names(data.get("architectures") or []):

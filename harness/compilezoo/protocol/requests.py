@@ -1,44 +1,127 @@
-"""What the runner and its fork server say to each other."""
+"""What the runner asks of its fork server, and what it gets back."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.source import Source
 from compilezoo.registry.schema import Entry
-from compilezoo.results.result import Case, Environment
-from compilezoo.terms import FaultKind, Stage, stages_reached
+from compilezoo.results.result import Case, Environment, Failure, Measurement, PartResult
+from compilezoo.terms import FaultKind, Stage
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
 
+# One compiler start builds all of a graph's kernels, and the code that calls them is not optimised.
+CPP_WRAPPER = {"cpp_wrapper": True, "cpp_wrapper_build_separate": True, "aot_inductor.compile_wrapper_opt_level": "O0"}
+
 
 class Limits(BaseModel):
-    seconds: float = DEFAULT_TIMEOUT
+    seconds: float = DEFAULT_TIMEOUT  # of CPU time
     memory_gb: float = DEFAULT_MEMORY_GB
 
 
-class Job(BaseModel):
-    """One case, run up to one stage, in one process."""
+@dataclass(frozen=True)
+class Compilation:
+    """How to compile, in the terms of torch.compile."""
 
-    case: Case
-    entry: Entry | None
-    stage: Stage
-    limits: Limits
-    cpp_wrapper: bool = False
-    layout: str | None = None  # replay this case of the search
-    drafts: list[Path] = []  # write scripts that show the failure here, under this title
-    title: str = ""
-    faults: list[FaultKind] | None = None  # plant these rather than measure
-    source: Source | None = None  # a user's own model, in place of the architecture's tiny one
-    identifies: bool = False  # only say what the source holds
+    backend: str
+    mode: str | None = None
+    dynamic: bool | None = None
+    fullgraph: bool = True
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def up_to(stage: Stage) -> "Compilation | None":
+        return _COMPILATIONS.get(stage)
 
     @property
-    def is_timed(self) -> bool:
-        """A checkpoint is timed once: in its compiled core check, and not in the stages that place a failure."""
-        case = self.case
-        is_compiled_in_full = case.backend != "none" and self.stage == stages_reached(case.backend, case.device)[-1]
-        return bool(self.source and self.source.real_weights) and case.scenario == "forward" and is_compiled_in_full
+    def stage(self) -> Stage:
+        return next(
+            stage for stage, usual in _COMPILATIONS.items() if (usual.backend, usual.mode) == (self.backend, self.mode)
+        )
+
+
+_COMPILATIONS: dict[Stage, Compilation] = {
+    "dynamo": Compilation("eager"),
+    "aot": Compilation("aot_eager"),
+    "inductor": Compilation("inductor"),
+    "cudagraphs": Compilation("inductor", mode="reduce-overhead"),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What to check: an architecture's tiny model, or with `source` a config, checkpoint or object of the user's."""
+
+    architecture: str
+    entry: Entry | None
+    source: Source | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The work of one fresh process."""
+
+    limits: Limits
+    compilation: Compilation | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentifyRequest(Request):
+    source: Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseRequest(Request):
+    case: Case
+    target: Target
+    layout: str | None = None  # replay this case of the search
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckRequest(CaseRequest):
+    parts: Sequence[str] | None = None  # by default all
+    is_timed: bool = False
+    so_far: Measurement | None = None  # what earlier processes finished before they died
+    deaths: Sequence[PartResult] = ()  # where they died
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditRequest(CaseRequest):
+    faults: Sequence[FaultKind]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReproRequest(CaseRequest):
+    failure: Failure
+    title: str
+    drawn: Path  # where to write the script that draws its own weights
+    saved: Path  # and the one that loads the very weights that failed
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Sent before each path, so that a death can be placed."""
+
+    so_far: Measurement
+    running: PartResult
+
+
+class Imports(BaseModel):
+    modules: list[str]  # asked for, whether or not they were found or ran to their end
+    files: list[str] = []  # loaded from outside sys.path, where their names would not find them again
+
+
+@dataclass(frozen=True)
+class Reply:
+    answer: Measurement
+    death: PartResult | None = None  # the process ended on this path, and `answer` holds the parts before it
+    imports: Imports | None = None  # None: the process died
+    preloaded: Imports | None = None  # the server's own, when they are new
 
 
 class Survey(BaseModel):
@@ -47,8 +130,3 @@ class Survey(BaseModel):
     environment: Environment
     architectures: dict[str, list[str]]  # class name: the model types that the auto mappings give it
     cuda_build: bool
-
-
-class Imports(BaseModel):
-    modules: list[str]  # asked for, whether or not they were found or ran to their end
-    files: list[str] = []  # loaded from outside sys.path, where their names would not find them again

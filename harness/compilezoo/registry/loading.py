@@ -1,6 +1,6 @@
 """Reads the bundled registry and the folder laid over it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ from compilezoo.registry.schema import (
     Explained,
     Reference,
     Settings,
+    SharedFailure,
     Variant,
 )
 from compilezoo.spelling import spelled, stripped
@@ -57,6 +58,7 @@ class Registry:
     reference: Reference
     overlay: Path | None = None
     hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
+    shared_failures: Mapping[str, Sequence[SharedFailure]] = field(default_factory=dict)  # by cause
 
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
@@ -116,24 +118,26 @@ class Registry:
 def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry:
     """An entry or a cause in `overlay` replaces the one of its name in `base`, whole."""
     listings: dict[str, Listing] = {}
-    causes: dict[str, str] = {}
+    tables: dict[str, Cause] = {}
     reference = None
     for folder in filter(None, (base, overlay)):
         files = _toml_files(folder)
         settings = _read_settings(folder / SETTINGS_FILE)
         reference = settings.reference or reference
         if (path := folder / CAUSES_FILE).exists():
-            causes |= {name: validate(Cause, data, path, name).reason for name, data in read_toml(path).items()}
+            tables |= {name: validate(Cause, data, path, name) for name, data in read_toml(path).items()}
         listings |= _read_entries(files)
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
+    causes = {name: cause.reason for name, cause in tables.items()}
+    shared = {name: cause.known_failures for name, cause in tables.items() if cause.known_failures}
     listings = {name: _with_known_causes(listing, causes) for name, listing in listings.items()}
     for listing in listings.values():
         for config in (listing.entry.config, *(variant.config for variant in listing.entry.variants.values())):
             _expand(config, listings, [listing.architecture])
     hidden = {name: each for name, each in listings.items() if settings.standalone and each.path.parent != folder}
     return Registry(
-        {name: listings[name] for name in sorted(listings.keys() - hidden)}, causes, reference, overlay, hidden
+        {name: listings[name] for name in sorted(listings.keys() - hidden)}, causes, reference, overlay, hidden, shared
     )
 
 
@@ -228,7 +232,9 @@ def _with_known_causes(listing: Listing, causes: Mapping[str, str]) -> Listing:
         return item.model_copy(update={"cause": cause})
 
     entry = respelled(listing.entry)
-    if entry.budget or entry.known_failures:
-        known, budget = list(map(respelled, entry.known_failures)), entry.budget and respelled(entry.budget)
-        entry = entry.model_copy(update={"known_failures": known, "budget": budget})
-    return replace(listing, entry=entry)
+    changes: dict[str, Any] = {
+        key: list(map(respelled, getattr(entry, key))) for key in ("known_failures", "not_applicable")
+    }
+    return replace(
+        listing, entry=entry.model_copy(update=changes | {"budget": entry.budget and respelled(entry.budget)})
+    )

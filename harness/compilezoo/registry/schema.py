@@ -1,6 +1,6 @@
 """The shape of the registry's files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from packaging.requirements import Requirement
@@ -29,11 +29,14 @@ from compilezoo.terms import (
     ReferenceCache,
     Scenario,
     Stage,
+    Symptom,
+    Trait,
 )
 
 FORMAT = 1
 NONE = "<none>"  # TOML has no null
 DEFAULT_VARIANT = "default"
+RAISED: tuple[FailureKind, ...] = ("exception", "graph_break")
 OVERRIDES = ("config", "variants", "inputs", "adapter", "reference", "budget", "older")  # the keys that steer a check
 
 
@@ -55,6 +58,13 @@ def _scenarios(value: object) -> object:
     return names if isinstance(value, list) else names[0]
 
 
+def _parts(value: object) -> object:
+    names = [_fold(name) for name in (value if isinstance(value, list) else [value])]
+    if not names or not all(isinstance(name, str) and name.isidentifier() for name in names):
+        raise ValueError(f"must be the name of a part, or a list of such names, not {value!r}")
+    return names if isinstance(value, list) else names[0]
+
+
 def _parsed_by(parser: type) -> AfterValidator:
     def check(value: str) -> str:
         parser(value)
@@ -70,6 +80,8 @@ Releases = Annotated[Text, _parsed_by(SpecifierSet)]
 Builders = Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_listed)]
 # One name stays a string. Validated as a list, so that a mistake gets one message and not one for each alternative.
 Scenarios = Annotated[Scenario | list[Scenario], PlainValidator(_scenarios)]
+PartNames = Annotated[str | list[str], PlainValidator(_parts)]
+Traits = Annotated[list[Annotated[Trait, Folded]], BeforeValidator(_listed)]
 
 
 class Table(BaseModel):
@@ -89,21 +101,38 @@ class Pin(Table):
 
     kind: Annotated[FailureKind, Folded]
     stage: Annotated[Stage, Folded]
+    symptom: Annotated[Symptom, Folded] | None = None
     exception: Text | None = None
     function: Text | None = None
-    during: Text | None = None  # the part of a scenario, so that a known failure of one hides none of another
+    part: PartNames | None = None
+    call: int | None = Field(None, ge=1)  # the earlier calls of the part are right
+    in_reference: bool = False
+    during: Text | None = None  # where no part is named: the sentence by which format 1 first knew the part
 
     @model_validator(mode="after")
     def _exceptions_are_pinned(self) -> Self:
         if self.kind == "exception" and not (self.exception and self.function):
             raise ValueError("a failure of kind 'exception' needs `exception` (its type) and `function`")
-        if self.kind != "exception" and (self.exception or self.function):
-            raise ValueError("`exception` and `function` go with kind 'exception' only")
+        if self.kind not in RAISED and (self.exception or self.function):
+            raise ValueError("`exception` and `function` go with the kinds 'exception' and 'graph_break' only")
+        if self.part and self.during:
+            raise ValueError("give `part` or `during`, not both")
         return self
 
+    @property
+    def parts(self) -> list[str]:
+        return [self.part] if isinstance(self.part, str) else self.part or []
+
+    def anywhere(self) -> Self:
+        """The same symptom, in whichever part and call."""
+        return self.model_copy(update={"part": None, "call": None, "during": None})
+
     def __str__(self) -> str:
-        detail = f" ({self.exception} in {self.function})" if self.exception else ""
-        return f"{self.kind} at {self.stage}{detail}" + (f", during {self.during}" if self.during else "")
+        raised = " in ".join(filter(None, (self.exception, self.function)))
+        detail = f" ({raised or self.symptom})" if raised or self.symptom else ""
+        place = f", in {', '.join(self.parts)}" if self.part else f", during {self.during}" if self.during else ""
+        call = f" from call {self.call}" if self.call else ""
+        return f"{self.kind} at {self.stage}{detail}{place}{call}{', in the reference' * self.in_reference}"
 
 
 class Explained(Table):
@@ -133,7 +162,7 @@ class GraphBudget(Justified):
     graphs: int = Field(ge=1)
 
 
-class KnownFailure(Justified):
+class ScopedFailure(Table):
     """A failure that shows only in some runs. A scope that is left out matches every run."""
 
     failure: Pin
@@ -149,6 +178,23 @@ class KnownFailure(Justified):
     def scenarios(self) -> list[Scenario]:
         """Empty where no scenario is named."""
         return [self.scenario] if isinstance(self.scenario, str) else self.scenario or []
+
+
+class KnownFailure(ScopedFailure, Justified):
+    """Of one class."""
+
+
+class SharedFailure(ScopedFailure):
+    """Of every class whose tiny model has all the traits in `where` and none in `unless`."""
+
+    where: Traits = []
+    unless: Traits = []
+    spares: list[Text] = []  # classes, or variants as Class.variant, that have the traits and not the failure
+
+    @property
+    def condition(self) -> str:
+        clauses: dict[str, Sequence[str]] = {"with": self.where, "without": self.unless, "but": self.spares}
+        return " ".join(["every class", *(f"{word} {', '.join(names)}" for word, names in clauses.items() if names)])
 
 
 class Inapplicable(Justified):
@@ -234,6 +280,7 @@ class Entry(Explained):
 
 class Cause(Table):
     reason: Text
+    known_failures: list[SharedFailure] = []
 
 
 class Reference(Table):

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
-from compilezoo.reports.findings import UNEXPECTED, Judged, by_cause, case_name, counted, judge_all, signature, some
+from compilezoo.reports.findings import Judged, by_cause, case_name, counted, judge_all, signature, some
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result
 from compilezoo.terminal import block, one_line, printable
-from compilezoo.terms import STAGES
+from compilezoo.terms import STAGES, UNEXPECTED
 
 Change = Literal[
     "Regressions",

@@ -4,28 +4,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import RAISED
 from compilezoo.reports import text
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terminal import one_line, printable
-
-# The worst first.
-Status = Literal[
-    "unexpected failure",
-    "harness error",
-    "unexpected pass",
-    "flaky",
-    "known failure",
-    "pass",
-    "not run",
-    "not applicable",
-]
-STATUSES: tuple[Status, ...] = get_args(Status)
-UNEXPECTED = STATUSES[:3]
+from compilezoo.terms import STATUSES, UNEXPECTED, Status
 
 _TITLE_LENGTH = 120
 
@@ -47,21 +34,14 @@ class Judged:
     @property
     def status(self) -> Status:
         """As the run saw it. Today's registry only supplies the reasons."""
-        outcome, expected = self.result.outcome, self.result.expected
-        if outcome == "fail":
-            return "known failure" if expected else "unexpected failure"
-        if self.result.passed:
-            return "unexpected pass" if not expected else "flaky" if outcome == "flaky" else "pass"
-        if outcome == "error" and not expected:
-            return "harness error"
-        return "not applicable" if outcome == "not_applicable" else "not run"
+        return self.result.status
 
     @property
     def cause(self) -> Cause:
         """The registry's explanation, or else the way in which it failed."""
         recorded, result = self.verdict.recorded, self.result
-        if recorded and self.verdict.finding != "other_failure":
-            return Cause(recorded.cause or str(recorded.pin), recorded.reason)
+        if recorded and not self.verdict.unexpected:
+            return Cause(recorded.cause or str(recorded.pin.anywhere()), recorded.reason)
         if failure := result.failure or next(iter(result.earlier_failures), None):
             return Cause(signature(failure))
         return Cause(_shorten("; ".join(result.notes)) or self.status)
@@ -86,8 +66,8 @@ def signature(failure: Failure) -> str:
     """Free of sizes and line numbers, which differ between models that fail for one cause."""
     if failure.stage is None:
         return f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
-    place = f" in {failure.function}" if failure.function and failure.kind != "exception" else ""
-    return one_line(f"{failure.pin}{place}")
+    place = f" in {failure.function}" if failure.function and failure.kind not in RAISED else ""
+    return one_line(f"{failure.signature}{place}")
 
 
 def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:

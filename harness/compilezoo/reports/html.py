@@ -11,9 +11,9 @@ from jinja2 import Environment
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
-from compilezoo.reports.findings import STATUSES, UNEXPECTED, Cause, Judged, headline, judge_all
+from compilezoo.reports.findings import Cause, Judged, headline, judge_all
 from compilezoo.results.record import RunRecord
-from compilezoo.terms import SCENARIOS
+from compilezoo.terms import SCENARIOS, STATUSES, UNEXPECTED
 
 _GUARDS_SHOWN = 8
 

@@ -88,14 +88,14 @@ def describe(
 
 def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: list[Row], origin: str, name: str) -> str:
     """A user's own model has no entry to mend, and its architecture's matters only where it explains the failure."""
-    if verdict.recorded and verdict.finding == "failed_as_recorded":
+    if verdict.recorded and verdict.status == "known failure":
         rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
     if result.outcome in ("fail", "flaky", "error") and origin != "object":
         rows.append(("reproduce", command("check", result, registry)))
     if result.outcome == "error" and origin == "config":
         rows.append(("to mend", "if the config cannot be shrunk, check the checkpoint itself with --real-weights"))
     how = {"config": f" ({result.architecture}, shrunk)", "weights": f" ({result.architecture}, real weights)"}
-    return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('passed'))}   {label(result)}", rows)
+    return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('pass'))}   {label(result)}", rows)
 
 
 def failure_title(result: Result) -> str:
@@ -106,12 +106,12 @@ def failure_title(result: Result) -> str:
 def _title(result: Result, verdict: Verdict) -> str:
     if result.outcome == "error":
         return "harness error, no verdict on the model"
+    if verdict.status == "unexpected pass" and not result.passed:
+        return "a failure that the registry expects does not show"
     if result.failure:
         return failure_title(result)
-    if verdict.finding == "unexpected_pass":
-        return "passes, but the registry expects a failure"
-    if verdict.finding == "newly_measurable":
-        return "passes, but the registry has no flag for it"
+    if verdict.status == "unexpected pass":
+        return f"passes, but the registry {'expects a failure' if verdict.recorded else 'has no flag for it'}"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
     if not result.is_core:
         titles["pass"] = "agrees with the reference"
@@ -191,7 +191,7 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
         rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
     layout = f" --layout {shlex.quote(result.failure.layout)}" if result.failure and result.failure.layout else ""
     rows.append(("reproduce", command("check", result, registry) + layout))
-    if verdict.finding == "harness_error":
+    if verdict.status == "harness error":
         rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
     elif verdict.is_unexpected_failure:
         rows.append(("to record", command("tag", result, registry) + ' --reason "..."'))

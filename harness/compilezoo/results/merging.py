@@ -1,16 +1,14 @@
-"""Reads run records that come from elsewhere, and makes one of several."""
+"""Makes one run record of several."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from compilezoo.errors import UsageError
 from compilezoo.results.record import RunRecord
-from compilezoo.results.result import Environment, Failure, Result
-
-_UNKNOWN = "<unknown>"
+from compilezoo.results.result import Environment, Result
 
 
 @dataclass(frozen=True)
@@ -20,23 +18,8 @@ class Merged:
     repeated: int  # results left out because another record holds the same case
 
 
-def read_record(path: Path) -> RunRecord:
-    try:
-        record = RunRecord.read(path)
-    except (RecursionError, ValueError) as error:  # limits of the JSON parser
-        raise UsageError(f"{path}: not a run record: {error}") from None
-    for library in ("transformers", "torch"):
-        try:
-            Version(version := getattr(record.environment, library))
-        except InvalidVersion:
-            raise UsageError(f"{path}: environment.{library}: {version!r} is not a version") from None
-    if record.shard and not 1 <= record.shard.index <= record.shard.count:
-        raise UsageError(f"{path}: shard: there is no shard {record.shard.index} of {record.shard.count}")
-    return record.model_copy(update={"results": [_with_pins(result) for result in record.results]})
-
-
 def merge_files(paths: Iterable[Path]) -> Merged:
-    return merge({path: read_record(path) for path in paths})
+    return merge({path: RunRecord.read(path) for path in paths})
 
 
 def merge(records: Mapping[Path, RunRecord]) -> Merged:
@@ -51,24 +34,6 @@ def merge(records: Mapping[Path, RunRecord]) -> Merged:
         results=[worst[key] for key in sorted(worst)],
     )
     return Merged(merged, gaps, len(results) - len(worst))
-
-
-def _with_pins(result: Result) -> Result:
-    """The format asks only for a failure's kind, stage and message, where a pin needs more of an exception."""
-    failures = [failure for failure in (result.failure, *result.earlier_failures) if failure]
-    if all(failure is _with_pin(failure) for failure in failures):
-        return result
-    earlier = [_with_pin(failure) for failure in result.earlier_failures]
-    return result.model_copy(
-        update={"failure": result.failure and _with_pin(result.failure), "earlier_failures": earlier}
-    )
-
-
-def _with_pin(failure: Failure) -> Failure:
-    lacking = [key for key in ("exception", "function") if not (getattr(failure, key) or "").strip()]
-    if failure.kind == "exception" and failure.stage and lacking:
-        return failure.model_copy(update=dict.fromkeys(lacking, _UNKNOWN))
-    return failure
 
 
 def _badness(result: Result) -> tuple[bool, int]:

@@ -1,13 +1,15 @@
 """The run record, from which every report is made."""
 
-import json
 from pathlib import Path
 from typing import Literal, Self
 
+from packaging.version import InvalidVersion, Version
+
 from compilezoo.errors import UsageError
 from compilezoo.files import write_atomically
-from compilezoo.reading import read_text, validate
-from compilezoo.results.result import Data, Environment, Result
+from compilezoo.reading import read_json, validate
+from compilezoo.results.format1 import NO_SUCH_CLASS
+from compilezoo.results.result import Data, Environment, Result, Skip
 
 RECORD_END = "\n]}\n"
 
@@ -29,13 +31,18 @@ class RunRecord(Data):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        try:
-            data = json.loads(read_text(path).removeprefix("\ufeff"))
-        except json.JSONDecodeError as error:
-            raise UsageError(f"{path}: not valid JSON, or cut short: {error}") from error
+        data = read_json(path)
         if isinstance(data, dict) and data.get("format", 1) != 1:
             raise UsageError(f"{path}: format: this compilezoo reads format 1, not {data['format']!r}")
-        return validate(cls, data, path)
+        record = validate(cls, data, path)
+        for library in ("transformers", "torch"):
+            try:
+                Version(version := getattr(record.environment, library))
+            except InvalidVersion:
+                raise UsageError(f"{path}: environment.{library}: {version!r} is not a version") from None
+        if record.shard and not 1 <= record.shard.index <= record.shard.count:
+            raise UsageError(f"{path}: shard: there is no shard {record.shard.index} of {record.shard.count}")
+        return record.model_copy(update={"results": list(map(_with_skip, record.results))})
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.text())
@@ -46,3 +53,8 @@ class RunRecord(Data):
         results = sorted(self.results, key=lambda result: result.key)
         lines = ",\n".join(result.model_dump_json() for result in results)
         return f'{head},"results":[\n{lines}{RECORD_END}'
+
+
+def _with_skip(result: Result) -> Result:
+    is_gone = result.skip is None and NO_SUCH_CLASS in result.notes
+    return result.model_copy(update={"skip": Skip(kind="no_such_class", reason=NO_SUCH_CLASS)}) if is_gone else result

@@ -1,9 +1,28 @@
 """A case, and what was found of it."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
 from pydantic import BaseModel, ConfigDict
 
-from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
-from compilezoo.terms import Backend, Device, Dtype, FailureKind, ModelKind, Outcome, Scenario, Stage
+from compilezoo.registry.schema import DEFAULT_VARIANT, RAISED, Pin
+from compilezoo.terms import (
+    Backend,
+    Device,
+    Dtype,
+    FailureKind,
+    ModelKind,
+    Outcome,
+    PathName,
+    Scenario,
+    SkipKind,
+    Stage,
+    Status,
+    Symptom,
+    Trait,
+)
+
+UNKNOWN = "<unknown>"
 
 
 class Data(BaseModel):
@@ -49,14 +68,18 @@ class Divergence(Data):
 
 class Failure(Data):
     kind: FailureKind
-    stage: Stage | None  # None: before the tiny model had generated eagerly
+    stage: Stage | None  # the first that is wrong. None: before the tiny model had generated eagerly
     message: str
+    symptom: Symptom | None = None
     where: str | None = None
     exception: str | None = None
     function: str | None = None
     divergence: Divergence | None = None
-    during: str | None = None  # the part of a scenario that failed
-    is_from_core: bool = False  # the core check's, which fails no later than the scenario
+    part: str | None = None
+    call: int | None = None
+    in_reference: bool = False
+    during: str | None = None  # the part and call in words; see format1.py
+    is_from_core: bool = False  # a scenario's failure that the core check shows too
     layout: str | None = None  # the smallest failing case that the search found
 
     @property
@@ -64,11 +87,51 @@ class Failure(Data):
         """What the registry records of this failure. The harness's own failures have none."""
         if self.stage is None:
             return None
-        if self.kind == "exception":
-            return Pin(
-                kind=self.kind, stage=self.stage, exception=self.exception, function=self.function, during=self.during
-            )
-        return Pin(kind=self.kind, stage=self.stage, during=self.during)
+        raised = {"exception": self.exception, "function": self.function} if self.kind in RAISED else {}
+        if self.kind == "exception":  # a record need not name them, and a pin must
+            raised = {key: (value or "").strip() or UNKNOWN for key, value in raised.items()}
+        call = self.call if self.call != 1 else None
+        place: dict[str, Any] = {"part": self.part, "call": call} if self.part else {"during": self.during}
+        facts: dict[str, Any] = {key: getattr(self, key) for key in ("kind", "stage", "symptom", "in_reference")}
+        facts |= raised | place
+        return Pin.model_construct(None, **facts)
+
+    @property
+    def signature(self) -> Pin | None:
+        """Equal for one symptom in several parts."""
+        return pin.anywhere() if (pin := self.pin) else None
+
+
+class Skip(Data):
+    """Why a case or a part did not run."""
+
+    kind: SkipKind
+    reason: str
+
+
+class PartResult(Data):
+    """One part of a scenario on one path."""
+
+    name: str
+    path: PathName
+    outcome: Outcome
+    failure: Failure | None = None
+    further_failures: list[Failure] = []  # with other symptoms
+    skip: Skip | None = None
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [self.failure, *self.further_failures] if self.failure else []
+
+    def with_failures(self, failures: Iterable[Failure]) -> Self:
+        """Keeps the first of each signature."""
+        distinct: dict[Pin | None, Failure] = {}
+        for failure in failures:
+            distinct.setdefault(failure.signature, failure)
+        if not distinct:
+            return self
+        first, *further = distinct.values()
+        return self.model_copy(update={"outcome": "fail", "failure": first, "further_failures": further, "skip": None})
 
 
 class CallCounts(Data):
@@ -102,10 +165,13 @@ class MemoryUse(Data):
 
 
 class Measurement(Data):
-    """What one process found."""
+    """What one attempt at a case found."""
 
     outcome: Outcome
     failure: Failure | None = None
+    parts: list[PartResult] = []
+    skip: Skip | None = None
+    traits: list[Trait] = []
     model_type: str | None = None
     kind: ModelKind | None = None
     upstream_flag: bool | None = None
@@ -116,13 +182,33 @@ class Measurement(Data):
     reads_scalars: bool = False
     cpp_wrapper: bool = False  # Inductor's code was called from C++, where its default is Python
     notes: list[str] = []
-    paths: list[Stage] = []  # those that a scenario checked
+    paths: list[Stage] = []  # the stage of each path that was checked
     memory: list[MemoryUse] = []
     speed: Speed | None = None
+
+    @classmethod
+    def skipped(cls, kind: SkipKind, reason: str) -> Self:
+        outcome: Outcome = "not_run" if kind in ("no_such_class", "missing_package") else "not_applicable"
+        return cls(outcome=outcome, skip=Skip(kind=kind, reason=reason), notes=[reason])
+
+    @property
+    def failures(self) -> list[Failure]:
+        """Of every part and path."""
+        return [failure for part in self.parts for failure in part.failures] or [*filter(None, [self.failure])]
+
+    def with_parts(self, parts: Sequence[PartResult], last_path: PathName) -> Self:
+        """A pass is a claim about `last_path`, the one that was asked for: the paths before it only place blame."""
+        failure = next((part.failure for part in parts if part.failure), None)
+        held = any(part.path == last_path and part.outcome == "pass" for part in parts)
+        outcome = "fail" if failure else "pass" if held else "not_applicable"
+        skip = next((part.skip for part in reversed(parts) if part.skip), self.skip)
+        changes = {"parts": list(parts), "outcome": outcome, "failure": failure}
+        return self.model_copy(update=changes | {"skip": skip if outcome == "not_applicable" else None})
 
 
 class Result(Measurement, Case):
     expected: bool
+    missed: list[Pin] = []  # recorded failures that did not show, where nothing else was unexpected
     attempts: int = 1
     earlier_failures: list[Failure] = []
     seconds: float = 0.0
@@ -136,6 +222,23 @@ class Result(Measurement, Case):
     @property
     def was_checked(self) -> bool:
         return self.passed or self.outcome == "fail"
+
+    @property
+    def status(self) -> Status:
+        """As the run saw it."""
+        return status_of(self.outcome, is_expected=self.expected, has_missed=bool(self.missed))
+
+
+def status_of(outcome: Outcome, *, is_expected: bool, has_missed: bool) -> Status:
+    if has_missed or (outcome in ("pass", "flaky") and not is_expected):
+        return "unexpected pass"
+    if outcome == "fail":
+        return "known failure" if is_expected else "unexpected failure"
+    if outcome == "pass" or outcome == "flaky":  # noqa: SIM109 - narrows the type
+        return outcome
+    if outcome == "error" and not is_expected:
+        return "harness error"
+    return "not applicable" if outcome == "not_applicable" else "not run"
 
 
 class Environment(Data):

@@ -1,11 +1,11 @@
 """Spreads work over several runners, for the commands that have no xdist."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import TypeVar
 
+from compilezoo.processes import usable_cores
 from compilezoo.runner.zoo import Zoo
 
 Item = TypeVar("Item")
@@ -16,7 +16,7 @@ def spread(
     zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
     """The answers in the order of `items`. Threads suffice: each only waits for its own fork server."""
-    count = max(min(workers or len(os.sched_getaffinity(0)), len(items)), 1)
+    count = max(min(workers or usable_cores(), len(items)), 1)
     zoos = [zoo, *(Zoo(zoo.registry, zoo.limits, zoo.retries) for _ in range(count - 1))]
     idle: SimpleQueue[Zoo] = SimpleQueue()
     for each in zoos:

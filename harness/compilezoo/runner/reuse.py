@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import Imports, Job, Survey
-from compilezoo.results.result import Case, Measurement, Result
+from compilezoo.protocol.requests import Imports, Reply, Request, Survey
+from compilezoo.results.result import Case, Result
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.sandbox import Answer, Sandbox
+from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.runner.zoo import Zoo
@@ -25,17 +25,12 @@ class Saved(BaseModel):
     result: Result
 
 
-class _Traced(Measurement):
-    imports: Imports | None = None  # None: the process died
-    preloaded: Imports | None = None  # the server's own, when they are new
-
-
 class _TracingSandbox(Sandbox):
     def __init__(self, device: Device, store: Store, sources: Sources) -> None:
         super().__init__(device)
         self._store, self._sources = store, sources
         self._preloaded: tuple[str, str] | None = None
-        self.used: list[tuple[str, str] | None] = []  # by the jobs so far; None where that is in doubt
+        self.used: list[tuple[str, str] | None] = []  # by the requests so far; None where that is in doubt
 
     def survey(self) -> Survey:
         # Whether a GPU works is asked anew in every run.
@@ -49,14 +44,12 @@ class _TracingSandbox(Sandbox):
             return survey
         return survey.model_copy(update={"environment": with_current_tools(survey.environment)})
 
-    def measure(self, job: Job, answer: type[Answer]) -> Answer:
-        if answer is not Measurement:
-            return super().measure(job, answer)
-        traced = super().measure(job, _Traced)
-        if traced.preloaded:
-            self._preloaded = self._note(traced.preloaded)
-        self.used += [self._preloaded, self._note(traced.imports) if traced.imports else None]
-        return answer(**{field: getattr(traced, field) for field in answer.model_fields})
+    def ask(self, request: Request) -> Reply:
+        reply = super().ask(request)
+        if reply.preloaded:
+            self._preloaded = self._note(reply.preloaded)
+        self.used += [self._preloaded, self._note(reply.imports) if reply.imports else None]
+        return reply
 
     def _note(self, imports: Imports) -> tuple[str, str] | None:
         name, content = digest(imports.modules, imports.files), self._sources.of(imports)

@@ -7,17 +7,17 @@ import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import TypeVar
+from typing import Any
 
 from compilezoo.errors import HarnessError
-from compilezoo.protocol.requests import Job, Survey
+from compilezoo.protocol.requests import Reply, Request, Survey
 from compilezoo.results.result import Failure, Measurement
 from compilezoo.runner.releases import require_releases
 from compilezoo.terms import Device
 
-Answer = TypeVar("Answer", bound=Measurement)
-
-_SERVER_SECONDS = 600  # for imports and warming up, on top of a job's own limit
+_SERVER_SECONDS = 600  # for imports and warming up, on top of a request's own limit
+_PATIENCE = 20  # times that limit. The server enforces it in CPU time; this only guards against a server that hangs
+_LONGEST_WAIT = 1e6  # poll() overflows on much more
 
 _ENVIRONMENT = {
     # Tiny models download nothing, kernels included.
@@ -46,14 +46,14 @@ class Sandbox:
             self._survey = self._running().survey
         return self._survey
 
-    def measure(self, job: Job, answer: type[Answer]) -> Answer:
+    def ask(self, request: Request) -> Reply:
         try:
-            return answer.model_validate_json(self._running().ask(job))
+            return self._running().ask(request)
         except HarnessError as error:
             self.close()
-            return answer(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error)))
+            return Reply(Measurement(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error))))
         except BaseException:
-            self.close()  # interrupted: the answer still to come would be taken for the next job's
+            self.close()  # interrupted: the answer still to come would be taken for the next request's
             raise
 
     def close(self) -> None:
@@ -86,19 +86,20 @@ class _Server:
                 start_new_session=True,  # its own process group, to be killed as one
             )
         try:
-            self.survey = Survey.model_validate_json(self._receive(_SERVER_SECONDS))
+            self.survey: Survey = self._receive(_SERVER_SECONDS)
         except BaseException:
             self.stop()
             raise
 
-    def ask(self, job: Job) -> bytes:
+    def ask(self, request: Request) -> Reply:
         with suppress(OSError):  # a dead server shows in the answer
-            self._connection.send_bytes(job.model_dump_json().encode())
-        return self._receive(job.limits.seconds + _SERVER_SECONDS)
+            self._connection.send(request)
+        reply: Reply = self._receive(_PATIENCE * request.limits.seconds + _SERVER_SECONDS)
+        return reply
 
     def stop(self) -> None:
         self._connection.close()
-        # Given a moment, the server also kills those of a job's processes that left its group.
+        # Given a moment, the server also kills those of a worker's processes that left its group.
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=3)
         with suppress(ProcessLookupError, PermissionError):
@@ -106,10 +107,10 @@ class _Server:
         self._process.wait()
         self._log.close()
 
-    def _receive(self, seconds: float) -> bytes:
+    def _receive(self, seconds: float) -> Any:
         try:
-            if self._connection.poll(seconds):
-                return self._connection.recv_bytes()
+            if self._connection.poll(min(seconds, _LONGEST_WAIT)):
+                return self._connection.recv()
             problem = f"gave no answer within {seconds:g} s"
         except (EOFError, OSError):
             problem = "died"

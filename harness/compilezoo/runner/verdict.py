@@ -1,88 +1,127 @@
 """Holds a measurement against what the registry expects."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT, KnownFailure, Pin
-from compilezoo.results.result import Case, Environment, Measurement, Result
-from compilezoo.terms import SCENARIOS, stages_reached
-
-Finding = Literal[
-    "passed",
-    "failed_as_recorded",
-    "not_checked",
-    "new_failure",
-    "other_failure",
-    "unexpected_pass",
-    "newly_measurable",
-    "harness_error",
-]
+from compilezoo.registry.schema import DEFAULT_VARIANT, Pin, ScopedFailure, SharedFailure
+from compilezoo.results import format1
+from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
+from compilezoo.terms import SCENARIOS, UNEXPECTED, Status, Trait, path_of, stages_reached
 
 
 @dataclass(frozen=True)
 class Expected:
+    """A recorded failure whose scope holds a run."""
+
     pin: Pin
     reason: str
-    required: bool = True
     cause: str | None = None  # the name of the reason, where it is a shared one
+    required: bool = True  # otherwise the run may show it, and need not
+    of_core: bool = False  # then it also explains the scenarios that meet it
+    is_shared: bool = False  # recorded with its cause, and not in the entry
+
+    def explains(self, failure: Failure) -> bool:
+        return matches(self.pin, failure, anywhere=self.of_core and failure.is_from_core)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    finding: Finding
-    recorded: Expected | None = None
+    status: Status
+    failure: Failure | None = None  # the first that the registry does not expect, or else the first
+    recorded: Expected | None = None  # what explains that failure, or what was expected in its place
+    unexpected: Sequence[Failure] = ()
+    missed: Sequence[Expected] = ()
 
     @property
     def agrees(self) -> bool:
-        return self.finding in ("passed", "failed_as_recorded", "not_checked")
+        return self.status not in UNEXPECTED
 
     @property
     def is_unexpected_failure(self) -> bool:
-        return self.finding in ("new_failure", "other_failure", "harness_error")
+        return self.status in ("unexpected failure", "harness error")
 
     def is_red(self, strict: bool) -> bool:
         """Good news that makes an entry stale is red only where the registry claims to be exact."""
         return self.is_unexpected_failure or (strict and not self.agrees)
 
 
-def expected_failures(case: Case, registry: Registry, environment: Environment) -> list[Expected]:
-    """The recorded failures that this run can reach."""
-    if (entry := registry.entry(case.architecture)) is None:
-        return []
-    # A failure of the core check is reported by any scenario that meets it, but only the core check must.
-    is_core = case.is_core
-    expected = [
-        Expected(known.failure, registry.reason(known) or "", is_core or bool(known.scenarios), known.cause)
-        for known in entry.known_failures
-        if applies(known, case, environment)
-    ]
-    if entry.failure and _reaches(case, entry.failure):
+def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
+    entry, outcome, failures = registry.entry(case.architecture), measurement.outcome, measurement.failures
+    is_unmeasured = entry is not None and entry.supports_static_cache is None
+    if outcome == "error":
+        is_excused = is_unmeasured and measurement.skip is None  # a class that is gone is news
+        return Verdict(status_of(outcome, is_expected=is_excused, has_missed=False), measurement.failure)
+    expected = expected_failures(case, measurement.traits, registry, environment)
+    unexpected = [failure for failure in failures if not any(item.explains(failure) for item in expected)]
+    missed = [item for item in expected if _is_missed(item, measurement)]
+    if unexpected:
+        return Verdict("unexpected failure", unexpected[0], next(iter(missed), None), unexpected, missed)
+    if missed:
+        return Verdict("unexpected pass", measurement.failure, missed[0], missed=missed)
+    if failures:
+        return Verdict("known failure", failures[0], next(item for item in expected if item.explains(failures[0])))
+    # An entry that waits only for a package stays right for those who lack it.
+    is_news = outcome in ("pass", "flaky") and entry is not None and is_unmeasured and not entry.requires
+    return Verdict(status_of(outcome, is_expected=not is_news, has_missed=False))
+
+
+def expected_failures(
+    case: Case, traits: Collection[Trait], registry: Registry, environment: Environment
+) -> list[Expected]:
+    expected = []
+    entry = registry.entry(case.architecture)
+    if entry and entry.failure:
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
-        required = is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
-        expected.append(Expected(entry.failure, registry.reason(entry) or "", required, entry.cause))
+        required = case.is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
+        required = required and _reaches(case, entry.failure)
+        expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, of_core=True))
+    for known in entry.known_failures if entry else ():
+        if _is_in_scope(known, case, environment):
+            required = (case.is_core or bool(known.scenarios)) and _reaches(case, known.failure)
+            reason = registry.reason(known) or ""
+            expected.append(Expected(known.failure, reason, known.cause, required, of_core=not known.scenarios))
+    # Nobody has measured a user's own class, so it may be spared what transformers' classes share.
+    is_native = (entry is None or entry.module == "transformers") and not own_target(case.variant)
+    for cause, shared_failures in registry.shared_failures.items():
+        for shared in shared_failures:
+            if _is_in_scope(shared, case, environment) and _holds_for(shared, case, traits):
+                required = is_native and _reaches(case, shared.failure)
+                expected.append(Expected(shared.failure, registry.causes[cause], cause, required, is_shared=True))
     return expected
 
 
-def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
-    entry = registry.entry(case.architecture)
-    unmeasured = entry is not None and entry.supports_static_cache is None
-    expected = expected_failures(case, registry, environment)
-    if measurement.outcome in ("not_run", "not_applicable"):
-        return Verdict("not_checked")
-    if measurement.outcome == "error":
-        return Verdict("not_checked" if unmeasured else "harness_error")
-    if measurement.failure:
-        if match := next((item for item in expected if item.pin == measurement.failure.pin), None):
-            return Verdict("failed_as_recorded", match)
-        return Verdict("other_failure", expected[0]) if expected else Verdict("new_failure")
-    if missed := next((item for item in expected if item.required), None):
-        return Verdict("unexpected_pass", missed)
-    # An entry that waits only for a package stays right for those who lack it.
-    return Verdict("newly_measurable" if entry and unmeasured and not entry.requires else "passed")
+def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:
+    """What a pin, or a failure from an older record, leaves out matches anything. `anywhere` leaves out the place."""
+    if (found := failure.pin) is None or found.kind != pin.kind or not format1.same_stage(pin, found):
+        return False
+    details = ((getattr(pin, key), getattr(found, key)) for key in ("symptom", "exception", "function"))
+    if any(wanted and given and wanted != given for wanted, given in details):
+        return False
+    if anywhere or (pin.part and not failure.part):
+        return True
+    if not pin.part:
+        return pin.during == failure.during
+    is_late_enough = failure.call is None or failure.call >= (pin.call or 1)
+    return failure.part in pin.parts and pin.in_reference == failure.in_reference and is_late_enough
+
+
+def _is_missed(item: Expected, measurement: Measurement) -> bool:
+    pin, parts = item.pin, measurement.parts
+    if not item.required:
+        return False
+    if not parts:  # nothing ran, or an older record, which holds one failure at most
+        return not item.is_shared and measurement.outcome in ("pass", "flaky")
+    if item.is_shared:  # a class may refuse the part, or fail it earlier for a cause of its own
+        return any(
+            part.name in pin.parts and (part.path, part.outcome) == (path_of(pin.stage), "pass") for part in parts
+        )
+    shown = {failure.part for failure in measurement.failures if matches(pin, failure)}
+    return not shown or any(part.name in pin.parts and part.name not in shown for part in parts)
 
 
 def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
@@ -95,14 +134,26 @@ def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
     return is_denied and bool(result.upstream_flag) and not is_listed
 
 
-def applies(known: KnownFailure, case: Case, environment: Environment) -> bool:
+def applies(known: ScopedFailure, case: Case, environment: Environment) -> bool:
+    """Whether the run is in the failure's scope, and reaches its stage."""
+    return _is_in_scope(known, case, environment) and _reaches(case, known.failure)
+
+
+def _is_in_scope(known: ScopedFailure, case: Case, environment: Environment) -> bool:
     same_run = case.scenario in (known.scenarios or SCENARIOS) and all(
         getattr(known, key) in (None, getattr(case, key)) for key in ("variant", "device", "backend", "dtype")
     )
     releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
     # A development build counts as the release that it leads to.
-    in_range = all(Version(version).base_version in SpecifierSet(wanted or "") for wanted, version in releases)
-    return same_run and in_range and _reaches(case, known.failure)
+    return same_run and all(
+        not wanted or Version(version).base_version in SpecifierSet(wanted) for wanted, version in releases
+    )
+
+
+def _holds_for(shared: SharedFailure, case: Case, traits: Collection[Trait]) -> bool:
+    """An older record has no traits."""
+    has_traits = not traits or (set(shared.where) <= set(traits) and not set(shared.unless) & set(traits))
+    return has_traits and not {case.architecture, f"{case.architecture}.{case.variant}"} & set(shared.spares)
 
 
 def _reaches(case: Case, pin: Pin) -> bool:

@@ -4,18 +4,28 @@ import copy
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from compilezoo.errors import UsageError
-from compilezoo.protocol.requests import Job, Limits
-from compilezoo.protocol.source import Identified, Source
+from compilezoo.protocol.requests import (
+    CPP_WRAPPER,
+    AuditRequest,
+    CheckRequest,
+    Compilation,
+    IdentifyRequest,
+    Limits,
+    ReproRequest,
+    Target,
+)
+from compilezoo.protocol.source import Source
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.audit import Audit, Audited
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result
 from compilezoo.runner.sandbox import Sandbox
-from compilezoo.runner.verdict import Verdict, expected_failures, judge
-from compilezoo.terms import EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
+from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked
+from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.terms import COMPILED_ONLY, EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
 
@@ -46,10 +56,8 @@ class Zoo:
         other.source, other.registry, other.limits = source, registry, limits
         return other
 
-    def identify(self) -> Identified:
-        case = Case(architecture="", backend="none")
-        job = Job(case=case, entry=None, stage="static_cache", limits=self.limits, source=self.source, identifies=True)
-        return self._sandboxes["cpu"].measure(job, Identified)
+    def identify(self, source: Source) -> Measurement:
+        return self._sandboxes["cpu"].ask(IdentifyRequest(source=source, limits=self.limits)).answer
 
     def environment(self, device: Device = "cpu") -> Environment:
         return self._sandboxes[device].survey().environment
@@ -104,103 +112,98 @@ class Zoo:
         quick = self._pass_with_cpp_wrapper(case)
         while True:
             measurement = quick or self._attempt(case)
-            verdict = judge(case, measurement, self.registry, self.environment())
-            if not verdict.is_unexpected_failure or len(earlier) >= self.retries or measurement.failure is None:
+            verdict = self._judge(case, measurement)
+            if not verdict.is_unexpected_failure or len(earlier) >= self.retries or verdict.failure is None:
                 break
-            if measurement.failure.kind == "mismatch" and any(failure.kind == "mismatch" for failure in earlier):
+            if verdict.failure.kind == "mismatch" and any(failure.kind == "mismatch" for failure in earlier):
                 break  # it repeats, and no later luck may turn it green
-            earlier.append(measurement.failure)
+            earlier.append(verdict.failure)
 
-        fields = dict(measurement) | dict(case)
+        fields = dict(measurement) | dict(case) | {"failure": verdict.failure}
         if measurement.model_type is None and (listing := self.registry.listings.get(case.architecture)):
             fields |= {"model_type": listing.model_type, "kind": listing.entry.kind}
         if earlier and measurement.outcome == "pass":
             fields["outcome"] = "flaky"
-        seconds = round(time.monotonic() - started, 2)
         result = Result(
-            **fields, expected=verdict.agrees, attempts=len(earlier) + 1, earlier_failures=earlier, seconds=seconds
+            **fields,
+            expected=verdict.agrees,
+            missed=[] if verdict.unexpected else [item.pin for item in verdict.missed],
+            attempts=len(earlier) + 1,
+            earlier_failures=earlier,
+            seconds=round(time.monotonic() - started, 2),
         )
-        return result, verdict
+        return result, self._judge(case, result)
 
     def audit(self, architecture: str, faults: list[FaultKind], seed: int) -> Audit:
-        case, entry = Case(architecture=architecture, backend="eager", seed=seed), self.registry.resolved(architecture)
+        case, entry = Case(architecture=architecture, seed=seed), self.registry.entry(architecture)
         if entry and entry.out_of_scope:
             return Audit(architecture=architecture, problem=self.registry.reason(entry))
-        job = Job(case=case, entry=entry, stage="dynamo", limits=self.limits, faults=faults)
-        found = self._sandboxes["cpu"].measure(job, Audited)
+        found = self._sandboxes["cpu"].ask(AuditRequest(**self._about(case, "dynamo"), faults=faults)).answer
         problem = found.failure.message if found.failure else "; ".join(found.notes)
-        return Audit(architecture=architecture, trials=found.trials, problem=problem or None)
+        trials = found.trials if isinstance(found, Audited) else ()
+        return Audit(architecture=architecture, trials=trials, problem=problem or None)
 
-    def draft_scripts(self, result: Result, title: str, drafts: list[Path]) -> None:
-        assert result.failure
-        case = _core_of(result) if result.failure.is_from_core else result
-        stage = max(result.failure.stage or "static_cache", "static_cache", key=STAGES.index)
-        job = self._job(case, stage).model_copy(update={"drafts": drafts, "title": title})
-        job.layout = result.failure.layout or job.layout
-        self._sandboxes[case.device].measure(job, Measurement)
+    def write_scripts(self, result: Result, title: str, drawn: Path, saved: Path) -> None:
+        failure = result.failure
+        assert failure
+        about = self._about(result, failure.stage or "static_cache", layout=failure.layout)
+        self._sandboxes[result.device].ask(
+            ReproRequest(**about, failure=failure, title=title, drawn=drawn, saved=saved)
+        )
 
-    def _job(self, case: Case, stage: Stage) -> Job:
+    def _about(self, case: Case, stage: Stage, **changes: Any) -> dict[str, Any]:
+        """The fields of a request about this case."""
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        return Job(case=case, entry=entry, stage=stage, limits=self.limits, source=self.source, layout=self.layout)
+        fields = {"case": case, "target": Target(case.architecture, entry, self.source), "limits": self.limits}
+        return fields | {"compilation": Compilation.up_to(stage), "layout": self.layout} | changes
+
+    def _judge(self, case: Case, measurement: Measurement) -> Verdict:
+        return judge(case, measurement, self.registry, self.environment())
 
     def _pass_with_cpp_wrapper(self, case: Case) -> Measurement | None:
         """Only an expected pass counts. Anything else is measured on Inductor's defaults, as users get them."""
         is_eligible = self.cpp_wrapper and (case.backend, case.device) == ("inductor", "cpu")
-        if not is_eligible or case.scenario in EXPORTS or self._why_not_applicable(case):
+        if not is_eligible or case.scenario in EXPORTS or self._skipped(case):
             return None
-        if expected_failures(case, self.registry, self.environment()):
+        if not self._judge(case, Measurement(outcome="pass")).agrees:
             return None
-        job = self._job(case, "inductor").model_copy(update={"cpp_wrapper": True})
-        measurement = self._sandboxes["cpu"].measure(job, Measurement)
+        about = self._about(case, "inductor", compilation=Compilation("inductor", options=CPP_WRAPPER))
+        measurement = measure_whole(self._sandboxes["cpu"], CheckRequest(**about))
         return measurement.model_copy(update={"cpp_wrapper": True}) if measurement.outcome == "pass" else None
 
     def _attempt(self, case: Case) -> Measurement:
-        if why := self._why_not_applicable(case):
-            return Measurement(outcome="not_applicable", notes=[why])
+        if skipped := self._skipped(case):
+            return skipped
         stages = stages_reached(case.backend, case.device)
         stages = stages[: STAGES.index("dynamo") + 1] if case.scenario in EXPORTS else stages
-        measurement = self._first_wrong_stage(case, stages)
-        failure = measurement.failure
-        if case.is_core or measurement.outcome != "fail" or failure is None or failure.stage in (None, "dynamic_cache"):
-            return measurement
-        # A scenario that breaks no earlier than the core check does says nothing new.
-        core = self._first_wrong_stage(_core_of(case), stages[: stages.index(failure.stage) + 1])
-        if core.failure is None:
-            return measurement
-        note = f"the core check fails too, and the failure shown is its own; the scenario's is {failure.pin}"
-        failure = core.failure.model_copy(update={"is_from_core": True})
-        changes = {
-            "outcome": core.outcome,
-            "failure": failure,
-            "calls": core.calls,
-            "notes": [*measurement.notes, note],
-        }
-        return measurement.model_copy(update=changes)
+        sandbox, is_timed = (
+            self._sandboxes[case.device],
+            case.is_core and bool(self.source and self.source.real_weights),
+        )
+        measurement = measure_and_place(
+            sandbox, CheckRequest(**self._about(case, stages[-1]), is_timed=is_timed), stages
+        )
 
-    def _why_not_applicable(self, case: Case) -> str | None:
+        # What the registry does not expect of a scenario may be the core check's failure, met on the way.
+        news = [
+            each.stage for each in self._judge(case, measurement).unexpected if each.stage and each.stage != STAGES[0]
+        ]
+        if case.is_core or not news:
+            return measurement
+        core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})
+        stages = stages[: max(map(STAGES.index, news)) + 1]
+        return with_core_marked(
+            measurement, measure_and_place(sandbox, CheckRequest(**self._about(core, stages[-1])), stages)
+        )
+
+    def _skipped(self, case: Case) -> Measurement | None:
         if case.dtype != "float32" and case.scenario not in ("forward", "half"):
-            return "only `forward` and `half` run in half precision"
+            return Measurement.skipped("not_offered", "only `forward` and `half` run in half precision")
+        if case.scenario in COMPILED_ONLY and case.backend == "none":
+            return Measurement.skipped("not_offered", "it is about the compiled path, and the backend is none")
         if (entry := self.registry.entry(case.architecture)) is None:
             return None
-        listed = (item for item in entry.not_applicable if case.scenario in item.scenario)
-        explained = entry if entry.out_of_scope else next(listed, None)
-        return self.registry.reason(explained) if explained else None
-
-    def _first_wrong_stage(self, case: Case, stages: Sequence[Stage]) -> Measurement:
-        """On a failure, tries the earlier stages. Each has its own process, so a crash is placed too."""
-        sandbox = self._sandboxes[case.device]
-        _, *earlier_stages, last_stage = stages
-        measurement = sandbox.measure(self._job(case, last_stage), Measurement)
-        # A scenario takes its uncompiled paths first.
-        is_placed = not case.is_core and measurement.failure and measurement.failure.stage != last_stage
-        for stage in earlier_stages if measurement.outcome == "fail" and not is_placed else ():
-            simpler = sandbox.measure(self._job(case, stage), Measurement)
-            if case.is_core:
-                measurement = measurement.model_copy(update={"notes": measurement.notes or simpler.notes})
-            if simpler.outcome == "fail":
-                return measurement.model_copy(update={"failure": simpler.failure})
-        return measurement
-
-
-def _core_of(case: Case) -> Case:
-    return case.model_copy(update={"scenario": "forward", "dtype": "float32"})
+        if entry.out_of_scope:
+            return Measurement.skipped("out_of_scope", self.registry.reason(entry) or "")
+        listed = next((item for item in entry.not_applicable if case.scenario in item.scenario), None)
+        return Measurement.skipped("not_offered", self.registry.reason(listed) or "") if listed else None

@@ -1,1 +1,1 @@
-"""The ways in which people call generate(). Each scenario is a function of one path."""
+"""What to ask of a model. A scenario is a function that yields named parts."""

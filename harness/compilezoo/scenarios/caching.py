@@ -1,155 +1,113 @@
 """Scenarios about what the cache holds."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
 
-import torch
-
-from compilezoo.compat.caches import cache_parts, holds_keys
+from compilezoo.compat.caches import cache_parts, holds_keys, own_layers
 from compilezoo.compat.features import Refused
-from compilezoo.engine.compare import Trace
-from compilezoo.scenarios.bench import Bench
-from compilezoo.scenarios.path import Path
+from compilezoo.engine.calls import Call, Context, NotOffered, OwnCache, Part
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import adds_no_graph, within_budget
+from compilezoo.scenarios.needs import if_offered, need_cache, need_one_loop, need_own_prompt, need_plain_tokens
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.inputs import NEW_TOKENS
-from compilezoo.specimens.media import BATCH, Prompt
+from compilezoo.terms import UNCOMPILED
 
 _ATTENDED = {"image_attention_mask", "protein_attention_mask"}
 _CHUNK = 4
 _SHORT = 4  # new tokens, where the point is the prefill
+_TURNS = [(0, 2), (5, 4), (3, 2)]  # tokens from the user, tokens from the model
 
 
-def no_cache(path: Path) -> None:
-    path.check(path.bench.prompt())
-    path.require_compiled()
-    if not path.counter:  # another length only adds graphs, and prefill is not compiled
-        path.check(path.bench.prompt(-1))
+def no_cache(fixture: Fixture) -> Iterator[Part]:
+    yield Part("short_prompt", [Call(fixture.prompt())], reference_caches=["no_cache"])
+    # Another length only adds graphs, and prefill is not compiled.
+    yield Part("long_prompt", [Call(fixture.prompt(-1))], reference_caches=["no_cache"], paths=UNCOMPILED)
 
 
-def padding(path: Path) -> None:
-    prompt = path.bench.prompt(-1)
+def padding(fixture: Fixture) -> Iterator[Part]:
+    prompt = fixture.prompt(-1)
     row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmin())
     alone = take_rows(prompt, [row])
-    expected = path.expect(unpadded(alone))
-    path.during = "a padded row in a batch"
-    along = Trace(expected.tokens.repeat(BATCH, 1), expected.logits)
-    first, end = (len(expected.tokens) * edge for edge in (row, row + 1))  # a row may have several codebooks
-    path.compare(expected, path.generate(prompt, along).trace.part(slice(first, end)), f"[{first}:{end}]")
-    path.during = "a padded batch of one"
-    path.compare(expected, path.generate(alone, expected).trace)
-    path.require_compiled()
+    without_padding = Call(unpadded(alone))
+    yield Part("padded_row", [Call(prompt, references=[replace(without_padding, row=row)])])
+    yield Part("padded_batch_of_one", [without_padding.varied(inputs=alone)])
 
 
-def cache_reuse(path: Path) -> None:
-    path.require_one_loop()
-    first, second = path.bench.prompt(0), path.bench.prompt(1)
-    for way in ("lazily", "early") if path.is_static else ("lazily",):
-        with path.part(f"an own cache, initialised {way}"):
-            _bring_cache(path, NEW_TOKENS)
-            if way == "early":
-                _initialise_early(path)
-            path.check(first)
-            path.during = f"{path.during}, after reset()"
-            path.say("cache.reset()")
-            with path.acting(counted=False):
-                path.cache.reset()
-            path.check(second)
-            path.require_no_new_graph("the second prompt has the shape of the first")
+def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
+    need_one_loop(fixture)
+    cache = _own_cache(fixture, NEW_TOKENS)
+    calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1)).varied(resets_cache=True, rules=[adds_no_graph])]
+
+    def early(name: str) -> Part:
+        context = Context(cache=replace(cache, early_shape=_shape_of_keys(fixture)))
+        return Part(name, calls, context, paths=["static_cache", "compiled"])
+
+    yield Part("lazy_cache", calls, Context(cache=cache))
+    yield if_offered("early_cache", early)
 
 
-def multi_turn(path: Path) -> None:
+def multi_turn(fixture: Fixture) -> Iterator[Part]:
     """The second turn crosses the window, and the third meets a full one."""
-    bench, turns = path.bench, [(0, 2), (5, 4), (3, 2)]  # tokens from the user, tokens from the model
-    path.require_plain_tokens()
-    path.require_own_prompt()
-    history = bench.started(bench.prompt())
-    _bring_cache(path, sum(map(sum, turns)))
-    for turn, (asked, steps) in enumerate(turns, start=1):
-        path.during = f"turn {turn}"
-        history = extended(history, bench.tokens(asked), decoder=bench.has_encoder)
-        expected = path.expect(history, steps)
-        path.compare(
-            expected, path.generate(history if turn == 1 else _later_turn(bench, history), expected, steps).trace
+    need_own_prompt(fixture)
+    cache, history = _own_cache(fixture, sum(map(sum, _TURNS))), fixture.started(fixture.prompt())
+    calls: list[Call] = []
+    for asked, answered in _TURNS:
+        history = extended(history, fixture.tokens(asked), decoder=fixture.has_encoder)
+        answer = fixture.decoded(history, answered).tokens
+        # The cache has seen the media among the text. Those that the text attends to are needed in every turn.
+        needs_media = not calls or fixture.has_encoder or history.keys() & _ATTENDED
+        calls.append(
+            Call(history, answered, follow=answer).varied(inputs=history if needs_media else token_inputs(history))
         )
-        history = extended(history, expected.tokens, decoder=bench.has_encoder)
-    path.require_compiled()
+        history = extended(history, answer, decoder=fixture.has_encoder)
+    yield Part("three_turns", calls, Context(cache=cache))
 
 
-def _later_turn(bench: Bench, history: Prompt) -> Prompt:
-    """The cache has seen the media among the text. Those that the text attends to are needed in every turn."""
-    return history if bench.has_encoder or history.keys() & _ATTENDED else token_inputs(history)
+def chunked_prefill(fixture: Fixture) -> Iterator[Part]:
+    need_cache(fixture)
+    prompts = [fixture.started(fixture.prompt(-1, other=other)) for other in (False, True)]
+    if fixture.has_encoder:
+        need_plain_tokens(fixture)
+        prompts = [extended(prompt, fixture.tokens(6, salt), decoder=True) for salt, prompt in enumerate(prompts)]
+    length = (prompts[0]["decoder_input_ids"] if fixture.has_encoder else token_inputs(prompts[0])["input_ids"]).shape[
+        1
+    ]
+    for name, size in (("one_chunk", length), ("several_chunks", max(_CHUNK, -(-length // 3)))):
+        first, second = (Call(prompt, _SHORT).varied(options={"prefill_chunk_size": size}) for prompt in prompts)
+        yield Part(name, [first, replace(second, rules=[adds_no_graph])])
 
 
-def chunked_prefill(path: Path) -> None:
-    path.require_cache()
-    bench = path.bench
-    prompts = [bench.started(bench.prompt(-1, other=other)) for other in (False, True)]
-    if bench.has_encoder:
-        path.require_plain_tokens()
-        prompts = [extended(prompt, bench.tokens(6, salt), decoder=True) for salt, prompt in enumerate(prompts)]
-    length = prompts[0]["decoder_input_ids"].shape[1] if bench.has_encoder else _length(prompts[0])
-    for name, size in (("one chunk", length), ("several chunks", max(_CHUNK, -(-length // 3)))):
-        with path.part(name):
-            path.check(prompts[0], _SHORT, prefill_chunk_size=size)
-            if path.counter:
-                path.check(prompts[1], _SHORT, prefill_chunk_size=size)
-                path.require_no_new_graph("the second prompt has the shape of the first")
-
-
-def shapes(path: Path) -> None:
+def shapes(fixture: Fixture) -> Iterator[Part]:
     """Only a call that needs a cache of another size may compile, and no more than a first call may."""
-    bench = path.bench
-    short, long = bench.prompt(0), bench.prompt(-1)
-    if bench.has_encoder and "input_ids" in long and set(long) == set(token_inputs(long)):
+    short, long = fixture.prompt(0), fixture.prompt(-1)
+    if fixture.has_encoder and "input_ids" in long and set(long) == set(token_inputs(long)):
         short = {name: value[:, :-2] for name, value in short.items()}
     calls = [
-        ("the first call", short, [0, 1], 4, True),
-        ("a longer prompt and more new tokens", long, [0, 1], 6, True),
-        ("fewer new tokens", long, [1, 0], 3, False),
-        ("a larger batch", long, [0, 1, 0], 6, True),
-        ("a batch of one", long, [1], 6, True),
-        ("an earlier batch size", long, [1, 0], 6, False),
+        Call(take_rows(short, [0, 1]), 4, rules=[within_budget]),
+        Call(take_rows(long, [0, 1]), 6, rules=[within_budget]),  # a longer prompt and more new tokens
+        Call(take_rows(long, [1, 0]), 3, rules=[adds_no_graph]),  # fewer new tokens
+        Call(take_rows(long, [0, 1, 0]), 6, rules=[within_budget]),  # a larger batch
+        Call(take_rows(long, [1]), 6, rules=[within_budget]),  # a batch of one
+        Call(take_rows(long, [1, 0]), 6, rules=[adds_no_graph]),  # an earlier batch size
     ]
-    for path.during, prompt, rows, steps, may_compile in calls:
-        path.require_within_budget(path.check(take_rows(prompt, rows), steps))
-        if not may_compile:
-            path.require_no_new_graph("the call fits a cache that was compiled for")
+    yield Part("changing_shapes", calls)
 
 
-def prefill(path: Path) -> None:
-    """`model.forward = torch.compile(model.forward)`: graph breaks are allowed, as they are for those who type it."""
-    path.compile_forward(fullgraph=False)
-    path.check(path.bench.prompt(0), _SHORT)
-    path.check(path.bench.prompt(1), _SHORT)
-    path.require_no_new_graph("the second prompt has the shape of the first")
-
-
-def _length(prompt: Prompt) -> int:
-    return int(token_inputs(prompt)["input_ids"].shape[1])
-
-
-def _layers(path: Path) -> dict[str, list[Any]]:
-    """Those of the default cache after prefill, which tell what a user would know: lengths and head shapes."""
-    path.require_cache()
-    return {name: part.layers for name, part in cache_parts(path.prefilled()[1]).items()}
-
-
-def _bring_cache(path: Path, room: int) -> None:
+def _own_cache(fixture: Fixture, room: int) -> OwnCache:
+    """Sized by the default cache after prefill, which tells what a user would know."""
+    need_cache(fixture)
     own, *cross = (
-        max((int(layer.get_seq_length()) for layer in layers if holds_keys(layer)), default=0)
-        for layers in _layers(path).values()
+        max((int(layer.get_seq_length()) for layer in half.layers if holds_keys(layer)), default=0)
+        for half in cache_parts(fixture.prefilled[1]).values()
     )
-    path.use_own_cache(own + room, cross[0] if cross else 0)
+    return OwnCache(own + room, next(iter(cross), 0) if fixture.has_encoder else None)
 
 
-def _initialise_early(path: Path) -> None:
-    cache = cache_parts(path.cache)["cache"]
-    layers = _layers(path)["cache"]
-    held = [layer for layer in layers if holds_keys(layer) and layer.keys.ndim == 4]
+def _shape_of_keys(fixture: Fixture) -> tuple[int, int, int]:
+    held = [layer for layer in own_layers(fixture.prefilled[1]) if holds_keys(layer) and layer.keys.ndim == 4]
     sizes = {(*states.shape[:2], states.shape[-1]) for layer in held for states in (layer.keys, layer.values)}
     if len(sizes) != 1:
         raise Refused("early_initialization() takes one shape for all keys and values")
-    ((rows, heads, width),) = sizes
-    name = "cache.self_attention_cache" if path.bench.has_encoder else "cache"
-    path.say(f"{name}.early_initialization({rows}, {heads}, {width}, model.dtype, model.device)")
-    with path.acting(counted=False):
-        cache.early_initialization(rows, heads, width, path.model.dtype, torch.device(path.model.device))
+    rows, heads, width = sizes.pop()
+    return rows, heads, width

@@ -1,113 +1,94 @@
-"""Runs one job, inside the process forked for it."""
+"""Answers one request, inside the process forked for it."""
 
-import importlib.metadata
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import Any
-
-import transformers
-from packaging.requirements import Requirement
 
 from compilezoo.compat.checkpoints import is_native
-from compilezoo.compat.configs import upstream_flag
+from compilezoo.compat.features import Refused
 from compilezoo.engine.blame import failure_from
-from compilezoo.engine.forward import check_forward
-from compilezoo.engine.real_weights import measure_speed, rounding_notes
-from compilezoo.engine.reference import eager_reference
-from compilezoo.engine.sensitivity import require_dependence_on_media
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.measuring import concluded, with_runs
+from compilezoo.engine.path_run import PathRun
+from compilezoo.engine.run import Engine, ScenarioFunction, Spoiled
+from compilezoo.engine.speed import measure_speed, rounding_notes
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.errors import UsageError
-from compilezoo.protocol.requests import Job
+from compilezoo.protocol.requests import (
+    AuditRequest,
+    CaseRequest,
+    CheckRequest,
+    IdentifyRequest,
+    Progress,
+    Reply,
+    ReproRequest,
+    Request,
+)
 from compilezoo.protocol.source import Identified, Source, is_on_hub
-from compilezoo.registry.schema import Entry
-from compilezoo.results.audit import Audited
-from compilezoo.results.result import Measurement
-from compilezoo.scenarios.bench import Bench
-from compilezoo.scenarios.run import run_scenario
-from compilezoo.specimens.build import Specimen, build_specimen
+from compilezoo.results.result import Measurement, Skip
+from compilezoo.scenarios.catalogue import prepare
 from compilezoo.specimens.checkpoints import require_weights
-from compilezoo.specimens.config import is_older_release
-from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
+from compilezoo.specimens.discovery import model_type_of
 from compilezoo.specimens.own import open_source
-from compilezoo.terms import Device
-from compilezoo.worker.audit.trials import run_trials
+from compilezoo.terminal import encodable
+from compilezoo.worker.audit.trials import audit_specimen
+from compilezoo.worker.repro.script import write_scripts
+from compilezoo.worker.targets import open_target
 
 
-def run_job(job: Job, on_candidate: Callable[[Measurement], None]) -> Measurement:
-    """`on_candidate` gets what is known once the tiny model has generated: a death after that is the model's."""
-    if job.source and job.identifies:
-        return identify(job.source)
-    case, entry, own = job.case, job.entry, None
-    facts: dict[str, Any] = {}
+def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
+    if isinstance(request, IdentifyRequest):
+        return Reply(_identify(request.source))
+    assert isinstance(request, CaseRequest)
+    facts = Measurement(outcome="error")
     try:
-        if missing := [need for need in (entry.requires if entry else []) if not _is_installed(need)]:
-            return Measurement(outcome="not_run", notes=[f"needs {', '.join(missing)}"])
-        module = entry.module if entry else "transformers"
-        own = open_source(job.source) if job.source else None
-        if (model_class := own.model_class if own else load_class(case.architecture, module)) is None:
-            return Measurement(outcome="not_run", notes=[f"the installed {module} has no such class"])
-        entry = entry or Entry(kind=kind_of(model_class), reason="not in the registry")
-        facts |= {
-            "model_type": model_type_of(model_class),
-            "kind": entry.kind,
-            "upstream_flag": upstream_flag(model_class),
-        }
-
-        specimen = (own.specimen if own else partial(_tiny_specimen, model_class))(entry, case.device, case.seed)
-        if job.drafts or not case.is_core:
-            on_candidate(Measurement(outcome="fail", **facts))
-            measurement = _run_scenario(job, specimen)
-        else:
-            reference = eager_reference(specimen)
-            facts["inputs"] = require_dependence_on_media(reference)
-            if job.faults is not None:
-                plain = build_specimen(model_class, entry, case.device, case.seed, default_weights=True)
-                return Audited(outcome="pass", trials=tuple(run_trials(reference, plain, job.faults)), **facts)
-            on_candidate(Measurement(outcome="fail", **facts))
-            facts |= {"speed": measure_speed(reference, job.stage)} if job.is_timed else {}
-            measurement = check_forward(reference, job.stage)
-        if own and own.source.real_weights:
-            own.notes += rounding_notes(reference, measurement)
+        if isinstance(opened := open_target(request.target), Measurement):
+            return Reply(opened)
+        facts = facts.model_copy(update=opened.facts())
+        specimen = opened.specimen(request.case.device, request.case.seed)
+        if isinstance(request, AuditRequest):
+            return Reply(audit_specimen(specimen, request.faults))
+        scenario, fixture = prepare(specimen, request.case, layout=request.layout, is_own=opened.own is not None)
+        if isinstance(request, ReproRequest):
+            write_scripts(request, scenario, fixture)
+            return Reply(Measurement(outcome="pass"))
+        assert isinstance(request, CheckRequest)
+        notes = list(map(encodable, opened.own.notes if opened.own else []))
+        return _check(request, scenario, fixture, facts.model_copy(update={"notes": notes}), send)
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else error
-        measurement = Measurement(outcome="error", failure=failure_from(cause, stage=None))
-    return measurement.model_copy(update=facts | {"notes": [*measurement.notes, *(own.notes if own else ())]})
+        return Reply(facts.model_copy(update={"failure": failure_from(cause, stage=None)}))
 
 
-def _tiny_specimen(model_class: Any, entry: Entry, device: Device, seed: int) -> Specimen:
-    """On an older release, falls back on the entry's `older` overrides where the usual ones give no working model."""
-    if entry.older is None or not is_older_release():
-        return build_specimen(model_class, entry, device, seed)
-    with suppress(Exception):
-        specimen = build_specimen(model_class, entry, device, seed)
-        require_dependence_on_media(eager_reference(specimen))
-        return specimen
-    config_class = entry.older.config_class and getattr(transformers, entry.older.config_class)
-    entry = entry.model_copy(update={"config": entry.older.config, "inputs": entry.older.inputs or entry.inputs})
-    return build_specimen(model_class, entry, device, seed, config_class=config_class)
+def _check(
+    request: CheckRequest,
+    scenario: ScenarioFunction,
+    fixture: Fixture,
+    facts: Measurement,
+    send: Callable[[Progress], None],
+) -> Reply:
+    so_far = request.so_far or facts.model_copy(update={"traits": fixture.traits})
+    finished = {part.name for part in so_far.parts}
 
+    def on_start(run: PathRun) -> None:
+        send(Progress(so_far, run.result()))
 
-def _run_scenario(job: Job, specimen: Specimen) -> Measurement:
-    case, bench = job.case, Bench(specimen, job.case.dtype, job.layout, is_own=job.source is not None)
-    # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
-    scenario = "half" if case.dtype != "float32" else case.scenario
-    if job.drafts:
-        from compilezoo.worker.repro.drafts import write_drafts
-
-        return write_drafts(bench, scenario, job.stage, job.title, job.drafts)
-    return run_scenario(bench, scenario, job.stage).measurement()
-
-
-def _is_installed(need: str) -> bool:
-    requirement = Requirement(need)
+    if request.is_timed and request.compilation and request.so_far is None:
+        so_far = so_far.model_copy(update={"speed": measure_speed(fixture, request.compilation)})
+    engine = Engine(fixture, request.compilation, request.deaths, on_start)
     try:
-        return requirement.specifier.contains(importlib.metadata.version(requirement.name), prereleases=True)
-    except importlib.metadata.PackageNotFoundError:
-        return False
+        for runs in engine.run(scenario, lambda name: name not in finished and name in (request.parts or [name])):
+            so_far = with_runs(so_far, runs)
+    except Spoiled as spoiled:
+        return Reply(so_far, death=spoiled.run.result())
+    except Refused as refusal:
+        so_far = so_far.model_copy(update={"skip": Skip(kind="not_offered", reason=str(refusal))})
+    measurement = concluded(so_far, engine)
+    if (source := request.target.source) and source.real_weights:
+        notes = [*measurement.notes, *rounding_notes(fixture, measurement)]
+        measurement = measurement.model_copy(update={"notes": notes})
+    return Reply(measurement)
 
 
-def identify(source: Source) -> Identified:
+def _identify(source: Source) -> Identified:
     try:
         own = open_source(source)
         if source.origin == "weights" and source.path and not is_on_hub(source.name):

@@ -1,4 +1,4 @@
-"""Notes what a job imports, and so which source it can have executed. Tracing calls instead would disturb Dynamo."""
+"""Notes what a worker imports, and so which source it can have executed. Tracing calls instead would disturb Dynamo."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from compilezoo.protocol.requests import Imports
 
 
 class ImportLog:
-    """A finder that finds nothing. It stays in place, since its process ends with the job."""
+    """A finder that finds nothing. It stays in place, since its process ends with the request."""
 
     def __init__(self) -> None:
         self._before = set(sys.modules)

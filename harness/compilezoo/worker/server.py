@@ -1,4 +1,4 @@
-"""The fork server: imports torch and transformers once, then forks a fresh process for each job.
+"""The fork server: imports torch and transformers once, then forks a fresh process for each request.
 
 Started as `python -m compilezoo.worker.server DEVICE SOCKET`. It ends when the socket closes, however the runner died.
 """
@@ -9,22 +9,22 @@ import os
 import sys
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import torch
 import transformers
 
-from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_wrapper, warm_up
+from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_options, warm_up
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
 from compilezoo.protocol.environment import current_environment
-from compilezoo.protocol.requests import Imports, Job, Limits, Survey
+from compilezoo.protocol.requests import Compilation, Imports, Limits, Reply, Request, Survey
 from compilezoo.results.result import Failure, Measurement
 from compilezoo.specimens.discovery import generating_architectures
-from compilezoo.terms import Backend
 from compilezoo.worker import watchdog
-from compilezoo.worker.handlers import run_job
+from compilezoo.worker.handlers import handle
 from compilezoo.worker.imports import ImportLog
 
 # Most models import and run these, so no fork should have to.
@@ -51,25 +51,24 @@ def serve(device: str, client: Connection) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     disable_tf32()
-    client.send_bytes(_survey(device, client).model_dump_json().encode())
+    client.send(_survey(device, client))
 
-    warm: set[tuple[Backend, bool]] = set()
+    warm: list[Compilation | None] = []
     while True:
-        job = Job.model_validate_json(client.recv_bytes())
+        request: Request = client.recv()
         preloaded = None
-        if (job.case.backend, job.cpp_wrapper) not in warm:
-            with watchdog.ending_with(client), inductor_wrapper(cpp=job.cpp_wrapper):
-                _prepare(job.case.backend, device)
-            warm.add((job.case.backend, job.cpp_wrapper))
+        if request.compilation not in warm:
+            with watchdog.ending_with(client), inductor_options(request.compilation):
+                _prepare(request.compilation, device)
+            warm.append(request.compilation)
             preloaded = Imports(modules=sorted(sys.modules))
-        answer = _measure(job, client)
-        client.send_bytes(_with_field(answer, "preloaded", preloaded) if preloaded else answer)
+        client.send(replace(_answer(request, client), preloaded=preloaded))
 
 
 def _survey(device: str, client: Connection) -> Survey:
     gpu = None
     if device == "cuda":  # in a child: a process that has initialised CUDA cannot fork
-        gpu = (watchdog.run_forked(lambda _: _gpu_name().encode(), Limits(), client).result or b"").decode() or None
+        gpu = watchdog.run_forked(lambda _: _gpu_name(), Limits(), client).result or None
     return Survey(
         environment=current_environment(str(torch.__version__), transformers.__version__, gpu),
         architectures=generating_architectures(),
@@ -81,14 +80,14 @@ def _gpu_name() -> str:
     return torch.cuda.get_device_name() if torch.cuda.is_available() else ""
 
 
-def _prepare(backend: Backend, device: str) -> None:
+def _prepare(compilation: Compilation | None, device: str) -> None:
     for module in _SHARED_MODULES:
         with suppress(ImportError):
             importlib.import_module(module)
-    if backend != "none":
+    if compilation:
         index_sources(_SHARED_MODULES)
-    if device == "cpu" and backend != "none":  # compiling initialises CUDA wherever a GPU is visible
-        warm_up(backend)
+    if device == "cpu" and compilation:  # compiling initialises CUDA wherever a GPU is visible
+        warm_up(compilation.backend)
     if torch.cuda.is_initialized():
         raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
     gc.collect()
@@ -96,30 +95,26 @@ def _prepare(backend: Backend, device: str) -> None:
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _measure(job: Job, client: Connection) -> bytes:
-    def work(send: watchdog.Send) -> bytes:
+def _answer(request: Request, client: Connection) -> Reply:
+    def work(send: watchdog.Send) -> Reply:
         log = ImportLog()
-        with inductor_wrapper(cpp=job.cpp_wrapper):
-            measurement = run_job(job, lambda known: send(known.model_dump_json().encode()))
-        return _with_field(measurement.model_dump_json().encode(), "imports", log.imports())
+        with inductor_options(request.compilation):
+            reply = handle(request, send)
+        return replace(reply, imports=log.imports())
 
-    ending = watchdog.run_forked(work, job.limits, client)
+    ending = watchdog.run_forked(work, request.limits, client)
     if (death := ending.death) is None:
-        return ending.result or b""
-    known = Measurement.model_validate_json(ending.progress) if ending.progress else Measurement(outcome="error")
+        reply: Reply = ending.result
+        return reply
     last_words = [line for line in death.output.splitlines() if line.strip() and not line.startswith(_DUMP_LINES)]
-    failure = Failure(
-        kind=death.kind,
-        stage=job.stage if ending.progress else None,
-        message="\n".join([death.message, *last_words[-3:]]),
-        where=where_in_dump(death.output),
-    )
-    return known.model_copy(update={"failure": failure}).model_dump_json().encode()
-
-
-def _with_field(answer: bytes, name: str, imports: Imports) -> bytes:
-    """A runner that keeps no results ignores the field."""
-    return answer.removesuffix(b"}") + f',"{name}":{imports.model_dump_json()}}}'.encode()
+    message = "\n".join([death.message, *last_words[-3:]])
+    failure = Failure(kind=death.kind, stage=None, message=message, where=where_in_dump(death.output))
+    if ending.progress is None:  # the tiny model had not generated yet
+        return Reply(Measurement(outcome="error", failure=failure))
+    running = ending.progress.running
+    stage = request.compilation.stage if request.compilation and running.path == "compiled" else running.path
+    failure = failure.model_copy(update={"stage": stage, "part": running.name})
+    return Reply(ending.progress.so_far, death=running.with_failures([failure]))
 
 
 if __name__ == "__main__":

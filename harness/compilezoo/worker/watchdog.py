@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe, wait
+from typing import Any
 
 import psutil
 
@@ -22,9 +23,11 @@ from compilezoo.protocol.requests import Limits
 from compilezoo.terms import FailureKind
 
 _POLL_SECONDS = 0.1
-_POLLS_PER_CENSUS = 10  # finding a job's own children reads the whole process table
+_POLLS_PER_CENSUS = 10  # finding a process's own children reads the whole process table
 
-Send = Callable[[bytes], None]
+_SLEEP_FACTOR = 4  # a process may wait this many times its limit of CPU time, for a lock or a disk
+
+Send = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,8 @@ class Death:
 
 @dataclass(frozen=True)
 class Ending:
-    progress: bytes | None = None
-    result: bytes | None = None
+    progress: Any = None
+    result: Any = None
     death: Death | None = None
 
 
@@ -62,7 +65,7 @@ def ending_with(client: Connection) -> Iterator[None]:
         signal.signal(signal.SIGIO, signal.SIG_IGN)
 
 
-def run_forked(work: Callable[[Send], bytes], limits: Limits, client: Connection) -> Ending:
+def run_forked(work: Callable[[Send], object], limits: Limits, client: Connection) -> Ending:
     """`work` may send progress, and returns its result. Raises EOFError if `client` hangs up meanwhile."""
     receiver, sender = Pipe(duplex=False)
     with receiver, tempfile.TemporaryFile() as output:
@@ -80,7 +83,7 @@ def run_forked(work: Callable[[Send], bytes], limits: Limits, client: Connection
         return Ending(progress, death=Death(*verdict, output.read().decode(errors="replace")))
 
 
-def _be_the_child(work: Callable[[Send], bytes], sender: Connection, output: int) -> None:
+def _be_the_child(work: Callable[[Send], object], sender: Connection, output: int) -> None:
     status = 1
     try:
         die_with_parent()
@@ -101,11 +104,9 @@ def _be_the_child(work: Callable[[Send], bytes], sender: Connection, output: int
 
 def _watch(
     pid: int, receiver: Connection, limits: Limits, client: Connection
-) -> tuple[bytes | None, bytes | None, tuple[FailureKind, str] | None]:
-    deadline = time.monotonic() + limits.seconds
-    allowed = psutil.Process().memory_info().rss + limits.memory_gb * 2**30
-    progress, status = None, None
-    channels, polls = [receiver, client], itertools.count(1)
+) -> tuple[Any, Any, tuple[FailureKind, str] | None]:
+    usage, progress, status = _Usage(pid, limits), None, None
+    channels = [receiver, client]
     while True:
         ready = wait(channels, _POLL_SECONDS)
         if client in ready:
@@ -123,12 +124,38 @@ def _watch(
             return progress, None, ("crash", _describe_exit(status))
         elif (exited := os.waitpid(pid, os.WNOHANG))[0]:
             status = os.waitstatus_to_exitcode(exited[1])
-        elif time.monotonic() > deadline:
+        elif excess := usage.excess():
             _ask_for_stack(pid)
-            return progress, None, ("timeout", f"no result within {limits.seconds:g} s")
-        elif _memory_in_use(pid, census=next(polls) % _POLLS_PER_CENSUS == 0) > allowed:
-            _ask_for_stack(pid)
-            return progress, None, ("memory", f"the process grew by more than {limits.memory_gb:g} GB")
+            return progress, None, excess
+
+
+class _Usage:
+    """What a process and its descendants have used. Waiting for a core counts for nothing: the machine may be busy."""
+
+    def __init__(self, pid: int, limits: Limits) -> None:
+        self._limits, self._processes = limits, [psutil.Process(pid)]
+        self._allowed_bytes = psutil.Process().memory_info().rss + limits.memory_gb * 2**30
+        self._polls = itertools.count(1)
+        self._asleep = 0.0
+
+    def excess(self) -> tuple[FailureKind, str] | None:
+        if next(self._polls) % _POLLS_PER_CENSUS == 0:
+            self._processes = psutil.Process().children(recursive=True)
+        cpu_seconds, largest, is_runnable = 0.0, 0, False
+        for process in self._processes:
+            with suppress(psutil.Error), process.oneshot():
+                cpu_seconds += sum(process.cpu_times()[:4])  # with its children that have ended
+                largest = max(largest, process.memory_info().rss)  # a sum would count shared pages many times over
+                is_runnable |= process.status() == psutil.STATUS_RUNNING
+        self._asleep += 0 if is_runnable else _POLL_SECONDS
+        seconds = self._limits.seconds
+        if cpu_seconds > seconds:
+            return "timeout", f"no result within {seconds:g} s of CPU time"
+        if self._asleep > _SLEEP_FACTOR * seconds:
+            return "timeout", f"no result after waiting for {_SLEEP_FACTOR * seconds:g} s"
+        if largest > self._allowed_bytes:
+            return "memory", f"the process grew by more than {self._limits.memory_gb:g} GB"
+        return None
 
 
 def _describe_exit(status: int) -> str:
@@ -140,15 +167,6 @@ def _describe_exit(status: int) -> str:
 def _ask_for_stack(pid: int) -> None:
     os.kill(pid, signal.SIGUSR1)
     time.sleep(_POLL_SECONDS)
-
-
-def _memory_in_use(pid: int, *, census: bool) -> int:
-    """Of the largest descendant. A sum would count the pages that forks share many times over."""
-    sizes = [0]
-    for process in psutil.Process().children(recursive=True) if census else [psutil.Process(pid)]:
-        with suppress(psutil.Error):
-            sizes.append(process.memory_info().rss)
-    return max(sizes)
 
 
 def _kill_descendants() -> None:

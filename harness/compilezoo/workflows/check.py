@@ -54,11 +54,12 @@ def plan_targets(
 
 
 def _identify(zoo: Zoo, source: Source) -> Identified:
-    found = zoo.identify()
-    if found.bad_input:
-        raise UsageError(found.bad_input)
+    found = zoo.identify(source)
     if found.failure:
         raise HarnessError(f"{source.name}: cannot be loaded: {' '.join(found.failure.message.split())}")
+    assert isinstance(found, Identified)
+    if found.bad_input:
+        raise UsageError(found.bad_input)
     if (needed := found.parameters * _BYTES_PER_PARAMETER / 2**30) > zoo.limits.memory_gb:
         raise HarnessError(
             f"{source.name}: too large for memory: checking {found.parameters:,} parameters takes about "

@@ -16,8 +16,6 @@ from compilezoo.results.result import Environment, Result
 from compilezoo.runner.verdict import applies, judge
 from compilezoo.workflows.tagging import clean_passes, defines_flag, pass_change, scope_of
 
-_NO_SUCH_CLASS = "the installed transformers has no such class"  # a job's note
-
 
 @dataclass
 class Upgrade:
@@ -40,7 +38,7 @@ def apply_upgrade(
     listed = {name for name, listing in before.listings.items() if listing.entry.module == "transformers"}
     in_record = {result.architecture for result in record.results}
     in_view = listed | set(discovered or ()) if whole else in_record
-    gone = {result.architecture for result in record.results if _NO_SUCH_CLASS in result.notes}
+    gone = {result.architecture for result in record.results if result.skip and result.skip.kind == "no_such_class"}
     gone = in_view & listed & (gone if discovered is None else listed - set(discovered))
     # A record may also hold checks of a user's own classes and checkpoints, which have no entry and need none.
     foreign = set() if discovered is None else in_record - before.listings.keys() - set(discovered)

@@ -1,10 +1,12 @@
-"""Turns the transcripts of a failing path and its reference into a script. Runs inside a job's process."""
+"""Runs a failing part once more, and writes the scripts that show its failure."""
 
+import ast
 import pprint
 import re
-from dataclasses import dataclass
+import sys
+import sysconfig
 from importlib.resources import files
-from pathlib import Path as FilePath
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -13,111 +15,125 @@ import transformers
 from transformers import GenerationMixin
 
 from compilezoo.engine.compare import TOLERANCE
-from compilezoo.scenarios.path import Path
-from compilezoo.scenarios.transcript import Call, Code
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.path_run import Finding, PathRun
+from compilezoo.engine.references import ERROR_FACTOR
+from compilezoo.engine.run import Engine, ScenarioFunction
+from compilezoo.protocol.requests import ReproRequest
 from compilezoo.specimens.build import Specimen
-from compilezoo.specimens.media import Prompt
 from compilezoo.terminal import one_line
-from compilezoo.terms import Stage
+from compilezoo.terms import path_of
+from compilezoo.worker.repro.statements import Inputs, Writer
 
-_INLINE_VALUES = 120
-_COMPILERS: dict[Stage, str] = {
-    "dynamo": 'torch._dynamo.lookup_backend("eager")',
-    "aot": 'torch._dynamo.lookup_backend("aot_eager")',
-    "inductor": 'torch._dynamo.lookup_backend("inductor")',
-    "cudagraphs": 'torch._TorchCompileInductorWrapper("reduce-overhead", None, None)',
-}
+_INDENT = "\n" + " " * len("CONFIG = ")
 
 
-@dataclass
-class _Inputs:
-    """Gives each distinct prompt a name. Tokens are written out; media go into a file."""
+def write_scripts(request: ReproRequest, scenario: ScenarioFunction, fixture: Fixture) -> None:
+    wanted = request.failure
+    assert wanted.stage
 
-    device: str
+    def write(run: PathRun, finding: Finding | None = None) -> None:
+        for target in (request.drawn, request.saved):
+            _write(target, request, run.part.specimen or fixture.specimen, run, finding)
 
-    def __post_init__(self) -> None:
-        self.lines: list[str] = []
-        self.saved: dict[str, Any] = {}
-        self._names: dict[str, str] = {}
+    def on_start(run: PathRun) -> None:
+        if (
+            wanted.kind in ("crash", "timeout", "memory")
+            and not wanted.symptom
+            and run.path == path_of(wanted.stage or run.stage)
+        ):
+            write(run)  # the process will not survive the calls
 
-    def name(self, prompt: Prompt) -> str:
-        source = "".join(f"    {key}={self._value(key, value)},\n" for key, value in prompt.items())
-        if source not in self._names:
-            self._names[source] = name = f"inputs{len(self._names) + 1}"
-            self.lines.append(f"{name} = dict(\n{source})")
-        return self._names[source]
-
-    def _value(self, key: str, value: Any) -> str:
-        if not torch.is_tensor(value):
-            return repr(value) if isinstance(value, int | float | str | list) else "None"
-        if value.dtype == torch.long and 0 < value.numel() <= _INLINE_VALUES:
-            return f"torch.tensor({value.tolist()}{'' if self.device == 'cpu' else f', device={self.device!r}'})"
-        value = value.cpu()
-        same = (name for name, old in self.saved.items() if old.dtype == value.dtype and torch.equal(old, value))
-        name = next(same, f"{key}{len(self.saved) + 1}")
-        self.saved[name] = value
-        return f"saved[{name!r}]"
+    for runs in Engine(fixture, request.compilation, on_start=on_start).run(scenario, lambda name: name == wanted.part):
+        for run in runs:
+            for finding in run.findings:
+                if finding.failure.signature == wanted.signature:
+                    write(run, finding)
+                    return
 
 
-def write_script(target: FilePath, title: str, path: Path, shows: str, *, save_weights: bool) -> None:
-    """`shows` are the script's last lines. Without them it is the path's last statement that fails."""
-    specimen, inputs = path.bench.specimen, _Inputs(path.bench.specimen.device)
-    compares = bool(re.search(r"\b(expected|output)\b", shows))
+def _body(writer: Writer, finding: Finding | None) -> list[str]:
+    """Without an assertion it is the last call itself that fails."""
+    part, violation = writer.run.part, finding and finding.violation
+    index = (finding.failure.call or 1) - part.first_call if finding else len(part.calls) - 1
+    call, assertion = part.calls[index], violation.assertion if violation else ""
+    follow = next(iter(writer.run.followed[index:]), None)
+    if finding and finding.failure.in_reference:
+        failed = (violation and violation.reference) or next(iter(call.references or [call]))
+        return ["\n".join(["# The reference itself fails", *writer.reference(failed, None), assertion])]
     blocks = []
-    if path.reference and "expected" in shows:
-        blocks.append("# The reference\n" + _statements(path.reference, inputs, "expected", compares))
-    lines = _statements(path, inputs, "output", compares).splitlines()
-    if "graphs_before" in shows:
-        lines.insert(-1, "graphs_before = len(graphs)")
-    if "meter." in shows:
-        call = lines.pop().removeprefix("output = ").removesuffix(")")
-        lines += ["meter = Meter()", f"{call}, stopping_criteria=[meter])", "print('bytes at each step:', meter.steps)"]
-    blocks.append("\n".join([f"# {one_line(path.during or 'The call that fails')}", *lines, shows]).strip())
-    body = "\n\n".join(["\n".join(inputs.lines), *blocks]).strip()
+    if violation and violation.reference:
+        blocks.append("\n".join(["# The reference", *writer.reference(violation.reference, follow)]))
+    set_up, *earlier, last = writer.path(index + 1)
+    used = _names(assertion)
+    set_up += ["before_first_call = live_bytes()"] * ("before_first_call" in used)
+    marks = {
+        "graphs_before": "graphs_before = len(graphs)",
+        "executions": "executions.clear()",
+        "meter": "meter = Meter()",
+    }
+    if "meter" in used:
+        last[-1] = f"{last[-1].removeprefix('output = ').removesuffix(')')}, stopping_criteria=[meter])"
+        last.append("print('bytes at each step:', meter.steps)")
+    lines = [
+        *set_up,
+        *(line for each in earlier for line in each),
+        *(marks[name] for name in marks if name in used),
+        *last,
+    ]
+    if call.keeps == "memory":  # a kept output would count
+        lines = [line.removeprefix("output = ") for line in lines]
+    return [*blocks, "\n".join([f"# {part.name}", *lines, assertion])]
 
-    beside = {"inputs": inputs.saved, "weights": specimen.original.state_dict() if save_weights else {}}
-    names = {kind: f"{target.stem}_{kind}.pt" for kind, content in beside.items() if content}
+
+def _names(source: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+
+
+def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun, finding: Finding | None) -> None:
+    violation, inputs = finding and finding.violation, Inputs(specimen.device)
+    compares = bool(violation and (violation.reference or "output" in _names(violation.assertion)))
+    blocks = _body(Writer(run, specimen, inputs, compares), finding)
+    body = "\n\n".join(block.strip() for block in ["\n".join(inputs.lines), *blocks]).strip()
+
+    weights = specimen.original.state_dict() if target == request.saved else {}
+    beside = {f"{target.stem}_{kind}.pt": content for kind, content in (("inputs", inputs.saved), ("weights", weights))}
     target.parent.mkdir(parents=True, exist_ok=True)
-    for kind, name in names.items():
-        torch.save(beside[kind], target.with_name(name))
+    for name, content in beside.items():
+        if content:
+            torch.save(content, target.with_name(name))
+    inputs_file, weights_file = (repr(name) if content else None for name, content in beside.items())
     config = pprint.pformat(_settings(specimen.original.config), width=112, compact=True, sort_dicts=False)
-    source = files("compilezoo.worker.repro").joinpath("script.py.jinja").read_text(encoding="utf-8")
+    source = files(__package__).joinpath("script.py.jinja").read_text(encoding="utf-8")
     text = jinja2.Template(source, trim_blocks=True, undefined=jinja2.StrictUndefined).render(
-        title=one_line(title),
+        title=one_line(request.title),
         transformers_version=transformers.__version__,
         torch_version=torch.__version__,
         device=specimen.device,
         module=specimen.entry.module,
+        module_folder=_folder_to_add(specimen.entry.module),
         architecture=type(specimen.original).__name__,
-        config=config.replace("\n", "\n" + " " * len("CONFIG = ")),
-        has_infinity=re.search(r"\binf\b", config + body),
+        config=config.replace("\n", _INDENT),
         setup=_setup(specimen),
-        compiler=_COMPILERS.get(path.stage),
+        is_half=run.part.half_dtype is not None,
+        compilation=request.compilation if run.path == "compiled" else None,
+        is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
+        error_factor=ERROR_FACTOR,
         body=body,
-        uses=lambda name: re.search(rf"={name}\b", body),
-        inputs_file="inputs" in names and repr(names["inputs"]),
-        weights_file="weights" in names and repr(names["weights"]),
+        names=_names(body) | _names(config),
+        inputs_file=inputs_file,
+        weights_file=weights_file,
     )
     target.write_text(re.sub(r"\n{4,}", "\n\n\n", text) + "\n", encoding="utf-8")
 
 
-def _statements(path: Path, inputs: _Inputs, result: str, compares: bool) -> str:
-    lines = ["model = build()"]
-    for statement in path.transcript:
-        if isinstance(statement, str):
-            lines.append(statement)
-            continue
-        lines.append(statement.form.format(result=result, arguments=_arguments(statement, inputs, compares)))
-    return "\n".join(lines[1:] if lines[1:] and lines[1].startswith("model = ") else lines)
-
-
-def _arguments(call: Call, inputs: _Inputs, compares: bool) -> str:
-    options = dict(call.options)
-    if compares and options:
-        options |= {"output_logits": True, "return_dict_in_generate": True}
-        options |= {"logits_processor": Code(f"follow({call.follow})")} if call.follow else {}
-    return ", ".join([f"**{inputs.name(call.prompt)}", *(f"{name}={value!r}" for name, value in options.items())])
+def _folder_to_add(module: str) -> str | None:
+    """To sys.path, for a module of the user's that is not installed."""
+    top = sys.modules[module.partition(".")[0]]
+    file = Path(top.__file__ or next(iter(top.__path__)) + "/__init__.py").absolute()
+    is_installed = module == "transformers" or file.is_relative_to(sysconfig.get_path("purelib"))
+    return None if is_installed else repr(str(file.parents[file.name == "__init__.py"]))
 
 
 def _settings(config: Any) -> dict[str, Any]:

@@ -1,0 +1,109 @@
+"""Holds a call's logits against those of its references."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+
+from compilezoo.engine.calls import Call, Violation
+from compilezoo.engine.compare import TOLERANCE, Trace, first_divergence, gaps, is_finite, largest_gap, typical_error
+from compilezoo.engine.references import ERROR_FACTOR, ReferenceRun
+from compilezoo.engine.trace import Generation
+from compilezoo.terms import ReferenceCache, Symptom
+
+Index = tuple[slice, slice]  # rows and steps
+
+_ALL = slice(None)
+_UNSTEERED_FRAMES = 6
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Which logits of a reference stand for which of the call's."""
+
+    reference: ReferenceRun
+    of_reference: Index
+    of_call: Index
+    has_choices: bool = True
+
+    @property
+    def expected(self) -> Trace:
+        return self.reference.generation.trace.cut(*self.of_reference)
+
+    def gap(self, trace: Trace) -> float | None:
+        actual = trace.cut(*self.of_call)
+        if self._allowed is None or not is_finite(actual):
+            return largest_gap([self.expected], [actual])
+        return typical_error(self.expected, actual)
+
+    def are_alike(self, one: Trace, other: Trace) -> bool:
+        """Whether two paths are wrong in the same way."""
+        one, other = one.cut(*self.of_call), other.cut(*self.of_call)
+        if self._allowed is not None:
+            return typical_error(one, other) <= self._allowed
+        return bool((gaps(one, other) <= TOLERANCE).all())
+
+    def violation(self, trace: Trace, cache: ReferenceCache) -> Violation | None:
+        actual, call = trace.cut(*self.of_call), self.reference.call
+        if not self.has_choices:
+            actual = replace(actual, tokens=self.expected.tokens[:, : actual.tokens.shape[1]])
+        if self._allowed is not None and is_finite(actual):
+            if (error := typical_error(self.expected, actual)) <= self._allowed:
+                return None
+            eager = self._allowed / ERROR_FACTOR
+            message = f"the logits lie {error:.2g} of their spread from float64, and eager's only {eager:.2g}"
+            return Violation("mismatch", "imprecise", message, "compare_rounding()", reference=call)
+        if (at := first_divergence([self.expected], [actual])) is None:
+            return None
+        against = "the default cache" if cache == "default_cache" else "decoding without a cache"
+        symptom: Symptom = "wrong_logits" if at.gap is not None else "missing_logits"
+        symptom, message = (
+            (symptom, f"differ from {against}") if is_finite(actual) else ("not_finite", "are not finite")
+        )
+        assertion = f"compare(logits(expected){_source(self.of_reference)}, logits(output){_source(self.of_call)})"
+        at = at.model_copy(update={"row": at.row + (self.of_call[0].start or 0)})
+        return Violation("mismatch", symptom, f"the logits {message}", assertion, at, call)
+
+    @property
+    def _allowed(self) -> float | None:
+        return self.reference.allowed_error
+
+
+def tokens_to_follow(call: Call, references: Sequence[ReferenceRun]) -> Trace | None:
+    """A row that has no reference of its own follows the first."""
+    traces = {
+        each.call.row: each.generation.trace
+        if each.call.follow is None
+        else replace(each.generation.trace, tokens=each.call.follow)
+        for each in references
+    }
+    if None in traces or not traces:
+        return traces.get(None)
+    rows = [traces.get(row) or next(iter(traces.values())) for row in range(len(call.inputs["attention_mask"]))]
+    return Trace(torch.cat([trace.tokens for trace in rows]), torch.cat([trace.logits for trace in rows]))
+
+
+def comparisons(call: Call, references: Sequence[ReferenceRun], generation: Generation) -> Iterator[Comparison]:
+    for reference in references:
+        expected, steps = reference.generation.trace, _ALL
+        if not call.is_steered:  # after a tie the two runs go different ways
+            shared = min(expected.tokens.shape[1], generation.trace.tokens.shape[1])
+            same = (expected.tokens[:, :shared] == generation.trace.tokens[:, :shared]).all(dim=0)
+            steps = slice(int(same.cumprod(dim=0).sum()) + 1)
+        elif not generation.is_steered:  # continuous frames cannot be forced, so rounding feeds back and grows
+            steps = slice(_UNSTEERED_FRAMES)
+        if call.ends:
+            indices = ((slice(row, row + 1), slice(end)) for row, end in enumerate(call.ends))
+            yield from (Comparison(reference, index, index) for index in indices)
+        elif (row := reference.call.row) is None:
+            # Without the prompt's tokens a call cannot know which ones the reference left out of its choice.
+            has_choices = ("input_ids" in call.inputs) == ("input_ids" in reference.call.inputs)
+            yield Comparison(reference, (_ALL, steps), (_ALL, steps), has_choices)
+        else:
+            height = len(expected.tokens)  # a row may have several codebooks
+            yield Comparison(reference, (_ALL, steps), (slice(row * height, (row + 1) * height), steps))
+
+
+def _source(index: Index) -> str:
+    written = ", ".join(f"{each.start or ''}:{each.stop or ''}" for each in index)
+    return "" if index == (_ALL, _ALL) else f"[{written}]"

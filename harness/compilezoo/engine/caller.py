@@ -1,0 +1,173 @@
+"""Makes calls on one model, the way one path does."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, StaticCache
+
+from compilezoo.compat.caches import cache_content
+from compilezoo.compat.features import (
+    Refused,
+    cache_argument,
+    can_set_attention,
+    export_decode_steps,
+    plain_flex_attention,
+)
+from compilezoo.compat.generating import generating_modules
+from compilezoo.engine.calls import Call, Context, OwnCache
+from compilezoo.engine.compare import Trace
+from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.memory import profile_memory
+from compilezoo.engine.trace import Generation, blaming_the_model, call_arguments, generate, noting_caches, returned
+from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.media import Prompt
+
+ASSISTANT_SETTINGS = {"num_assistant_tokens": 3, "assistant_confidence_threshold": 0.0}
+
+
+class WholeGenerate(torch.nn.Module):
+    """All of generate() as one forward, for torch.compile and torch.export."""
+
+    def __init__(self, model: Any, config: Any) -> None:
+        super().__init__()
+        self.model, self.config = model, config
+
+    def forward(self, inputs: Prompt) -> dict[str, Any]:
+        output = self.model.generate(**inputs, generation_config=self.config)
+        return {name: returned(output, name) for name in ("sequences", "logits")}
+
+
+def generate_options(
+    call: Call, context: Context, cache_options: Mapping[str, Any], objects: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`objects` holds the compile config, the assistant and the caller's cache; for a script, their names."""
+    options = {**cache_options, **call.options, **objects}
+    if context.compiled in ("decode_step", "exported_step") and "compile_config" in objects:
+        del options["disable_compile"]
+    else:
+        options.pop("compile_config", None)
+    if context.cache:
+        options.pop("cache_implementation", None)
+    return options
+
+
+def is_whole(context: Context) -> bool:
+    return context.compiled in ("generate", "exported_generate")
+
+
+def whole_settings(call: Call, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The generation config that a WholeGenerate is given."""
+    return {**options, "max_new_tokens": call.new_tokens, "return_dict_in_generate": True}
+
+
+class Caller:
+    """Holds a copy of the specimen that nothing has run on. Whatever the model raises comes out as ModelRaised."""
+
+    def __init__(
+        self,
+        specimen: Specimen,
+        context: Context,
+        cache_options: Mapping[str, Any],
+        counter: GraphCounter | None = None,
+    ) -> None:
+        self._specimen, self._context, self._cache_options, self._counter = specimen, context, cache_options, counter
+        self._subject = specimen.subject()
+        self._objects: dict[str, Any] = {}
+        self._cache: Any = None
+        with blaming_the_model():
+            self._set_up(self._subject.model)
+
+    def make(self, call: Call, along: Trace | None = None) -> Generation:
+        """A steered call is forced `along` these tokens, while its own choices are recorded."""
+        with blaming_the_model():
+            if call.resets_cache:
+                self._cache.reset()
+            if call.banned_drafts is not None:
+                self._objects["assistant_model"] = self._assistant(call.banned_drafts)
+        options = generate_options(call, self._context, self._cache_options, self._objects)
+        with self._flex_attention(), self._counter.call() if self._counter else nullcontext():
+            return self._steered(call, options, along) if call.is_steered else self._unsteered(call, options)
+
+    def _set_up(self, model: Any) -> None:
+        context, counter = self._context, self._counter
+        if context.attention:
+            if context.attention != "eager" and not can_set_attention(model):
+                raise Refused("its attention does not go through the attention interface")
+            model.set_attn_implementation(context.attention)
+        if context.start_token is not None:
+            model.generation_config.decoder_start_token_id = context.start_token
+        if context.cache:
+            self._cache = self._objects[cache_argument(model)] = self._own_cache(model, context.cache)
+        if counter is None:
+            return
+        self._objects["compile_config"] = counter.compile_config
+        if context.compiled == "forward":  # graph breaks are allowed, as they are for those who type this
+            for decoder in self._subject.decoders or [model]:
+                decoder.forward = torch.compile(decoder.forward, backend=counter.compiler)
+        elif context.compiled == "exported_step":
+            export_decode_steps(model, counter.counted)
+
+    def _own_cache(self, model: Any, own: OwnCache) -> Any:
+        config = model.config.get_text_config(decoder=True)
+        is_static = "cache_implementation" in self._cache_options
+        first, *cross = (
+            StaticCache(config=config, max_cache_len=length) if is_static else DynamicCache(config=config)
+            for length in (own.length, own.encoder_length)
+            if length is not None
+        )
+        if own.early_shape:
+            first.early_initialization(*own.early_shape, model.dtype, torch.device(model.device))
+        return EncoderDecoderCache(first, *cross) if cross else first
+
+    def _assistant(self, banned: Sequence[int]) -> Any:
+        assistant = self._specimen.subject().model
+        assistant.generation_config.update(**ASSISTANT_SETTINGS)
+        assistant.register_forward_hook(lambda _, __, output: output.logits.__setitem__((..., list(banned)), -1e4))
+        return assistant
+
+    def _flex_attention(self) -> AbstractContextManager[None]:
+        is_fused = self._counter is not None and self._counter.compilation.backend == "inductor"
+        return plain_flex_attention() if self._context.attention == "flex_attention" and not is_fused else nullcontext()
+
+    def _steered(self, call: Call, options: dict[str, Any], along: Trace | None) -> Generation:
+        contents: list[tuple[int, list[torch.Tensor]]] = []
+        after_step = (lambda cache: contents.append(cache_content(cache))) if call.keeps == "cache_contents" else None
+        generation = generate(
+            self._subject, call.inputs, options, along, call.new_tokens, after_step, keep_output=bool(call.keeps)
+        )
+        return replace(generation, cache_contents=contents)
+
+    def _unsteered(self, call: Call, options: dict[str, Any]) -> Generation:
+        subject, memory, trace = self._subject, None, Trace(torch.empty(0, 0), torch.empty(0, 0, 0))
+        is_traced = is_whole(self._context) and self._counter is not None  # a tap would become part of the graph
+        with (
+            noting_caches([] if is_traced else generating_modules(subject.model)) as shapes,
+            blaming_the_model(shapes.__len__),
+        ):
+            run = self._unsteered_call(call, options)
+            torch.manual_seed(0)  # some encoders draw noise
+            if call.keeps == "memory":
+                memory = profile_memory(run, subject.model, options.get("assistant_model"), self._specimen.device)
+            else:
+                output = run()
+        if call.options.get("output_logits"):
+            logits = torch.stack(returned(output, "logits"), dim=1).flatten(2).float().cpu()
+            trace = Trace(output["sequences"][:, -logits.shape[1] :].cpu(), logits)
+        return Generation(trace, shapes[-1:], is_steered=False, memory=memory)
+
+    def _unsteered_call(self, call: Call, options: dict[str, Any]) -> Callable[[], Any]:
+        subject, counter, inputs = self._subject, self._counter, copy.deepcopy(call.inputs)
+        if not is_whole(self._context):
+            return partial(subject.model.generate, **inputs | call_arguments(subject.adapter, options, call.new_tokens))
+        inputs |= subject.adapter.arguments
+        module: Any = WholeGenerate(subject.model, GenerationConfig(**whole_settings(call, options)))
+        if counter and self._context.compiled == "generate":
+            module = torch.compile(module, backend=counter.compiler)
+        elif counter:
+            module = counter.counted(torch.export.export(module, (inputs,)).module())
+        return partial(module, inputs)

@@ -1,0 +1,122 @@
+"""What a scenario asks of a model, as data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+
+from compilezoo.engine.trace import Generation
+from compilezoo.protocol.layout import Layout
+from compilezoo.registry.schema import Entry
+from compilezoo.results.result import CallCounts, Divergence
+from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
+from compilezoo.terms import PATHS, FailureKind, PathName, ReferenceCache, Stage, Symptom
+
+# What the compiled path hands to the compiler.
+Compiled = Literal["decode_step", "forward", "generate", "exported_step", "exported_generate"]
+
+
+@dataclass(frozen=True)
+class OwnCache:
+    """A cache that the caller brings: dynamic on the default cache's path, and static on the others."""
+
+    length: int
+    encoder_length: int | None = None
+    early_shape: tuple[int, int, int] | None = None  # rows, heads and head size, for early_initialization()
+
+
+@dataclass(frozen=True)
+class Context:
+    """How a model is set up before its first call."""
+
+    attention: str | None = None
+    cache: OwnCache | None = None
+    compiled: Compiled = "decode_step"
+    start_token: int | None = None  # put into the model's generation config
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One call of generate(). It must give the logits of its references, with the cache and compiler of its path."""
+
+    inputs: Prompt
+    new_tokens: int = NEW_TOKENS
+    options: Mapping[str, Any] = field(default_factory=dict)
+    references: Sequence["Call"] | None = None  # by default the call itself
+    rules: Sequence["Rule"] = ()  # what else must hold
+    row: int | None = None  # of a reference that runs one row alone: which row of the batch that is
+    follow: torch.Tensor | None = None  # [rows, new tokens]: to force in place of the reference's own choice
+    ends: Sequence[int] = ()  # how many new tokens each row has, where rows end early
+    resets_cache: bool = False
+    banned_drafts: Sequence[int] | None = None  # decode with an assistant: the same model, but for these tokens
+    is_steered: bool = True  # otherwise generate() chooses by itself, and its own output is compared
+    keeps: Literal["output", "cache_contents", "memory"] | None = None  # for the rules
+
+    def varied(self, **changes: Any) -> "Call":
+        """A changed call that must still give what this one gives."""
+        return replace(self, references=[self], **changes)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Calls that are made in order on one fresh model, once for each path."""
+
+    name: str
+    calls: Sequence[Call]
+    context: Context = Context()
+    reference_context: Context = Context()
+    reference_caches: Sequence[ReferenceCache] = ("no_cache", "default_cache")  # the first that is not in doubt
+    paths: Sequence[PathName] = PATHS
+    specimen: Specimen | None = None  # in place of the fixture's
+    half_dtype: torch.dtype | None = None  # the specimen's, where rounding decides what is allowed
+    excuses: Literal["nothing", "refusals", "errors"] = "refusals"  # what makes it not applicable, and no failure
+    first_call: int = 1  # where the calls are counted on from another part's
+
+
+@dataclass(frozen=True)
+class NotOffered:
+    """A part that this model has no use for."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Search:
+    """A part whose sizes Hypothesis draws, and shrinks when it fails."""
+
+    name: str
+    layouts: Any  # a strategy
+    part_for: Callable[[Any, Layout], Part]  # gets the fixture
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One call as it went on one path."""
+
+    call: Call
+    generation: Generation
+    expected: Generation | None  # of its first reference
+    stage: Stage
+    counts: CallCounts | None  # on the compiled path
+    entry: Entry
+    earlier_cuda_graphs: int = 0
+    is_right_so_far: bool = True
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A rule that does not hold."""
+
+    kind: FailureKind
+    symptom: Symptom
+    message: str
+    assertion: str  # the lines with which a script shows it
+    divergence: Divergence | None = None
+    reference: Call | None = None  # the one that the assertion calls `expected`
+
+
+Rule = Callable[[Observation], Violation | None]

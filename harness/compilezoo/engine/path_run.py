@@ -1,0 +1,103 @@
+"""One part on one path: what was seen there, and which stage is to blame."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from compilezoo.compat.features import is_refusal
+from compilezoo.engine.agreement import Comparison
+from compilezoo.engine.blame import failure_from
+from compilezoo.engine.calls import Part, Violation
+from compilezoo.engine.compare import Trace
+from compilezoo.engine.trace import ModelRaised
+from compilezoo.registry.schema import RAISED
+from compilezoo.results.result import CallCounts, Failure, MemoryUse, PartResult, Skip
+from compilezoo.terminal import encodable
+from compilezoo.terms import Outcome, PathName, ReferenceCache, Stage
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A failure, with what a script needs to show it."""
+
+    failure: Failure
+    violation: Violation | None = None
+    comparison: Comparison | None = None
+    raised_after: int | None = None  # forward calls
+
+
+@dataclass
+class PathRun:
+    part: Part
+    path: PathName
+    stage: Stage
+    reference_cache: ReferenceCache = "no_cache"
+    findings: list[Finding] = field(default_factory=list)
+    refusal: str | None = None
+    followed: list[Trace | None] = field(default_factory=list)  # by call
+    traces: list[Trace] = field(default_factory=list)  # by call
+    gaps: list[float | None] = field(default_factory=list)  # None: not finite
+    counts: list[CallCounts] = field(default_factory=list)
+    memory: list[MemoryUse] = field(default_factory=list)
+    reads_scalars: bool = False
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [finding.failure for finding in self.findings]
+
+    def result(self) -> PartResult:
+        skip = Skip(kind="not_offered", reason=self.refusal) if self.refusal else None
+        outcome: Outcome = "not_applicable" if skip else "pass"
+        return PartResult(name=self.part.name, path=self.path, outcome=outcome, skip=skip).with_failures(self.failures)
+
+    def add_violation(self, index: int, violation: Violation, comparison: Comparison | None = None) -> None:
+        at = violation.divergence and violation.divergence.model_copy(update={"call": self.part.first_call + index})
+        failure = Failure(
+            kind=violation.kind, stage=self.stage, symptom=violation.symptom, message=violation.message, divergence=at
+        )
+        self.findings.append(Finding(self._placed(failure, index), violation, comparison))
+
+    def add_error(self, index: int, raised: ModelRaised) -> None:
+        error, excuses = raised.error, self.part.excuses
+        failure = self._placed(failure_from(error, self.stage), index)
+        if excuses != "nothing" and is_refusal(error):
+            self.refusal = encodable(str(error).strip().split(". ")[0])
+        elif excuses == "errors" and failure.kind in RAISED:
+            self.refusal = "it raises, which its own scenario reports"
+        else:
+            self.findings.append(Finding(failure, raised_after=raised.steps))
+
+    def blame(self, **changes: Any) -> None:
+        self.findings = [replace(each, failure=each.failure.model_copy(update=changes)) for each in self.findings]
+
+    def inherit(self, earlier: "PathRun") -> None:
+        """A failure that the path before had too is that path's. One that has changed is a failure of its own."""
+        self.findings = [self._inherited(finding, earlier) for finding in self.findings]
+
+    def _inherited(self, finding: Finding, earlier: "PathRun") -> Finding:
+        failure = finding.failure
+        for before in earlier.findings:
+            if finding.raised_after is not None and self._is_same_error(finding, before):
+                return before
+            if _symptom(failure) == _symptom(before.failure) and self._has_same_logits(finding, earlier):
+                return replace(finding, failure=failure.model_copy(update={"stage": before.failure.stage}))
+        return finding
+
+    def _is_same_error(self, finding: Finding, before: Finding) -> bool:
+        """Compiled code raises the same error under another name, and at run time from no line of the model."""
+        ours, theirs = finding.failure, before.failure
+        is_same_step = (ours.call, finding.raised_after) == (theirs.call, before.raised_after)
+        is_renamed = self.path == "compiled" and bool(finding.raised_after) and is_same_step
+        return is_renamed and (ours.kind != "graph_break" or ours.function == theirs.function)
+
+    def _has_same_logits(self, finding: Finding, earlier: "PathRun") -> bool:
+        index = (finding.failure.call or 1) - self.part.first_call
+        if finding.comparison is None or finding.failure.symptom not in ("wrong_logits", "imprecise"):
+            return True
+        return index >= len(earlier.traces) or finding.comparison.are_alike(earlier.traces[index], self.traces[index])
+
+    def _placed(self, failure: Failure, index: int) -> Failure:
+        return failure.model_copy(update={"part": self.part.name, "call": self.part.first_call + index})
+
+
+def _symptom(failure: Failure) -> tuple[object, ...]:
+    return failure.kind, failure.symptom, failure.exception, failure.function

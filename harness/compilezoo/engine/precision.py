@@ -1,0 +1,42 @@
+"""Runs a model, and its inputs, in another floating-point type."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from compilezoo.specimens.media import Prompt
+
+
+def cast_media(prompt: Prompt, dtype: torch.dtype) -> Prompt:
+    return {
+        name: value.to(dtype) if torch.is_tensor(value) and value.is_floating_point() else value
+        for name, value in prompt.items()
+    }
+
+
+class _Widen(TorchFunctionMode):
+    """Norms, RoPE and routers cast to float32 by name."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is torch.Tensor.float:
+            return args[0].double()
+        return func(*map(_widened, args), **{name: _widened(value) for name, value in (kwargs or {}).items()})
+
+
+def _widened(value: Any) -> Any:
+    return torch.float64 if value is torch.float32 else value
+
+
+@contextmanager
+def computing_in_float64() -> Iterator[None]:
+    torch.set_default_dtype(torch.float64)
+    try:
+        with _Widen():
+            yield
+    finally:
+        torch.set_default_dtype(torch.float32)

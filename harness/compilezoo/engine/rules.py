@@ -1,0 +1,60 @@
+"""What must hold of a call besides equal logits."""
+
+from compilezoo.engine.calls import Observation, Rule, Violation
+
+SLIDING_BUDGET = 3  # a sliding layer's length is a Python int: its first value, then filling, then rolling
+
+
+def uses_static_cache(seen: Observation) -> Violation | None:
+    if seen.stage == "dynamic_cache" or all(cache.is_static for cache in seen.generation.caches):
+        return None
+    assertion = "assert static_writes, 'no static cache was used'"
+    return Violation("never_compiled", "no_static_cache", "the model did not use the static cache", assertion)
+
+
+def runs_a_graph(seen: Observation) -> Violation | None:
+    # generate() compiles nothing without a static cache, so that is one fault and not two.
+    if seen.counts is None or seen.counts.executions or uses_static_cache(seen):
+        return None
+    message = "generate() ran without running a compiled graph"
+    return Violation("never_compiled", "no_graph", message, "assert executions, 'nothing was compiled'")
+
+
+def compiles_every_step(seen: Observation) -> Violation | None:
+    steps = seen.generation.decode_steps
+    if seen.counts is None or not 0 < seen.counts.executions < steps:
+        return None
+    message = f"only {seen.counts.executions} of {steps} decode steps ran a compiled graph"
+    return Violation("never_compiled", "uncompiled_steps", message, f"assert len(executions) >= {steps}, {message!r}")
+
+
+def within_budget(seen: Observation) -> Violation | None:
+    usual = sum(SLIDING_BUDGET if cache.window else 1 for cache in seen.generation.caches)
+    budget = seen.entry.budget.graphs if seen.entry.budget else usual
+    if seen.counts is None or seen.counts.graphs <= budget:
+        return None
+    message = f"the call compiled {seen.counts.graphs} graphs; the budget is {budget}"
+    assertion = f"assert len(graphs) - graphs_before <= {budget}, 'the last call compiled too many graphs'"
+    return Violation("recompile", "over_budget", message, assertion)
+
+
+def adds_no_graph(seen: Observation) -> Violation | None:
+    if seen.counts is None or not seen.counts.graphs:
+        return None
+    message = f"the call fits what was compiled before, and yet it compiled {seen.counts.graphs} more"
+    assertion = "assert len(graphs) == graphs_before, 'the last call compiled again'"
+    return Violation("recompile", "new_graph", message, assertion)
+
+
+def keeps_its_cuda_graphs(seen: Observation) -> Violation | None:
+    """For a call of a shape that has run before."""
+    if seen.stage != "cudagraphs" or seen.counts is None or not seen.counts.executions:
+        return None
+    if not seen.counts.cuda_graphs + seen.earlier_cuda_graphs:
+        return Violation("never_compiled", "no_cuda_graph", "no CUDA graph was captured", "")
+    if again := seen.counts.cuda_rerecords:
+        return Violation("recompile", "recorded_again", f"the call recorded {again} of the CUDA graphs again", "")
+    return None
+
+
+ALWAYS: tuple[Rule, ...] = (uses_static_cache, runs_a_graph)

@@ -1,0 +1,213 @@
+"""The engine: each part of a scenario, on each path, against the reference. One failure stops nothing else."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from compilezoo.compat.features import Refused
+from compilezoo.engine.agreement import comparisons, tokens_to_follow
+from compilezoo.engine.caller import Caller
+from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Search, Violation
+from compilezoo.engine.compare import TOLERANCE, gaps, is_informative
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.path_run import Finding, PathRun
+from compilezoo.engine.references import ReferenceRun
+from compilezoo.engine.rules import ALWAYS
+from compilezoo.engine.trace import DEFAULT_CACHE, NO_CACHE, STATIC_CACHE, Generation, ModelRaised
+from compilezoo.protocol.layout import Layout
+from compilezoo.protocol.requests import Compilation
+from compilezoo.results.result import MemoryUse, PartResult
+from compilezoo.specimens.build import Specimen
+from compilezoo.terms import PATHS, UNCOMPILED, PathName, ReferenceCache
+
+ScenarioFunction = Callable[[Fixture], Iterable[Part | NotOffered | Search]]
+
+_DRAWS = 4
+_DOUBTS: dict[ReferenceCache, str] = {
+    "default_cache": "the default cache differs from no cache and from the static cache, so no cache is the reference",
+    "no_cache": "it fails `no_cache`, so the default cache is the reference",
+}
+
+
+class Spoiled(Exception):
+    """Nothing runs in this process any more, as after a device-side assert."""
+
+    def __init__(self, run: PathRun) -> None:
+        super().__init__(run.part.name)
+        self.run = run
+
+
+@dataclass
+class Engine:
+    fixture: Fixture
+    compilation: Compilation | None = None
+    deaths: Sequence[PartResult] = ()  # paths that ended an earlier process, and are not run again
+    on_start: Callable[[PathRun], None] = lambda _run: None
+
+    @property
+    def paths(self) -> Sequence[PathName]:
+        return PATHS if self.compilation else UNCOMPILED
+
+    def run(
+        self, scenario: ScenarioFunction, wanted: Callable[[str], bool] = lambda _name: True
+    ) -> Iterator[list[PathRun]]:
+        """The runs of each part in turn. A scenario that raises Refused offers no further part."""
+        for part in scenario(self.fixture):
+            if not wanted(part.name):
+                continue
+            if isinstance(part, NotOffered):
+                yield [self._new_run(Part(part.name, []), path, refusal=part.reason) for path in self.paths]
+            elif isinstance(part, Search):
+                from compilezoo.engine.search import search  # Hypothesis is slow to import
+
+                yield search(part, self.paths, self.fixture.specimen.seed, partial(self._run_layout, part))
+            else:
+                yield self._run_without_ties(part, partial(_part_named, part.name, scenario), self.paths)
+
+    def _run_layout(self, search: Search, layout: Layout, paths: Sequence[PathName]) -> list[PathRun]:
+        part = search.part_for(self.fixture, layout)
+        return self._run_without_ties(part, lambda fixture: search.part_for(fixture, layout), paths)
+
+    def _run_without_ties(
+        self, part: Part, rebuild: Callable[[Fixture], Part], paths: Sequence[PathName]
+    ) -> list[PathRun]:
+        """A mismatch beside a tied top-k choice proves nothing, unless it comes back with every other prompt."""
+        runs = self._run_part(part, paths)
+        for draw in range(1, _DRAWS):
+            if not any(self._meets_tie(run, finding) for run in runs for finding in run.findings):
+                break
+            runs = self._run_part(rebuild(replace(self.fixture, draw=draw)), paths)
+        return runs
+
+    def _run_part(self, part: Part, paths: Sequence[PathName]) -> list[PathRun]:
+        paths = [path for path in paths if path in part.paths]
+        cache, *fallback = part.reference_caches
+        runs = [self._run_path(part, path, cache) for path in paths if path != "compiled"]
+        is_wrong = any(failure.kind in ("mismatch", "exception") for run in runs for failure in run.failures)
+        if is_wrong and fallback and (doubted := self.fixture.doubted_cache):
+            if doubted == cache:
+                cache, self.fixture.references.notes[_DOUBTS[doubted]] = fallback[0], None
+                runs = [self._run_path(part, run.path, cache) for run in runs]
+            if doubted == "default_cache" and runs[0].path == "dynamic_cache":
+                runs[0] = self._new_run(part, "dynamic_cache", refusal="the default cache fails `no_cache`")
+            if doubted == "no_cache" and part.reference_caches[0] == "default_cache":
+                self._blame_both_caches(runs[0])
+        if "compiled" in paths:
+            runs.append(self._run_path(part, "compiled", cache))
+        for earlier, later in pairwise(runs):
+            later.inherit(earlier)
+        return runs
+
+    def _run_path(self, part: Part, path: PathName, cache: ReferenceCache) -> PathRun:
+        run = self._new_run(part, path, reference_cache=cache)
+        if death := next((each for each in self.deaths if (each.name, each.path) == (part.name, path)), None):
+            run.findings = list(map(Finding, death.failures))
+            return run
+        self.on_start(run)
+        try:
+            references = self._references(run)
+            if run.findings:
+                run.blame(stage="dynamic_cache", in_reference=True)
+            elif not run.refusal:
+                self._make_calls(run, references)
+        except Refused as refusal:
+            run.refusal = str(refusal)
+        if any(finding.raised_after is not None for finding in run.findings) and not self.fixture.generates():
+            raise Spoiled(run)
+        return run
+
+    def _references(self, run: PathRun) -> list[list[ReferenceRun]]:
+        part, found = run.part, []
+        settings = run.reference_cache, part.reference_context, part.half_dtype
+        for index, call in enumerate(part.calls):
+            calls = [call] if call.references is None else call.references
+            try:
+                found.append([self.fixture.references.run(self._specimen(part), each, *settings) for each in calls])
+            except ModelRaised as raised:
+                run.add_error(index, raised)
+                break
+            for reference in found[-1]:
+                if not is_informative(reference.generation.trace):
+                    message, assertion = (
+                        "the logits are not finite, or are all equal",
+                        "assert logits(expected).isfinite().all()",
+                    )
+                    run.add_violation(
+                        index, Violation("mismatch", "not_finite", message, assertion, reference=reference.call)
+                    )
+        return found
+
+    def _make_calls(self, run: PathRun, references: Sequence[Sequence[ReferenceRun]]) -> None:
+        part = run.part
+        counter = GraphCounter(self.compilation) if self.compilation and run.path == "compiled" else None
+        cache_options = DEFAULT_CACHE if run.path == "dynamic_cache" else STATIC_CACHE
+        run.counts = counter.calls if counter else []
+        try:
+            caller = Caller(self._specimen(part), part.context, cache_options, counter)
+            for call, its_references in zip(part.calls, references, strict=True):
+                run.followed.append(tokens_to_follow(call, its_references))
+                self._judge(run, call, its_references, caller.make(call, run.followed[-1]))
+        except ModelRaised as raised:
+            run.add_error(len(run.traces), raised)
+        if counter:
+            run.reads_scalars = counter.reads_scalars
+            if not counter.reached_backend:
+                run.blame(stage="dynamo")
+
+    def _judge(self, run: PathRun, call: Call, references: Sequence[ReferenceRun], generation: Generation) -> None:
+        index = len(run.traces)
+        run.traces.append(generation.trace)
+        for comparison in comparisons(call, references, generation):
+            run.gaps.append(comparison.gap(generation.trace))
+            if violation := comparison.violation(generation.trace, run.reference_cache):
+                run.add_violation(index, violation, comparison)
+        seen = Observation(
+            call,
+            generation,
+            references[0].generation if references else None,
+            run.stage,
+            run.counts[-1] if run.counts else None,
+            self.fixture.specimen.entry,
+            earlier_cuda_graphs=sum(counts.cuda_graphs for counts in run.counts[:-1]),
+            is_right_so_far=not run.findings,
+        )
+        for rule in (*ALWAYS, *call.rules):
+            if violation := rule(seen):
+                run.add_violation(index, violation)
+        if memory := generation.memory:
+            label = f"{run.part.name}, {run.stage}"
+            run.memory.append(MemoryUse(call=label, cache=memory.cache[-1], peak=memory.peak, retained=memory.retained))
+
+    def _meets_tie(self, run: PathRun, finding: Finding) -> bool:
+        if finding.comparison is None or finding.failure.symptom != "wrong_logits":
+            return False
+        call, part = finding.comparison.reference.call, run.part
+        return self.fixture.references.meets_tie(
+            self._specimen(part), call, run.reference_cache, part.reference_context
+        )
+
+    def _blame_both_caches(self, run: PathRun) -> None:
+        """Where no cache, the default cache and the static cache give three results, the default cache errs first."""
+        uncached = self.fixture.replayed(NO_CACHE)
+        for index, finding in enumerate(run.findings):
+            if uncached and finding.comparison and (at := finding.failure.divergence):
+                default = finding.comparison.reference.generation.trace
+                if gaps(uncached[at.call - 1], default)[at.row, at.step - 1] > TOLERANCE:
+                    changes = {"stage": "dynamic_cache", "message": "no cache and the two caches give three results"}
+                    run.findings[index] = replace(finding, failure=finding.failure.model_copy(update=changes))
+
+    def _new_run(self, part: Part, path: PathName, **fields: Any) -> PathRun:
+        if path != "compiled":
+            return PathRun(part, path, path, **fields)
+        assert self.compilation
+        return PathRun(part, path, self.compilation.stage, **fields)
+
+    def _specimen(self, part: Part) -> Specimen:
+        return part.specimen or self.fixture.specimen
+
+
+def _part_named(name: str, scenario: ScenarioFunction, fixture: Fixture) -> Part:
+    return next(part for part in scenario(fixture) if isinstance(part, Part) and part.name == name)

@@ -1,0 +1,58 @@
+"""Gets a whole measurement out of processes that may die, and finds the first wrong stage of each failure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from compilezoo.protocol.requests import CheckRequest, Compilation
+from compilezoo.results import format1
+from compilezoo.results.result import Failure, Measurement
+from compilezoo.runner.sandbox import Sandbox
+from compilezoo.terms import UNCOMPILED, Stage
+
+
+def measure_whole(sandbox: Sandbox, request: CheckRequest) -> Measurement:
+    """A death is the failure of one part on one path. A fresh process goes on from there."""
+    while (reply := sandbox.ask(request)).death:
+        if any((each.name, each.path) == (reply.death.name, reply.death.path) for each in request.deaths):
+            failure = reply.death.failures[0].model_copy(update={"stage": None})  # between two paths: the harness's
+            return reply.answer.model_copy(update={"outcome": "error", "failure": failure, "parts": []})
+        request = replace(request, so_far=reply.answer, deaths=[*request.deaths, reply.death])
+    return _changed(reply.answer, lambda failure: failure.model_copy(update={"during": format1.during(failure)}))
+
+
+def measure_and_place(sandbox: Sandbox, request: CheckRequest, stages: Sequence[Stage]) -> Measurement:
+    """A worker tells the uncompiled stages apart. Each stage of compilation before the last takes a process."""
+    measurement, last = measure_whole(sandbox, request), stages[-1]
+    for stage in stages[len(UNCOMPILED) : -1]:
+        names = [part.name for part in measurement.parts if any(failure.stage == last for failure in part.failures)]
+        if not names:
+            break
+        layouts = {failure.layout for failure in measurement.failures if failure.stage == last}
+        layout = layouts.pop() if len(layouts) == 1 else request.layout
+        simpler = replace(request, compilation=Compilation.up_to(stage), parts=names, is_timed=False, layout=layout)
+        measurement = _changed(measurement, partial(_placed, last, measure_whole(sandbox, simpler).failures))
+    return measurement
+
+
+def with_core_marked(measurement: Measurement, core: Measurement) -> Measurement:
+    signatures = {failure.signature for failure in core.failures}
+    return _changed(measurement, lambda each: each.model_copy(update={"is_from_core": each.signature in signatures}))
+
+
+def _placed(last: Stage, simpler: Sequence[Failure], failure: Failure) -> Failure:
+    """Backends name one error differently, so its kind is enough to know it by."""
+    alike = (
+        other
+        for other in simpler
+        if other.stage not in UNCOMPILED
+        and (other.part, other.kind, other.symptom) == (failure.part, failure.kind, failure.symptom)
+    )
+    return next(alike, failure) if failure.stage == last else failure
+
+
+def _changed(measurement: Measurement, change: Callable[[Failure], Failure]) -> Measurement:
+    if measurement.outcome != "fail":
+        return measurement
+    parts = [part.with_failures(map(change, part.failures)) for part in measurement.parts]
+    return measurement.with_parts(parts, parts[-1].path)

@@ -1,0 +1,50 @@
+"""The scenarios by name."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from compilezoo.engine.calls import Part, Search
+from compilezoo.engine.fixture import Fixture, first_decoder_only
+from compilezoo.engine.run import ScenarioFunction
+from compilezoo.results.result import Case
+from compilezoo.scenarios import caching, decoding, memory, numerics, outputs, tracing
+from compilezoo.scenarios.forward import forward
+from compilezoo.specimens.build import Specimen
+from compilezoo.terms import Scenario
+
+
+def _search(fixture: Fixture) -> Iterable[Part | Search]:
+    from compilezoo.scenarios.layouts import layouts  # Hypothesis is slow to import
+
+    return layouts(fixture)
+
+
+FUNCTIONS: dict[Scenario, ScenarioFunction] = {
+    "forward": forward,
+    "no_cache": caching.no_cache,
+    "padding": caching.padding,
+    "cache_reuse": caching.cache_reuse,
+    "multi_turn": caching.multi_turn,
+    "chunked_prefill": caching.chunked_prefill,
+    "shapes": caching.shapes,
+    "prefill": tracing.prefill,
+    "beam": decoding.beam,
+    "sample": decoding.sample,
+    "stopping": decoding.stopping,
+    "assisted": decoding.assisted,
+    "embeds": decoding.embeds,
+    "outputs": outputs.outputs,
+    "attention": numerics.attention,
+    "half": numerics.half,
+    "memory": memory.memory,
+    "whole_generate": tracing.whole_generate,
+    "export": tracing.export,
+    "export_generate": tracing.export_generate,
+    "search": _search,
+}
+
+
+def prepare(specimen: Specimen, case: Case, **settings: Any) -> tuple[ScenarioFunction, Fixture]:
+    # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
+    scenario = FUNCTIONS[case.scenario if case.dtype == "float32" else "half"]
+    return scenario, Fixture(specimen if case.is_core else first_decoder_only(specimen), case.dtype, **settings)

@@ -1,0 +1,42 @@
+"""What a scenario may need of a model. Each function raises Refused where the model lacks it."""
+
+import inspect
+from collections.abc import Callable
+
+from compilezoo.compat.caches import cache_states
+from compilezoo.compat.features import Refused, has_own_loop, takes_cache_objects
+from compilezoo.engine.calls import NotOffered, Part
+from compilezoo.engine.fixture import Fixture
+from compilezoo.specimens.media import BATCH
+
+
+def need_one_loop(fixture: Fixture) -> None:
+    if fixture.specimen.entry.adapter.decoders:
+        raise Refused("its generate() is a pipeline of models, and takes or returns something else")
+
+
+def need_plain_tokens(fixture: Fixture) -> None:
+    need_one_loop(fixture)
+    if has_own_loop(fixture.specimen.original) or fixture.prefilled[0] != BATCH:
+        raise Refused("it decodes frames of several codes, not a row of tokens")
+
+
+def need_own_prompt(fixture: Fixture) -> None:
+    """Plain tokens, after a prompt that the caller writes."""
+    need_plain_tokens(fixture)
+    images = inspect.signature(fixture.specimen.original.generate).parameters.get("pixel_values")
+    if images and images.default is inspect.Parameter.empty:
+        raise Refused("its generate() makes a prompt of its own from an image, for an inner model")
+
+
+def need_cache(fixture: Fixture) -> None:
+    if not takes_cache_objects(fixture.specimen.original) or not list(cache_states(fixture.prefilled[1])):
+        raise Refused("it keeps no cache, or one of its own kind")
+
+
+def if_offered(name: str, build: Callable[[str], Part]) -> Part | NotOffered:
+    """For a part that needs more than the others of its scenario."""
+    try:
+        return build(name)
+    except Refused as refusal:
+        return NotOffered(name, str(refusal))

@@ -1,0 +1,158 @@
+"""The calls of a part, as the statements that a user would type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from compilezoo.compat.features import cache_argument
+from compilezoo.engine.caller import ASSISTANT_SETTINGS, generate_options, is_whole, whole_settings
+from compilezoo.engine.calls import Call, Context, OwnCache
+from compilezoo.engine.compare import Trace
+from compilezoo.engine.path_run import PathRun
+from compilezoo.engine.precision import cast_media
+from compilezoo.engine.trace import DEFAULT_CACHE, REFERENCE_OPTIONS, STATIC_CACHE, call_arguments, chooses_freely
+from compilezoo.specimens.build import Specimen
+from compilezoo.specimens.media import Prompt
+
+_INLINE_VALUES = 120
+
+
+class Name(str):
+    """An expression, written without quotes."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass
+class Inputs:
+    """Gives each distinct prompt a name. Tokens are written out; media go into a file."""
+
+    device: str
+
+    def __post_init__(self) -> None:
+        self.lines: list[str] = []
+        self.saved: dict[str, Any] = {}
+        self._names: dict[str, str] = {}
+
+    def name(self, prompt: Prompt) -> str:
+        source = "".join(f"    {key}={self._value(key, value)},\n" for key, value in prompt.items())
+        if source not in self._names:
+            self._names[source] = name = f"inputs{len(self._names) + 1}"
+            self.lines.append(f"{name} = dict(\n{source})")
+        return self._names[source]
+
+    def _value(self, key: str, value: Any) -> str:
+        if not torch.is_tensor(value):
+            return repr(value) if isinstance(value, int | float | str | list) else "None"
+        if value.dtype == torch.long and 0 < value.numel() <= _INLINE_VALUES:
+            return f"torch.tensor({value.tolist()}{'' if self.device == 'cpu' else f', device={self.device!r}'})"
+        value = value.cpu()
+        same = (name for name, old in self.saved.items() if old.dtype == value.dtype and torch.equal(old, value))
+        name = next(same, f"{key}{len(self.saved) + 1}")
+        self.saved[name] = value
+        return f"saved[{name!r}]"
+
+
+@dataclass
+class Writer:
+    """Writes what a Caller does."""
+
+    run: PathRun
+    specimen: Specimen
+    inputs: Inputs
+    compares: bool  # whether the script reads the logits
+
+    def reference(self, call: Call, follow: Trace | None) -> list[str]:
+        context, options = self.run.part.reference_context, REFERENCE_OPTIONS[self.run.reference_cache]
+        if follow and call.row is not None:
+            height = len(follow.tokens) // len(self.run.part.calls[0].inputs["attention_mask"])
+            follow = follow.cut(slice(call.row * height, (call.row + 1) * height))
+        lines = [*self._set_up(context, options), *self._call("expected", call, context, options, follow)]
+        if self.run.part.half_dtype and self.compares:
+            widened = replace(call, inputs=cast_media(call.inputs, torch.float32))
+            lines += ["model = model.float()", *self._call("exact", widened, context, options, follow)]
+        return lines
+
+    def path(self, calls: int) -> list[list[str]]:
+        """The set-up, and then the lines of each call."""
+        part, is_compiled = self.run.part, self.run.path == "compiled"
+        options = DEFAULT_CACHE if self.run.path == "dynamic_cache" else STATIC_CACHE
+        followed = [*self.run.followed, *[None] * calls]
+        return [
+            self._set_up(part.context, options, is_compiled),
+            *(
+                self._call("output", call, part.context, options, follow, is_compiled)
+                for call, follow in zip(part.calls[:calls], followed, strict=False)
+            ),
+        ]
+
+    def _set_up(self, context: Context, options: Mapping[str, Any], is_compiled: bool = False) -> list[str]:
+        lines = [f"model = build({self.run.part.half_dtype or ''})"]
+        if context.attention:
+            lines.append(f"model.set_attn_implementation({context.attention!r})")
+        if context.start_token is not None:
+            lines.append(f"model.generation_config.decoder_start_token_id = {context.start_token}")
+        if context.cache:
+            lines += _own_cache(context.cache, "cache_implementation" in options)
+        if is_compiled and context.compiled == "forward":
+            lines.append("model.forward = torch.compile(model.forward, backend=backend)")
+        if is_compiled and context.compiled == "exported_step":
+            lines.append("export_decode_step(model)")
+        return lines
+
+    def _call(
+        self,
+        result: str,
+        call: Call,
+        context: Context,
+        cache_options: Mapping[str, Any],
+        follow: Trace | None,
+        is_compiled: bool = False,
+    ) -> list[str]:
+        lines, objects = ["cache.reset()"] * call.resets_cache, {}
+        if is_compiled:
+            objects["compile_config"] = Name("compile_config")
+        if context.cache:
+            objects[cache_argument(self.specimen.original)] = Name("cache")
+        if call.banned_drafts is not None:
+            objects["assistant_model"] = Name("assistant")
+            lines += [
+                "assistant = build()",
+                f"assistant.generation_config.update(**{ASSISTANT_SETTINGS})",
+                f"assistant.register_forward_hook(lambda _, __, out: out.logits.__setitem__((..., {call.banned_drafts}), -1e4))",
+            ]
+        options, adapter = generate_options(call, context, cache_options, objects), self.specimen.entry.adapter
+        lines += ["torch.manual_seed(0)"] * bool(options.get("do_sample"))
+        if is_whole(context):
+            inputs = self.inputs.name(call.inputs | adapter.arguments)
+            lines.append(f"module = Generator(model, transformers.GenerationConfig(**{whole_settings(call, options)}))")
+            if is_compiled and context.compiled == "generate":
+                lines.append("module = torch.compile(module, backend=backend)")
+            elif is_compiled:
+                lines.append(f"module = torch.export.export(module, ({inputs},)).module()")
+            return [*lines, f"{result} = module({inputs})"]
+        arguments = call_arguments(adapter, options, call.new_tokens)
+        if self.compares:
+            arguments |= {"output_logits": True, "return_dict_in_generate": True}
+            if follow and call.is_steered and not chooses_freely(options):
+                arguments["logits_processor"] = Name(f"follow({follow.tokens.tolist()})")
+        written = "".join(f", {name}={value!r}" for name, value in arguments.items())
+        return [*lines, f"{result} = model.generate(**{self.inputs.name(call.inputs)}{written})"]
+
+
+def _own_cache(own: OwnCache, is_static: bool) -> list[str]:
+    sizes = [
+        f", max_cache_len={length}" * is_static for length in (own.length, own.encoder_length) if length is not None
+    ]
+    first, *cross = (
+        f"transformers.{'Static' if is_static else 'Dynamic'}Cache(config=decoder_config{size})" for size in sizes
+    )
+    lines = ["decoder_config = model.config.get_text_config(decoder=True)", f"cache = {first}"]
+    if own.early_shape:
+        lines.append(f"cache.early_initialization(*{own.early_shape}, model.dtype, model.device)")
+    return lines + [f"cache = transformers.EncoderDecoderCache(cache, {source})" for source in cross]
