@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+FAILED, BAD_INPUT, COULD_NOT_RUN = 1, 2, 3  # exit codes
+
 
 class UsageError(Exception):
     """Bad options or a bad input file. The CLI exits 2."""

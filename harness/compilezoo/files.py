@@ -3,38 +3,64 @@
 import os
 import shutil
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from compilezoo.errors import UsageError
+from compilezoo.terminal import encodable
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
 
 
 def write_atomically(path: Path, text: str | bytes) -> None:
     target = path.resolve()  # keep a symlink a symlink
     scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with scratch.open("wb") as stream:
-            stream.write(text.encode() if isinstance(text, str) else text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if target.exists():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
+        with writing(path):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with scratch.open("wb") as stream:
+                stream.write(encodable(text).encode() if isinstance(text, str) else text)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if target.exists():
+                shutil.copymode(target, scratch)
+            scratch.replace(target)
     finally:
         with suppress(OSError):
             scratch.unlink()
 
 
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Refuses a file that another run is writing, whose results would be lost."""
+    from filelock import FileLock, Timeout
+
+    target = path.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False)
+    with writing(path):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UsageError(f"{path}: another run is writing it. Wait for that, or name another file") from None
+    try:
+        yield
+    finally:
+        Path(lock.lock_file).unlink(missing_ok=True)
+        lock.release()
+
+
 def require_writable(path: Path) -> None:
     """Refuse a destination before a long run rather than after it."""
-    try:
+    with writing(path):
         if path.is_dir():
             raise UsageError(f"{path}: cannot write: it is a folder")
         folder = next(parent for parent in path.resolve().parents if parent.exists())
-    except OSError as error:
-        raise UsageError(f"{path}: cannot write: {error.strerror}") from error
     if not folder.is_dir() or not os.access(folder, os.W_OK, effective_ids=True):
         raise UsageError(f"{path}: cannot write: {folder} is not a writable folder")

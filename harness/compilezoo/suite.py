@@ -4,7 +4,7 @@ import pytest
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
-from compilezoo.pytest_plugin.session import CaseReport
+from compilezoo.pytest_plugin.summary import CaseReport
 from compilezoo.reports import text
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import completeness_problems

@@ -28,3 +28,12 @@ def block(title: str, rows: Iterable[Row]) -> str:
         first, *rest = text.splitlines() or [""]
         lines += [f"  {label:<10} {first}", *(f"  {'':<10} {line}" for line in rest)]
     return printable("\n".join(lines))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def some(names: Iterable[str], limit: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:limit]) + (f" and {len(distinct) - limit} more" if len(distinct) > limit else "")

@@ -181,7 +181,7 @@ UNEXPECTED = STATUSES[:3]
 
 
 def path_of(stage: Stage) -> PathName:
-    return stage if stage == "dynamic_cache" or stage == "static_cache" else "compiled"  # noqa: SIM109 - narrows the type
+    return stage if stage == "dynamic_cache" or stage == "static_cache" else "compiled"
 
 
 def stages_reached(backend: Backend, device: Device) -> tuple[Stage, ...]:

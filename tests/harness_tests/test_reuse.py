@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from compilezoo.protocol.requests import Imports, Limits
+from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
-from compilezoo.results.result import Case
+from compilezoo.results.result import Case, Imports
 from compilezoo.runner.fingerprint import Sources
 from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.store import Store

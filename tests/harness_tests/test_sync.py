@@ -8,7 +8,7 @@ import pytest
 from compilezoo.registry.editing import RegistryEdit
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
-from compilezoo.workflows.upgrading import apply_upgrade
+from compilezoo.workflows.sync import apply_upgrade
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
 from records import BREAK, MISMATCH, UNBUILT, WHOLE_ZOO, record, result

@@ -68,7 +68,8 @@ def _support(listing: Listing, registry: Registry) -> Support:
         cause=entry.cause,
         failure=entry.failure,
         known_failures=tuple(
-            each.model_copy(update={"reason": registry.reason(each)}) for each in entry.known_failures
+            each.model_copy(update={"reason": registry.reason(each)})
+            for each in registry.known_failures(listing.architecture)
         ),
         upstream_flag=entry.upstream_flag,
         transformers=registry.reference.transformers,

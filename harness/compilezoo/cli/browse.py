@@ -77,7 +77,7 @@ def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
         "supports_static_cache": entry.supports_static_cache,
         "reason": registry.reason(entry),
         "cause": entry.cause,
-        "failure": entry.failure and entry.failure.model_dump(exclude_none=True),
+        "failure": entry.failure and entry.failure.model_dump(exclude_defaults=True),
         "upstream_flag": entry.upstream_flag,
     }
 
@@ -114,7 +114,7 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
         ("config", _assignments(entry.config)),
         *(("variant", f"{name}: {_assignments(variant.config)}") for name, variant in entry.variants.items()),
     ]
-    for known in entry.known_failures:
+    for known in registry.known_failures(listing.architecture):
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
         where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
         rows.append(("known", f"{known.failure} [{where}]: {registry.reason(known)}"))

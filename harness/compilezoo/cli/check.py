@@ -1,5 +1,6 @@
 """`compilezoo check`."""
 
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,6 @@ from compilezoo.cli.common import (
     RegistryOption,
     SeedOption,
     VariantOption,
-    exit_code,
     positive,
 )
 from compilezoo.cli.progress import with_progress
@@ -20,12 +20,11 @@ from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
-from compilezoo.results.record import RunRecord
-from compilezoo.results.result import Result
+from compilezoo.results.journal import Journal, journaled
 from compilezoo.runner.plan import Selection, parse_scenarios
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import Dtype
-from compilezoo.workflows.check import Allowance, plan_targets
+from compilezoo.workflows.check import Allowance, exit_code, plan_targets
 from compilezoo.workflows.locating import locate
 
 
@@ -46,7 +45,7 @@ def check(
     timeout: Annotated[
         float | None,
         typer.Option(
-            metavar="SECONDS", callback=positive, help="The time limit of each process: 300, or 1800 with real weights."
+            metavar="SECONDS", callback=positive, help="The CPU time of each process: 300, or 1800 with real weights."
         ),
     ] = None,
     memory: Annotated[
@@ -66,29 +65,32 @@ def check(
         bool, typer.Option("--trust-remote-code", help="Run the code that comes with a model.")
     ] = False,
     layout: LayoutOption = None,
+    no_overrides: Annotated[
+        bool, typer.Option("--no-overrides", help="Use the generic shrinker and builders alone.")
+    ] = False,
 ) -> None:
     """Measure architectures, or models of your own. A failure exits 1 even where the registry expects it."""
     if record:
         require_writable(record)
-    selection = Selection(
-        None, device, backend, scenarios=parse_scenarios(scenario), dtype=dtype, seed=seed, variant=variant
-    )
-    if layout and selection.scenarios != ["search"]:
+    scenarios = parse_scenarios(scenario)
+    selection = Selection(None, device, backend, scenarios=scenarios, dtype=dtype, seed=seed, variant=variant)
+    if layout and scenarios != ["search"]:
         raise UsageError("--layout goes with --scenario search")
-    results: list[Result] = []
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
-    located = [locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code) for name in targets]
-    with Zoo(loaded, allowance.limits()) as zoo:
+    loaded = loaded.without_overrides() if no_overrides else loaded
+    with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:
+        located = [
+            locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code) for name in targets
+        ]
         zoo.layout = layout
         cases = plan_targets(zoo, located, selection, allowance)
-        environment = zoo.environment(device)
+        environment, results = zoo.environment(device), []
         print(text.describe_environment(environment), flush=True)
-        try:
-            for result, verdict in with_progress((runner.run(case) for runner, case in cases), len(cases), "check"):
-                results.append(result)
-                print(f"\n{text.describe(result, verdict, zoo.registry)}", flush=True)
-        finally:
-            if record:
-                RunRecord(complete=len(results) == len(cases), environment=environment, results=results).write(record)
+        answers = journaled((runner.run(case) for runner, case in cases), journal, environment)
+        for result, verdict in with_progress(answers, len(cases), "check"):
+            results.append(result)
+            print(f"\n{text.describe(result, verdict, loaded)}", flush=True)
     print(f"\n{text.count_outcomes(results)}")
+    if not any(result.was_checked for result in results):
+        print("Nothing was checked, so this run proves nothing.")
     raise typer.Exit(exit_code(results))

@@ -1,19 +1,13 @@
-"""The options and exit codes that the commands share."""
+"""The options that the commands share."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from compilezoo.protocol.layout import Layout
 from compilezoo.terms import Backend, Device
-
-if TYPE_CHECKING:
-    from compilezoo.results.result import Result
-
-FAILED, BAD_INPUT, COULD_NOT_RUN = 1, 2, 3
 
 
 def positive(value: float | None) -> float | None:
@@ -35,7 +29,7 @@ BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend;
 DeviceOption = Annotated[Device, typer.Option(help="On cuda, Inductor also uses CUDA graphs.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="The seed of weights and prompts.")]
 TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", callback=positive, help="The time limit of each process.")
+    float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each process.")
 ]
 MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
 
@@ -48,8 +42,3 @@ LayoutOption = Annotated[
         help="With --scenario search: replay this one case.",
     ),
 ]
-
-
-def exit_code(results: Sequence["Result"]) -> int:
-    outcomes = {result.outcome for result in results}
-    return FAILED if "fail" in outcomes else COULD_NOT_RUN if outcomes & {"error", "not_run"} else 0

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import FAILED, RegistryOption
-from compilezoo.errors import HarnessError, UsageError
+from compilezoo.cli.common import RegistryOption
+from compilezoo.errors import FAILED, HarnessError, UsageError
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.reports.changes import compare, describe_changes
@@ -30,5 +30,6 @@ def diff(
     print(f"\n{describe_changes(changes)}", flush=True)
     if changes["Regressions"]:
         raise typer.Exit(FAILED)
+    after.require_checked(str(new))
     if not after.complete:
         raise HarnessError(f"{new} is incomplete, so it may hide a regression")

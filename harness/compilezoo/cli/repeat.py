@@ -7,8 +7,6 @@ from typing import Annotated
 import typer
 
 from compilezoo.cli.common import (
-    COULD_NOT_RUN,
-    FAILED,
     BackendOption,
     DeviceOption,
     RegistryOption,
@@ -18,6 +16,7 @@ from compilezoo.cli.common import (
     WorkersOption,
 )
 from compilezoo.cli.progress import with_progress
+from compilezoo.errors import COULD_NOT_RUN, FAILED
 from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text

@@ -10,14 +10,14 @@ from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.registry.loading import open_registry
-from compilezoo.reports.findings import count_statuses, counted, headline, judge_all
+from compilezoo.reports.findings import count_statuses, headline, judge_all
 from compilezoo.reports.html import html_page
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
 from compilezoo.reports.support import support_table
 from compilezoo.results.merging import merge
 from compilezoo.results.record import RunRecord
-from compilezoo.terminal import printable
+from compilezoo.terminal import counted, printable
 
 
 def report(
@@ -52,6 +52,7 @@ def report(
         print(printable(f"Wrote {path}"), flush=True)
     if merged.gaps:
         raise UsageError(f"{'; '.join(merged.gaps)}{'. The reports are marked incomplete' if pages or json else ''}")
+    record.require_checked(", ".join(map(str, records)))
 
 
 def _check_outputs(outputs: list[Path], records: list[Path]) -> None:

@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import typer
 
-from compilezoo.cli.common import BAD_INPUT, COULD_NOT_RUN, FAILED, RegistryOption
+from compilezoo.cli.common import RegistryOption
+from compilezoo.errors import BAD_INPUT, COULD_NOT_RUN, FAILED
 from compilezoo.registry.loading import open_registry
 
 
@@ -29,4 +31,17 @@ def run(context: typer.Context, registry: RegistryOption = None) -> None:
         pytest.ExitCode.USAGE_ERROR: BAD_INPUT,
         pytest.ExitCode.NO_TESTS_COLLECTED: BAD_INPUT,
     }
-    raise typer.Exit(codes.get(pytest.ExitCode(pytest.main(arguments)), COULD_NOT_RUN))
+    stop = _Stop()
+    code = pytest.ExitCode(pytest.main(arguments, plugins=[stop]))
+    raise typer.Exit(FAILED if stop.is_for_failures else codes.get(code, COULD_NOT_RUN))
+
+
+class _Stop:
+    """xdist ends a run that reaches -x or --maxfail as if it had been interrupted."""
+
+    is_for_failures = False
+
+    def pytest_sessionfinish(self, session: Any) -> None:
+        self.is_for_failures = (
+            bool(session.testscollected) and 0 < (session.config.option.maxfail or 0) <= session.testsfailed
+        )

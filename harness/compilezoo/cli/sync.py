@@ -10,15 +10,7 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import (
-    COULD_NOT_RUN,
-    FAILED,
-    MemoryOption,
-    RegistryOption,
-    TargetsArgument,
-    TimeoutOption,
-    WorkersOption,
-)
+from compilezoo.cli.common import MemoryOption, RegistryOption, TargetsArgument, TimeoutOption, WorkersOption
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
@@ -27,15 +19,16 @@ from compilezoo.registry.editing import editing, require_editable
 from compilezoo.registry.loading import open_registry
 from compilezoo.registry.schema import Reference
 from compilezoo.reports import text
-from compilezoo.reports.findings import Judged, by_cause, case_name, counted, some
-from compilezoo.results.journal import Journal
+from compilezoo.reports.commands import command
+from compilezoo.reports.findings import Judged, by_cause, case_name
+from compilezoo.results.journal import Journal, journaled
 from compilezoo.results.merging import merge_files
 from compilezoo.results.record import RunRecord
-from compilezoo.runner.plan import ALL, Selection, parse_scenarios, plan_cases
+from compilezoo.runner.plan import ALL, Selection, parse_scenarios
 from compilezoo.runner.pool import spread
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terminal import block, one_line, printable
-from compilezoo.workflows.upgrading import Upgrade, apply_upgrade
+from compilezoo.terminal import block, counted, one_line, printable, some
+from compilezoo.workflows.sync import Upgrade, apply_upgrade, cases_to_measure, is_installed, only_of
 
 _NAMES_SHOWN = 12
 
@@ -73,9 +66,9 @@ def sync(
         if record is None or measure:
             sources = [output or Path(tempfile.mkdtemp(prefix="compilezoo-sync-")) / "run.json"]
             record = _measure(zoo, selection, record, sources[0], workers)
-        discovered = zoo.discovered() if _is_installed(zoo, record) else None
+        discovered = zoo.discovered() if is_installed(zoo, record) else None
         if targets:
-            record = _only(record, targets, zoo)
+            record = only_of(record, targets, zoo)
 
     # Read again: the measuring may have taken an hour.
     with editing(open_registry(registry)) as edit:
@@ -83,7 +76,7 @@ def sync(
         upgrade = apply_upgrade(edit, record, discovered, whole=not targets)
         if write:
             edit.write()
-    evidence = shlex.join(word for path in sources for word in ("--from", str(path)))
+    evidence = shlex.join(word for path in sources for word in ("--from", str(path.absolute())))
     parts = [
         f"The run: {text.describe_environment(record.environment)}",
         edit.diff(),
@@ -91,54 +84,24 @@ def sync(
         *_left_open(upgrade, evidence, discovered),
     ]
     if edit.diff() and not write:
-        again = [
-            "compilezoo",
-            "sync",
-            *(targets or ()),
-            "--write",
-            *(["--registry", str(registry)] if registry else []),
-        ]
+        overlay = ["--registry", str(registry)] if registry else []
+        again = ["compilezoo", "sync", *(targets or ()), "--write", *overlay]
         parts.append(f"Nothing is written yet. To apply this:\n  {shlex.join(again)} {evidence}")
     else:
         parts.append("Written." if edit.diff() else "The registry needs no change that `sync` can make.")
     print(printable("\n\n".join(filter(None, parts))))
-    if upgrade.needed or any(item.result.was_checked for item in upgrade.open):
-        raise typer.Exit(FAILED)
-    raise typer.Exit(COULD_NOT_RUN if upgrade.open or upgrade.unmeasured else 0)
+    raise typer.Exit(upgrade.exit_code)
 
 
 def _measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None, path: Path, workers: int | None) -> RunRecord:
-    if earlier and not _is_installed(zoo, earlier, with_torch=True):
-        raise UsageError(
-            f"--measure cannot add to a run on {text.describe_environment(earlier.environment)} "
-            f"with {text.describe_environment(zoo.environment())}"
+    cases = cases_to_measure(zoo, selection, earlier)
+    with closing(Journal(path, kept=earlier.results if earlier else ())) as journal:
+        print(printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
+        answers = journaled(
+            spread(zoo, Zoo.run, cases, workers), journal, earlier.environment if earlier else zoo.environment()
         )
-    results = list(earlier.results) if earlier else []
-    done = {result.key for result in results}
-    cases = [case for case in plan_cases(zoo, selection) if case.key not in done]
-    environment = earlier.environment if earlier else zoo.environment()
-    print(printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
-    with closing(Journal(path, RunRecord(complete=False, environment=environment, results=results))) as journal:
-        for result, _ in with_progress(spread(zoo, Zoo.run, cases, workers), len(cases), "measuring"):
-            journal.append(result)
-            results.append(result)
-    record = RunRecord(complete=True, environment=environment, results=results)
-    record.write(path)
-    return record
-
-
-def _is_installed(zoo: Zoo, record: RunRecord, with_torch: bool = False) -> bool:
-    theirs, ours = record.environment, zoo.environment()
-    same = (theirs.transformers, theirs.transformers_commit) == (ours.transformers, ours.transformers_commit)
-    return same and (not with_torch or theirs.torch == ours.torch)
-
-
-def _only(record: RunRecord, targets: Sequence[str], zoo: Zoo) -> RunRecord:
-    in_record = {result.architecture for result in record.results}
-    names = {name for target in targets for name in ([target] if target in in_record else zoo.resolve([target]))}
-    if lacking := sorted(names - in_record):
-        raise UsageError(f"the run record has no result for {some(lacking, _NAMES_SHOWN)}")
-    return record.model_copy(update={"results": [each for each in record.results if each.architecture in names]})
+        list(with_progress(answers, len(cases), "measuring"))
+    return RunRecord.read(path)
 
 
 def _listed(title: str, names: Sequence[str], limit: int | None = None) -> str:
@@ -189,5 +152,5 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
         rows.append(("recorded", f"{recorded.pin}: {recorded.reason}"))
     rows.append(("reproduce", first.reproduce))
     if first.result.outcome == "fail":
-        rows.append(("to record", f'{first.command("tag")} {evidence} --reason "..."'))
+        rows.append(("to record", command("tag", first.result, first.registry, evidence, '--reason "..."')))
     return textwrap.indent(block(title, rows), "  ")

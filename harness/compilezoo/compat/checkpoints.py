@@ -1,7 +1,7 @@
 """Configs as checkpoints and their own code have them."""
 
+import ast
 import inspect
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from transformers.models.auto import modeling_auto
 
 from compilezoo.compat.configs import config_defaults, config_values
+from compilezoo.compat.sources import model_sources, syntax_nodes
 
 # Each task's auto class and table. For a config that several serve, the first one holds most of the model.
 _TASKS = {
@@ -60,8 +61,8 @@ def remote_class(reference: str, folder: Path) -> Any:
 
 def known_words(config_class: Any) -> set[str]:
     """The strings that mean something as a value in this config: in transformers' tables, or in the model's source."""
-    path = Path(inspect.getfile(config_class))
-    sources = [path, *path.parent.glob("modeling_*.py"), Path(inspect.getfile(transformers.PreTrainedConfig))]
-    quoted = {word for source in sources for word in re.findall(r'"([\w-]+)"', source.read_text(encoding="utf-8"))}
+    sources = [*model_sources(config_class), Path(inspect.getfile(transformers.PreTrainedConfig))]
+    constants = (node.value for source in sources for node in syntax_nodes(source) if isinstance(node, ast.Constant))
+    quoted = {word for word in constants if isinstance(word, str) and word.replace("-", "_").isidentifier()}
     words = quoted | {*ACT2CLS, *ROPE_INIT_FUNCTIONS, *transformers.CONFIG_MAPPING.keys()}
     return words | {f"gated-{name}" for name in ACT2CLS}

@@ -1,10 +1,7 @@
 """Model classes and their configs."""
 
 import dataclasses
-import inspect
-import re
 import sys
-from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -58,17 +55,6 @@ def sub_config_class(config_class: Any, name: str) -> Any:
 def has_rope_sections(config: Any) -> bool:
     declared = getattr(config, "ignore_keys_at_rope_validation", None) or ()
     return "mrope_section" in declared and bool(getattr(config, "rope_parameters", None))
-
-
-def config_reads_keyword(config_class: Any, key: str) -> bool:
-    """Whether `key`, though undeclared, has a use: the class takes it out of its constructor's **kwargs."""
-    if key == "per_layer_config":
-        return hasattr(config_class, key)
-    # A few models read keys that no config declares and only checkpoints supply.
-    path = Path(inspect.getfile(config_class))
-    sources = [path, *path.parent.glob("modeling_*.py")]
-    pattern = re.compile(rf"""kwargs\.(pop|get)\(\s*["']{re.escape(key)}["']|config\.{re.escape(key)}\b""")
-    return any(pattern.search(source.read_text(encoding="utf-8")) for source in sources)
 
 
 def exported_modules() -> dict[str, str]:

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from compilezoo.compat.compiling import is_graph_break, is_recompile_limit, traced_stack, unwrap
+from compilezoo.compat.sources import syntax_nodes
 from compilezoo.results.result import UNKNOWN, Failure
 from compilezoo.terminal import encodable
 from compilezoo.terms import FailureKind, Stage
@@ -76,12 +77,12 @@ def _innermost_in_model(frames: list[traceback.FrameSummary]) -> traceback.Frame
 def _qualified_name(frame: traceback.FrameSummary) -> str:
     """With its class: `forward` alone would match a failure anywhere in the model."""
     try:
-        tree = ast.parse(Path(frame.filename).read_bytes())
+        nodes = syntax_nodes(Path(frame.filename))
     except (OSError, SyntaxError):
         return frame.name
     enclosing = [
         node.name
-        for node in ast.walk(tree)
+        for node in nodes
         if isinstance(node, ast.ClassDef | ast.FunctionDef)
         and node.lineno <= (frame.lineno or 0) <= (node.end_lineno or 0)
     ]

@@ -76,6 +76,8 @@ class PathRun:
     def _inherited(self, finding: Finding, earlier: "PathRun") -> Finding:
         failure = finding.failure
         for before in earlier.findings:
+            if (failure.call or 0) < (before.failure.call or 0):
+                continue
             if finding.raised_after is not None and self._is_same_error(finding, before):
                 return before
             if _symptom(failure) == _symptom(before.failure) and self._has_same_logits(finding, earlier):

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from compilezoo.protocol.source import Source
 from compilezoo.registry.schema import Entry
-from compilezoo.results.result import Case, Environment, Failure, Measurement, PartResult
+from compilezoo.results.result import Case, Environment, Failure, Imports, Measurement, PartResult
 from compilezoo.terms import FaultKind, Stage
 
 DEFAULT_TIMEOUT = 300.0
@@ -60,6 +60,7 @@ class Target:
     architecture: str
     entry: Entry | None
     source: Source | None = None
+    import_folders: Sequence[Path] = ()  # where the entry's module may lie
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,11 +112,6 @@ class Progress:
     running: PartResult
 
 
-class Imports(BaseModel):
-    modules: list[str]  # asked for, whether or not they were found or ran to their end
-    files: list[str] = []  # loaded from outside sys.path, where their names would not find them again
-
-
 @dataclass(frozen=True)
 class Reply:
     answer: Measurement
@@ -130,3 +126,4 @@ class Survey(BaseModel):
     environment: Environment
     architectures: dict[str, list[str]]  # class name: the model types that the auto mappings give it
     cuda_build: bool
+    exports: dict[str, list[str]]  # by module of transformers: the names that the package takes from it

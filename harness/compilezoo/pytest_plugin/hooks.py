@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from compilezoo.pytest_plugin.options import was_asked_for
+from compilezoo.pytest_plugin.options import ZOO_TEST, was_asked_for
 
 if TYPE_CHECKING:
     from compilezoo.pytest_plugin.session import ZooSession
@@ -51,5 +51,5 @@ class _Relay:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # xdist itself writes the report of a worker that died.
         died = report.when not in ("setup", "call", "teardown") and _SESSION in self._config.stash
-        if hasattr(report, "zoo") or (died and "test_generate_compile_model_forward[" in report.nodeid):
+        if hasattr(report, "zoo") or (died and ZOO_TEST in report.nodeid):
             zoo_session(self._config).collect(report)

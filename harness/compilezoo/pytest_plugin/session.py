@@ -1,6 +1,6 @@
 """The zoo's part in one pytest run: its options, its summary, its record and its exit status."""
 
-from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import require_writable
 from compilezoo.processes import die_with_parent
 from compilezoo.protocol.requests import Limits
-from compilezoo.pytest_plugin.options import was_asked_for
-from compilezoo.pytest_plugin.recording import Recording, results_to_resume
+from compilezoo.pytest_plugin.options import ZOO_TEST, was_asked_for
+from compilezoo.pytest_plugin.summary import CaseReport, summary_lines
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.reports import text
+from compilezoo.results.journal import Journal
 from compilezoo.results.record import RunRecord, Shard
 from compilezoo.results.result import Case, Environment, Result
 from compilezoo.runner.plan import Selection, parse_scenarios, plan_cases
@@ -25,17 +26,10 @@ from compilezoo.runner.schedule import Durations, longest_first, take_shard
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
 from compilezoo.runner.verdict import Verdict
 from compilezoo.runner.zoo import DEFAULT_RETRIES
-from compilezoo.terminal import one_line, printable
+from compilezoo.terminal import printable
 
 LAST_RUN = "last-run.json"  # in the store: the record of a run that names no other
 _HOW_TO_GO_ON = "The record there is marked incomplete; --zoo-resume finishes it."
-
-
-class CaseReport(BaseModel):
-    result: Result
-    environment: Environment
-    description: str
-    is_red: bool
 
 
 class Plan(BaseModel):
@@ -54,7 +48,7 @@ class ZooSession:
         self._problems: list[str] = []
         self._store = Store(config.invocation_params.dir / (config.option.zoo_cache or DEFAULT_FOLDER).expanduser())
         self._record_path = self._path(config.option.zoo_report) or self._store.folder / LAST_RUN
-        self._recording: Recording | None = None
+        self._journal: Journal | None = None
         self._from_controller: dict[str, Any] | None = getattr(config, "workerinput", None)
         if self._from_controller and self._from_controller.get("zoo_is_child"):
             die_with_parent()
@@ -90,8 +84,8 @@ class ZooSession:
         cases, shard = plan_cases(self.zoo, self._selection()), None
         if options.zoo_shard:
             index, count = options.zoo_shard
-            cases, shard = take_shard(cases, durations, index, count, [options.keyword, options.deselect])
-        earlier = results_to_resume(self._record_path, cases) if options.zoo_resume else []
+            cases, shard = take_shard(cases, durations, index, count)
+        earlier = _results_to_resume(self._record_path, cases) if options.zoo_resume else []
         return Plan(cases=longest_first(cases, durations), shard=shard, kept=list(filter(self.zoo.may_keep, earlier)))
 
     @cached_property
@@ -121,7 +115,7 @@ class ZooSession:
         return (self._config.option.zoo_changed and self.zoo.reuse(case)) or self.zoo.run(case)
 
     def start(self) -> None:
-        """Plans the run and opens its record, and so refuses bad options once, before any worker starts."""
+        """Plans the run and claims its record, and so refuses bad options once, before any worker starts."""
         options = self._config.option
         try:
             if options.zoo_report:
@@ -129,8 +123,8 @@ class ZooSession:
             if options.zoo_cache or options.zoo_changed:
                 require_writable(self._store.folder / LAST_RUN)
             self.plan  # noqa: B018 - planning is the check
-            if not options.collectonly:
-                self._open_record(self.zoo.environment(max((case.device for case in self.cases), default="cpu")))
+            self._planned_environment()  # while the server is up
+            self._claim_record()
         except (UsageError, HarnessError) as error:
             raise pytest.UsageError(f"compilezoo: {printable(str(error))}") from None
         if self._config.pluginmanager.has_plugin("dsession"):
@@ -139,9 +133,8 @@ class ZooSession:
     def close(self) -> None:
         if "zoo" in vars(self):
             self.zoo.close()
-        if self._recording:
-            self._recording.close()
-            self._recording = None
+        if self._journal:
+            self._journal.close()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -157,31 +150,41 @@ class ZooSession:
             items[:] = [item for item in items if item not in repeated]
             self._config.hook.pytest_deselected(items=repeated)
 
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        """Only now is an earlier record replaced: a run that selects no case leaves it alone."""
+        if ZOO_TEST in nodeid and "plan" in vars(self):
+            self._write(lambda journal: journal.start(self._planned_environment()))
+
     def collect(self, report: pytest.TestReport) -> None:
         if self._from_controller is not None:
             return
         if payload := getattr(report, "zoo", None):
             self._reports.append(case_report := CaseReport.model_validate_json(payload))
-            self._record(case_report)
+            if len(self._reports) == 1 and not was_asked_for(self._config):
+                self._claim_record()
+            self._write(lambda journal: journal.start(case_report.environment))
+            self._write(lambda journal: journal.add(case_report.result))
         elif not report.passed and not self._is_empty_shard():  # its worker died, or another plugin stopped it
             self._lost.append(report.nodeid)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         options = self._config.option
-        if self._from_controller is not None or options.collectonly or not self._is_zoo_run():
+        if self._from_controller is not None or self._only_looks() or not self._is_zoo_run():
             return
         if not (any(report.result.was_checked for report in self._reports) or self._is_empty_shard()):
             self._problems.append("no architecture was checked, so this run proves nothing")
         releases = {(report.environment.transformers, report.environment.torch) for report in self._reports}
         if len(releases) > 1:
             self._problems.append(f"the workers have different releases of transformers and torch: {sorted(releases)}")
-        if self._recording:
+        if self._journal and (self._journal.has_started or self._is_empty_shard()):
             ran_to_the_end = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
             stopped_early = options.maxfail and session.testsfailed >= options.maxfail
-            has_all = (self._reports or self._is_empty_shard()) and not self._lost and len(releases) <= 1
+            # A shard vouches for its whole share of the plan, however pytest was told to narrow it.
+            owed = {case.key for case in self.cases} if options.zoo_shard else set()
+            has_all = owed <= self._journal.results.keys() and not self._lost and len(releases) <= 1
             try:
                 complete = bool(ran_to_the_end and has_all and not stopped_early)
-                self._recording.finish(self._environment(), complete=complete)
+                self._journal.finish(self._environment(), complete=complete)
             except UsageError as error:
                 if options.zoo_report:
                     self._problems.append(f"{printable(str(error))}. {_HOW_TO_GO_ON}")
@@ -193,23 +196,8 @@ class ZooSession:
             return
         write = terminalreporter.write_line
         terminalreporter.section("compilezoo")
-        inapplicable: Counter[str] = Counter()
-        for report in sorted(self._reports, key=lambda report: report.result.architecture):
-            result = report.result
-            if report.is_red:
-                continue  # pytest has shown it
-            if result.outcome == "not_applicable" and not result.is_core:
-                inapplicable[result.scenario] += 1  # hundreds, each with its reason in the record
-            elif not result.was_checked:
-                why = result.failure.message if result.failure else "; ".join(result.notes)
-                write(f"{result.name}: {result.outcome}: {one_line(why)}   {text.label(result)}")
-            elif result.earlier_failures or not result.expected or (result.passed and result.notes and result.is_core):
-                write(report.description, yellow=True)
-        if inapplicable:
-            counts = ", ".join(f"{scenario} {count}" for scenario, count in sorted(inapplicable.items()))
-            write(f"not_applicable, by scenario (-rs gives the reasons): {counts}")
-        if readers := sorted({report.result.architecture for report in self._reports if report.result.reads_scalars}):
-            write(f"{', '.join(readers)}: {text.READS_SCALARS}")
+        for line, is_warning in summary_lines(self._reports):
+            write(line, yellow=is_warning)
         for nodeid in self._lost:
             write(f"{nodeid}: no result", red=True)
         if self._reports:
@@ -227,25 +215,32 @@ class ZooSession:
         for problem in self._problems:
             write(problem, red=True, bold=True)
 
-    def _open_record(self, environment: Environment) -> None:
-        plan = vars(self).get("plan") or Plan(cases=[])  # a controller that was given no option makes none
+    def _claim_record(self) -> None:
+        options, plan = self._config.option, vars(self).get("plan") or Plan(cases=[])  # without options none is made
+        if self._only_looks():
+            return
         try:
-            if not self._config.option.zoo_report:
+            if not options.zoo_report:
                 self._store.create()
-            self._recording = Recording(self._record_path, environment, plan.shard, plan.kept)
+            self._journal = Journal(self._record_path, plan.shard, plan.kept)
         except UsageError:
-            if self._config.option.zoo_report:  # one that nobody asked for stops no run
+            if options.zoo_report or options.zoo_resume:  # one that nobody asked for stops no run
                 raise
 
-    def _record(self, report: CaseReport) -> None:
-        if len(self._reports) == 1 and not was_asked_for(self._config):
-            self._open_record(report.environment)
+    def _write(self, step: Callable[[Journal], object]) -> None:
         try:
-            if self._recording:
-                self._recording.add(report.result)
+            if self._journal:
+                step(self._journal)
         except UsageError as error:
             if self._config.option.zoo_report:
                 pytest.exit(f"compilezoo: {printable(str(error))}. {_HOW_TO_GO_ON}", pytest.ExitCode.INTERRUPTED)
+
+    def _planned_environment(self) -> Environment:
+        return self.zoo.environment(max((case.device for case in self.cases), default="cpu"))
+
+    def _only_looks(self) -> bool:
+        options = self._config.option
+        return bool(options.collectonly or options.setuponly or options.setupplan)
 
     def _is_empty_shard(self) -> bool:
         return bool(self._config.option.zoo_shard) and not self.cases
@@ -263,3 +258,15 @@ class ZooSession:
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _results_to_resume(path: Path, cases: Sequence[Case]) -> list[Result]:
+    """Refuses another run's record, which going on would overwrite."""
+    results = RunRecord.read(path).results if path.exists() else []
+    planned = {case.key for case in cases}
+    if stranger := next((result for result in results if result.key not in planned), None):
+        raise UsageError(
+            f"{path}: cannot resume: it holds {stranger.name} {text.label(stranger)}, which is not in this run. "
+            "Give the options of the interrupted run, or leave out --zoo-resume."
+        )
+    return results

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,9 @@ from compilezoo.registry.schema import (
     Cause,
     Entry,
     Explained,
+    KnownFailure,
     Reference,
+    ScopedFailure,
     Settings,
     SharedFailure,
     Variant,
@@ -59,9 +62,33 @@ class Registry:
     overlay: Path | None = None
     hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
     shared_failures: Mapping[str, Sequence[SharedFailure]] = field(default_factory=dict)  # by cause
+    has_overrides: bool = True
 
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
+
+    def known_failures(self, architecture: str) -> list[KnownFailure]:
+        """The entry's own, and those of shared causes that have been seen in this class."""
+        shared = [
+            KnownFailure.model_construct(**{key: getattr(each, key) for key in ScopedFailure.model_fields}, cause=cause)
+            for cause, failures in self.shared_failures.items()
+            for each in failures
+            if architecture in each.seen_in
+        ]
+        return [*self.listings[architecture].entry.known_failures, *shared]
+
+    @cached_property
+    def import_folders(self) -> list[Path]:
+        """Where pytest finds the modules of the overlay's project, so that a command finds them from anywhere."""
+        if self.overlay is None:
+            return []
+        overlay = self.overlay.absolute()
+        if (project := _nearest_project(overlay)) is None:
+            return [overlay.parent]
+        settings = _table(project, "tool", "pytest")
+        paths = (_table(project, "tool", "pytest", "ini_options") or settings).get("pythonpath", [])
+        paths = paths.split() if isinstance(paths, str) else paths
+        return [*(project.parent / str(path) for path in paths), project.parent, overlay.parent]
 
     def cause_named(self, name: str) -> str | None:
         return spelled(name, self.causes)
@@ -90,7 +117,7 @@ class Registry:
             listings[name] = replace(
                 listing, entry=listing.entry.model_copy(update=generic | {"known_failures": known})
             )
-        return replace(self, listings=listings)
+        return replace(self, listings=listings, has_overrides=False)
 
     def file_to_edit(self, model_type: str) -> Path | None:
         """None where that would be a file in site-packages."""
@@ -155,16 +182,25 @@ def bundled_reference() -> Reference:
 
 def configured_overlay(start: Path) -> Path | None:
     """`registry` under [tool.compilezoo] in the nearest pyproject.toml."""
-    for folder in (start, *start.parents):
-        if (path := folder / "pyproject.toml").is_file():
-            settings = read_toml(path).get("tool", {}).get("compilezoo", {})
-            if not isinstance(settings, dict) or not isinstance(settings.get("registry", ""), str):
-                raise UsageError(f"{path}: tool.compilezoo.registry: must be the path of a folder")
-            if unknown := sorted(settings.keys() - {"registry"}):
-                hint = near_match(unknown[0], ["registry"])
-                raise UsageError(f"{path}: tool.compilezoo: unknown key {unknown[0]!r}.{hint}")
-            return folder / settings["registry"] if settings else None
-    return None
+    if (path := _nearest_project(start)) is None or not (settings := _table(path, "tool", "compilezoo")):
+        return None
+    if unknown := sorted(settings.keys() - {"registry"}):
+        raise UsageError(f"{path}: tool.compilezoo: unknown key {unknown[0]!r}.{near_match(unknown[0], ['registry'])}")
+    if not isinstance(folder := settings["registry"], str):
+        raise UsageError(f"{path}: tool.compilezoo.registry: must be the path of a folder")
+    return path.parent / folder
+
+
+def _nearest_project(start: Path) -> Path | None:
+    return next((path for folder in (start, *start.parents) if (path := folder / "pyproject.toml").is_file()), None)
+
+
+def _table(path: Path, *keys: str) -> dict[str, Any]:
+    table = read_toml(path)
+    for depth, key in enumerate(keys, start=1):
+        if not isinstance(table := table.get(key, {}), dict):
+            raise UsageError(f"{path}: {'.'.join(keys[:depth])}: must be a table")
+    return table
 
 
 def _read_settings(path: Path) -> _FolderSettings:

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.loading import Listing, Registry
-from compilezoo.registry.schema import Entry
 from compilezoo.terms import ModelKind
 
 
@@ -24,8 +23,10 @@ def select(
     if cause is not None and not wanted_cause:
         raise UsageError(f"unknown cause {cause!r}.{near_match(cause, registry.causes)}")
 
-    def matches(entry: Entry) -> bool:
-        causes = [item.cause for item in (entry, entry.budget, *entry.known_failures) if item]
+    def is_wanted(architecture: str) -> bool:
+        entry = registry.listings[architecture].entry
+        explained = (entry, entry.budget, *entry.not_applicable, *registry.known_failures(architecture))
+        causes = [item.cause for item in explained if item]
         return (
             kind in (None, entry.kind)
             and entry.supports_static_cache in flags
@@ -34,4 +35,4 @@ def select(
         )
 
     names = registry.listings if name is None else registry.lookup(name)
-    return [registry.listings[each] for each in names if matches(registry.listings[each].entry)]
+    return [registry.listings[each] for each in names if is_wanted(each)]

@@ -190,6 +190,7 @@ class SharedFailure(ScopedFailure):
     where: Traits = []
     unless: Traits = []
     spares: list[Text] = []  # classes, or variants as Class.variant, that have the traits and not the failure
+    seen_in: list[Text] = []  # the classes that `show` and `list` name. No run depends on it
 
     @property
     def condition(self) -> str:

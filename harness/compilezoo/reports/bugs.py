@@ -42,7 +42,7 @@ def bug_list(registry: Registry) -> str:
     for name, listing in registry.listings.items():
         if failure := listing.entry.failure:
             bugs[registry.reason(listing.entry) or ""].add(name, failure.kind, ["forward"])
-        for known in listing.entry.known_failures:
+        for known in registry.known_failures(name):
             variant = f"{name}.{known.variant}" if known.variant else name
             bugs[registry.reason(known) or ""].add(variant, known.failure.kind, [*known.scenarios] or ["forward"])
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from compilezoo.registry.loading import Registry
-from compilezoo.reports.findings import Judged, by_cause, case_name, counted, judge_all, signature, some
+from compilezoo.reports.findings import Judged, by_cause, case_name, judge_all, signature
 from compilezoo.results.record import RunRecord
-from compilezoo.results.result import Result
-from compilezoo.terminal import block, one_line, printable
+from compilezoo.results.result import Result, pins_of
+from compilezoo.runner.verdict import matches
+from compilezoo.terminal import block, counted, one_line, printable, some
 from compilezoo.terms import STAGES, UNEXPECTED
 
 Change = Literal[
@@ -89,12 +90,18 @@ def _classify(pair: Pair) -> Change:
 
 
 def _between_failures(old: Result, new: Result) -> Change:
-    before, after = (result.failure and result.failure.pin for result in (old, new))
-    if before == after or before is None or after is None:
+    before = pins_of(old.failures)
+    news = [each for each in new.failures if not any(matches(pin, each) for pin in before)]
+    is_gone = any(not any(matches(pin, each) for each in new.failures) for pin in before)
+    if not old.parts and not is_gone:  # an older record holds only the first failure
         return "Unchanged"
-    is_earlier = STAGES.index(after.stage) < STAGES.index(before.stage)
-    turned_silent = after.kind == "mismatch" and before.kind != "mismatch"
-    return "Regressions" if is_earlier or turned_silent else "Failing in another way"
+    earliest = min((STAGES.index(pin.stage) for pin in before), default=0)
+    was_silent = any(pin.kind == "mismatch" for pin in before)
+    for failure in news:
+        is_earlier = failure.stage is not None and STAGES.index(failure.stage) < earliest
+        if not is_gone or is_earlier or (failure.kind == "mismatch" and not was_silent):
+            return "Regressions"
+    return "Failing in another way" if is_gone else "Unchanged"
 
 
 def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import RAISED
 from compilezoo.reports import text
+from compilezoo.reports.commands import command, on_its_releases
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
 from compilezoo.runner.verdict import Verdict, judge
-from compilezoo.terminal import one_line, printable
+from compilezoo.terminal import counted, one_line
 from compilezoo.terms import STATUSES, UNEXPECTED, Status
 
 _TITLE_LENGTH = 120
@@ -52,10 +53,8 @@ class Judged:
 
     @property
     def reproduce(self) -> str:
-        return self.command("check")
-
-    def command(self, verb: str) -> str:
-        return printable(text.command(verb, self.result, self.registry))
+        assert self.verdict.environment
+        return on_its_releases(command("check", self.result, self.registry), self.verdict.environment)
 
 
 def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
@@ -98,15 +97,6 @@ def case_name(result: Result) -> str:
     usual = ("forward", "cpu", "float32")
     further = [word for word in (result.scenario, result.device, result.dtype) if word not in usual]
     return f"{result.name} ({' '.join(further)})" if further else result.name
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count} {noun if count == 1 else plural or f'{noun}s'}"
-
-
-def some(names: Iterable[str], limit: int) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:limit]) + (f" and {len(distinct) - limit} more" if len(distinct) > limit else "")
 
 
 def _shorten(words: str) -> str:

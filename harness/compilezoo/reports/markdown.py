@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import Cause, Judged, by_cause, counted, headline, judge_all, some
+from compilezoo.reports.findings import Cause, Judged, by_cause, headline, judge_all
 from compilezoo.reports.support import escape, table
 from compilezoo.results.record import RunRecord
+from compilezoo.terminal import counted, some
 from compilezoo.terms import SCENARIOS, STATUSES
 
 # With these the summary stays within the 65,536 characters of a GitHub comment, however bad the run.

@@ -1,38 +1,36 @@
 """Results as a person reads them in a terminal or a CI log."""
 
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 
 from compilezoo.protocol.source import own_target
-from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.results.result import Case, Environment, Failure, Result, Speed
+from compilezoo.registry.loading import CAUSES_FILE, Registry
+from compilezoo.registry.schema import Pin
+from compilezoo.reports.commands import command, on_its_releases
+from compilezoo.results.result import Case, Environment, Failure, Result, Speed, pins_of
 from compilezoo.runner.verdict import Verdict
-from compilezoo.terminal import Row, block, one_line
-from compilezoo.terms import EXPORTS, OUTCOMES, FailureKind, Stage
+from compilezoo.terminal import Row, block, counted, one_line
+from compilezoo.terms import EXPORTS, OUTCOMES, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
 
 _TITLES: dict[FailureKind, str] = {
-    "mismatch": "compiled output differs from eager",
-    "graph_break": "the decode step is not one graph",
-    "recompile": "the decode step compiles again",
+    "mismatch": "wrong output without an error",
+    "graph_break": "tracing stops",
+    "recompile": "it compiles again",
     "never_compiled": "generate() does not compile the decode step",
     "exception": "generate() raises",
-    "memory": "ran out of memory",
+    "memory": "it holds too much memory",
     "crash": "the process crashed",
     "timeout": "timed out",
 }
-_SCENARIO_TITLES: dict[FailureKind, str] = _TITLES | {
-    "mismatch": "the output differs from the reference",
-    "graph_break": "tracing stops",
-    "recompile": "it compiles again",
-    "memory": "it holds too much memory",
+_PATHS: dict[PathName, str] = {
+    "dynamic_cache": "the default cache",
+    "static_cache": "the static cache",
+    "compiled": "compiled",
 }
-_PATHS: dict[Stage, str] = {"dynamic_cache": "the default cache", "static_cache": "a static cache"}
 _STAGES: dict[Stage, str] = {
     "dynamic_cache": "already wrong with the default cache",
     "static_cache": "already wrong without torch.compile",
-    "dynamo": "the output is right without torch.compile",
+    "dynamo": "it does not show without torch.compile",
     "aot": "right under Dynamo alone; wrong after AOTAutograd",
     "inductor": "right under aot_eager; wrong with Inductor",
     "cudagraphs": "right with Inductor; wrong with CUDA graphs",
@@ -67,9 +65,8 @@ def describe(
 ) -> str:
     """Title, evidence, and what to do next."""
     rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
-    rows += [("note", note) for note in result.notes]
-    if result.reads_scalars:
-        rows.append(("note", READS_SCALARS))
+    rows += [("also", f"{pin}{_mark(pin, verdict)}") for pin in pins_of(result.failures) if not _is_shown(pin, result)]
+    rows += [("note", note) for note in [*result.notes, *[READS_SCALARS] * result.reads_scalars]]
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
         for number, failure in enumerate(result.earlier_failures, start=1)
@@ -86,21 +83,28 @@ def describe(
     return block(f"{result.name}: {_title(result, verdict)}   {label(result)}", rows)
 
 
+def _is_shown(pin: Pin, result: Result) -> bool:
+    return result.failure is not None and pin.anywhere() == result.failure.signature
+
+
+def _mark(pin: Pin, verdict: Verdict) -> str:
+    return " (new)" if any(failure.signature == pin.anywhere() for failure in verdict.unexpected) else " (recorded)"
+
+
 def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: list[Row], origin: str, name: str) -> str:
     """A user's own model has no entry to mend, and its architecture's matters only where it explains the failure."""
     if verdict.recorded and verdict.status == "known failure":
         rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
     if result.outcome in ("fail", "flaky", "error") and origin != "object":
-        rows.append(("reproduce", command("check", result, registry)))
+        rows.append(("reproduce", _command("check", result, verdict, registry)))
     if result.outcome == "error" and origin == "config":
         rows.append(("to mend", "if the config cannot be shrunk, check the checkpoint itself with --real-weights"))
     how = {"config": f" ({result.architecture}, shrunk)", "weights": f" ({result.architecture}, real weights)"}
     return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('pass'))}   {label(result)}", rows)
 
 
-def failure_title(result: Result) -> str:
-    assert result.failure
-    return (_TITLES if result.is_core or result.failure.is_from_core else _SCENARIO_TITLES)[result.failure.kind]
+def failure_title(failure: Failure) -> str:
+    return "generate() does not use the static cache" if failure.symptom == "no_static_cache" else _TITLES[failure.kind]
 
 
 def _title(result: Result, verdict: Verdict) -> str:
@@ -109,7 +113,7 @@ def _title(result: Result, verdict: Verdict) -> str:
     if verdict.status == "unexpected pass" and not result.passed:
         return "a failure that the registry expects does not show"
     if result.failure:
-        return failure_title(result)
+        return failure_title(result.failure)
     if verdict.status == "unexpected pass":
         return f"passes, but the registry {'expects a failure' if verdict.recorded else 'has no flag for it'}"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
@@ -123,22 +127,25 @@ def _title(result: Result, verdict: Verdict) -> str:
 def _pass_rows(result: Result) -> list[Row]:
     if not result.passed:
         return []
-    gap = [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
-    if not result.is_core:
-        compiled = "exported" if result.scenario in EXPORTS else f"compiled ({result.graphs} graphs)"
-        rows = [("paths", ", ".join(_PATHS.get(stage, compiled) for stage in result.paths))]
-        rows += gap
-        sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
-        return [("inputs", ", ".join(result.inputs)), *rows, *(("memory", sizes.format(use)) for use in result.memory)]
-    return [
-        ("inputs", ", ".join(result.inputs)),
-        ("graphs", _graphs(result) or "none: only the static cache was checked"),
-        *gap,
-        *(_speed_rows(result.speed) if result.speed else []),
-    ]
+    rows = [("inputs", ", ".join(result.inputs))]
+    if result.is_core:
+        rows.append(("graphs", _graphs(result) or "none: only the static cache was checked"))
+    else:
+        compiled = "exported" if result.scenario in EXPORTS else f"compiled ({counted(result.graphs, 'graph')})"
+        rows.append(
+            ("paths", ", ".join(_PATHS[path_of(each)] if each in UNCOMPILED else compiled for each in result.paths))
+        )
+        rows += [("parts", ", ".join(dict.fromkeys(part.name for part in result.parts if not part.skip)))] * bool(
+            result.parts
+        )
+    rows += [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
+    sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
+    return [*rows, *(("memory", sizes.format(use)) for use in result.memory), *_speed_rows(result.speed)]
 
 
-def _speed_rows(speed: Speed) -> list[Row]:
+def _speed_rows(speed: Speed | None) -> list[Row]:
+    if speed is None:
+        return []
     eager, compiled = speed.eager_tokens_per_second, speed.compiled_tokens_per_second
     ratio = f" ({compiled / eager:.2f} times)" if eager else ""
     return [
@@ -152,69 +159,58 @@ def _graphs(result: Result) -> str:
 
 
 def _failure_rows(result: Result, failure: Failure) -> list[Row]:
-    rows: list[Row] = [("during", failure.during)] if failure.during else []
-    rows += [("smallest", failure.layout)] if failure.layout else []
-    is_core = result.is_core or failure.is_from_core
+    parts = dict.fromkeys(each.part for each in result.failures if each.part and each.signature == failure.signature)
+    place = ", ".join(parts) + ", in the reference" * failure.in_reference if parts else failure.during
+    rows: list[Row] = [(name, value) for name, value in (("part", place), ("smallest", failure.layout)) if value]
+    shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
+    rows.append(("cause", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
     if at := failure.divergence:
-        rows += [] if is_core else [("cause", failure.message)]
-        reference, candidate = ("eager", "compiled") if is_core else ("the reference", "this path")
+        path = _PATHS[path_of(failure.stage or STAGES[0])]
+        tokens = f"eager chose {at.reference_token}, {path} chose {at.candidate_token}"
         if at.reference_token == at.candidate_token:
             tokens = f"both chose {at.reference_token}, from different logits"
-        else:
-            tokens = f"{reference} chose {at.reference_token}, {candidate} chose {at.candidate_token}"
         gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
-        call = f"call {at.call}" + (" (the long prompt)" if at.call > 2 and is_core else "")
-        rows.append(("first at", f"{call}, row {at.row}, new token {at.step}: {tokens}"))
+        rows.append(("first at", f"call {at.call}, row {at.row}, new token {at.step}: {tokens}"))
         rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
-    else:
-        shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
-        rows.append(("cause", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
     if failure.where and failure.exception != "HarnessError":
         rows.append(("where", failure.where + (f" in {failure.function}" if failure.function else "")))
     if failure.kind == "recompile":
-        rows.append(("graphs", _graphs(result)))
         guards = [guard for call in result.calls for guard in call.failed_guards]
-        rows += [("guard", one_line(guard)[:300]) for guard in guards[-_GUARDS_SHOWN:]]
+        rows += [("graphs", _graphs(result)), *(("guard", one_line(guard)[:300]) for guard in guards[-_GUARDS_SHOWN:])]
     if failure.stage:
         rows.append(("stage", f"{failure.stage}: {_STAGES[failure.stage]}"))
-    return rows
+    return [*rows, ("note", "the core check fails in the same way")] if failure.is_from_core else rows
 
 
 def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
-    rows: list[Row] = []
-    if verdict.recorded:
-        rows.append(("recorded", f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
+    recorded = verdict.recorded
+    rows: list[Row] = [("recorded", f"{recorded.pin}: {recorded.reason}")] if recorded else []
     if verdict.agrees and result.outcome != "flaky":
         return rows
     listing = registry.listings.get(result.architecture)
     if not verdict.agrees:
         rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
-    layout = f" --layout {shlex.quote(result.failure.layout)}" if result.failure and result.failure.layout else ""
-    rows.append(("reproduce", command("check", result, registry) + layout))
+    rows.append(("reproduce", _command("check", result, verdict, registry)))
     if verdict.status == "harness error":
-        rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
+        rows += (
+            []
+            if result.skip
+            else [("to mend", "if the tiny config is at fault, override its keys under `config` in the entry")]
+        )
     elif verdict.is_unexpected_failure:
-        rows.append(("to record", command("tag", result, registry) + ' --reason "..."'))
-        rows.append(("to report", command("repro", result, registry) + layout))
+        rows.append(("to record", _command("tag", result, verdict, registry, '--reason "..."')))
+        rows.append(("to report", _command("repro", result, verdict, registry)))
+    elif recorded and recorded.is_shared:
+        advice = (
+            f"under [{recorded.cause}] in {CAUSES_FILE}, add {result.name} to `spares`, or delete the known failure"
+        )
+        rows.append(("to record", f"{advice} if the cause is gone"))
     elif not verdict.agrees:
-        with_inductor = result.model_copy(update={"backend": "inductor"})
-        rows.append(("to record", command("tag", with_inductor, registry) + " --supported"))
+        evidence = result.model_copy(update={"backend": "inductor"}) if result.is_core else result
+        rows.append(("to record", _command("tag", evidence, verdict, registry, "--supported")))
     return rows
 
 
-def command(verb: str, case: Case, registry: Registry) -> str:
-    origin, target = own_target(case.variant) or (None, case.architecture)
-    words = ["compilezoo", verb, target, "--backend", case.backend, "--seed", str(case.seed)]
-    if origin == "weights":
-        words += ["--real-weights"]
-    if case.variant != DEFAULT_VARIANT and not origin:
-        words += ["--variant", case.variant]
-    if case.scenario != "forward":
-        words += ["--scenario", case.scenario]
-    if case.dtype != "float32":
-        words += ["--dtype", case.dtype]
-    if case.device != "cpu":
-        words += ["--device", case.device]
-    if registry.overlay:
-        words += ["--registry", str(registry.overlay)]
-    return shlex.join(words)
+def _command(verb: str, result: Result, verdict: Verdict, registry: Registry, *further: str) -> str:
+    line = command(verb, result, registry, *further)
+    return on_its_releases(line, verdict.environment) if verdict.environment else line

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from packaging.version import InvalidVersion, Version
 
 from compilezoo.errors import UsageError
-from compilezoo.files import write_atomically
+from compilezoo.files import claimed, write_atomically
 from compilezoo.reading import read_json, validate
 from compilezoo.results.format1 import NO_SUCH_CLASS
 from compilezoo.results.result import Data, Environment, Result, Skip
@@ -44,8 +44,13 @@ class RunRecord(Data):
             raise UsageError(f"{path}: shard: there is no shard {record.shard.index} of {record.shard.count}")
         return record.model_copy(update={"results": list(map(_with_skip, record.results))})
 
+    def require_checked(self, name: str) -> None:
+        if not any(result.was_checked for result in self.results):
+            raise UsageError(f"{name}: holds no case that was checked, so it proves nothing")
+
     def write(self, path: Path) -> None:
-        write_atomically(path, self.text())
+        with claimed(path):
+            write_atomically(path, self.text())
 
     def text(self) -> str:
         """One result a line, so that two records diff well."""

@@ -164,6 +164,20 @@ class MemoryUse(Data):
     retained: int
 
 
+class Imports(Data):
+    modules: list[str]  # asked for, whether or not they were found or ran to their end
+    files: list[str] = []  # loaded from outside sys.path, where their names would not find them again
+
+
+class RunOptions(Data):
+    """Those beside the case on which a result depends, where they are not the defaults."""
+
+    timeout: float | None = None
+    memory: float | None = None
+    trust_remote_code: bool = False
+    no_overrides: bool = False
+
+
 class Measurement(Data):
     """What one attempt at a case found."""
 
@@ -212,7 +226,9 @@ class Result(Measurement, Case):
     attempts: int = 1
     earlier_failures: list[Failure] = []
     seconds: float = 0.0
+    options: RunOptions | None = None
     reused: bool = False
+    imports: Imports | None = None  # the packages and files beside torch and transformers that `fingerprint` covers
     fingerprint: str | None = None  # of the code, the entry and the options; a resumed run keeps what still matches
 
     @property
@@ -234,7 +250,7 @@ def status_of(outcome: Outcome, *, is_expected: bool, has_missed: bool) -> Statu
         return "unexpected pass"
     if outcome == "fail":
         return "known failure" if is_expected else "unexpected failure"
-    if outcome == "pass" or outcome == "flaky":  # noqa: SIM109 - narrows the type
+    if outcome == "pass" or outcome == "flaky":
         return outcome
     if outcome == "error" and not is_expected:
         return "harness error"
@@ -251,3 +267,18 @@ class Environment(Data):
     cxx: str | None = None
     gpu: str | None = None
     triton: str | None = None
+
+
+def pins_of(failures: Iterable[Failure]) -> list[Pin]:
+    """One for each signature, with all the parts that show it."""
+    groups: dict[Pin, list[Pin]] = {}
+    for pin in filter(None, (failure.pin for failure in failures)):
+        groups.setdefault(pin.anywhere(), []).append(pin)
+    merged = []
+    for first, *others in groups.values():
+        parts = list(dict.fromkeys(name for pin in (first, *others) for name in pin.parts))
+        call = min(pin.call or 1 for pin in (first, *others))
+        merged.append(
+            first.model_copy(update={"part": parts if parts[1:] else first.part, "call": call if call > 1 else None})
+        )
+    return merged

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from compilezoo.protocol.requests import Imports
+from compilezoo.results.result import Imports
 
 _VARIABLES = re.compile("AOT|ATEN_|CUBLAS|CUDA|CXX|HF_|LD_|MKL_|ONEDNN_|PYTHONOPT|(PY)?TORCH|TRANSFORMERS|TRITON|USE_")
 _PLACES = ("_CACHE_DIR", "_CACHE", "_HOME")  # where things are kept changes no result; what is switched off may
@@ -33,6 +33,7 @@ class Sources:
         self._files: dict[str, str] = {}
         self._homes: dict[str, list[str]] = {}
         self._packages: dict[str, str] = {}
+        self._listings: dict[Path, list[str]] = {}
 
     @cached_property
     def installation(self) -> str:
@@ -68,10 +69,13 @@ class Sources:
         return self._packages[top]
 
     def of(self, imports: Imports) -> str:
-        return digest([self._file(path) for path in self._paths(imports)])
+        """With the modules beside those of each package, since one that scans its folder would import a new one."""
+        files = {path: self._file(path) for path in self._paths(imports)}
+        packages = (Path(path).parent for path, content in files.items() if content and path.endswith("/__init__.py"))
+        return digest(list(files.values()), list(map(self._listing, packages)))
 
     def were_edited(self, imports: Imports) -> bool:
-        """Since this run began, so that nobody knows which version a job executed."""
+        """Since this run began, so that nobody knows which version a case executed."""
         for path in self._paths(imports):
             try:
                 if Path(path).stat().st_ctime_ns >= self._started:
@@ -110,6 +114,11 @@ class Sources:
             own_file = [spec.origin] if spec.origin and spec.origin.endswith(".py") else []
             self._homes[top] = list(spec.submodule_search_locations or own_file)
         return self._homes[top]
+
+    def _listing(self, folder: Path) -> list[str]:
+        if folder not in self._listings:
+            self._listings[folder] = sorted(path.name for path in folder.glob("*.py"))
+        return self._listings[folder]
 
     def _file(self, path: str) -> str:
         if path not in self._files:

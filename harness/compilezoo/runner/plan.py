@@ -56,11 +56,13 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
             else _scenario_backends(zoo, selection, architecture, device, scenario)
         )
     ]
-    if not cases and selection.variant not in (None, ALL):
-        known = {
-            name for architecture in architectures for name in _variants(zoo, Selection(variant=ALL), architecture)
-        }
-        raise UsageError(f"no such variant {selection.variant!r}; there are: {', '.join(sorted(known))}")
+    # Each name that was given must have the variant, or it would be left out without a word.
+    for name in selection.architectures or [""]:
+        classes = zoo.resolve([name]) if name else architectures
+        known = sorted({each for cls in classes for each in _variants(zoo, Selection(variant=ALL), cls)})
+        if selection.variant not in (None, ALL, *known):
+            whose = f"{name.strip()} has " if name else ""
+            raise UsageError(f"{whose}no such variant {selection.variant!r}; there are: {', '.join(known)}")
     zoo.require_tools_for(cases)
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
 
@@ -140,3 +142,22 @@ def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
         if name not in (*known, ALL):
             raise UsageError(f"unknown {what} {name!r}; there are: {', '.join(known)}.{near_match(name, known)}")
     return [name for name in known if name in wanted or ALL in wanted]
+
+
+def one_case(zoo: Zoo, asked: Case) -> Case:
+    """`asked` may have a model type for its architecture."""
+    settings = asked.model_dump(include={"device", "backend", "dtype", "seed", "variant"})
+    case, *others = plan_cases(zoo, Selection([asked.architecture], scenarios=[asked.scenario], **settings))
+    if any(other.dtype != case.dtype for other in others):
+        raise UsageError(f"the scenario {case.scenario} runs in several dtypes; name one with --dtype")
+    if others:
+        names = ", ".join(each.name for each in (case, *others))
+        raise UsageError(f"that stands for several classes or variants; name one of {names}")
+    return case
+
+
+def parse_scenario(name: str) -> Scenario:
+    scenario, *others = parse_scenarios(name)
+    if others:
+        raise UsageError("name one scenario")
+    return scenario

@@ -1,7 +1,7 @@
 """The oldest releases that the harness runs on. Imports neither library, since on an older one it might not."""
 
+import ast
 import importlib.util
-import re
 from pathlib import Path
 
 from packaging.version import Version
@@ -21,9 +21,11 @@ def installed(package: str) -> Version | None:
     if spec is None or spec.origin is None:
         raise UsageError(f"{package} is not installed")
     path = Path(spec.origin).with_name(_VERSION_FILES[package])
-    source = path.read_text(encoding="utf-8") if path.is_file() else ""
-    found = re.search(r"""^__version__ = ["'](\d+(?:\.\d+)*)""", source, re.MULTILINE)
-    return Version(found[1]) if found else None
+    for statement in ast.parse(path.read_bytes()).body if path.is_file() else ():
+        match statement:
+            case ast.Assign(targets=[ast.Name(id="__version__")], value=ast.Constant(value=str(version))):
+                return Version(Version(version).base_version)
+    return None
 
 
 def require_releases(*, for_suite: bool = False) -> None:

@@ -1,13 +1,15 @@
 """A runner that remembers what each result depended on, and can tell whether it still holds."""
 
+import sys
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import Imports, Reply, Request, Survey
-from compilezoo.results.result import Case, Result
+from compilezoo.protocol.requests import Reply, Request, Survey
+from compilezoo.results.result import Case, Imports, Result
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
@@ -17,6 +19,8 @@ from compilezoo.terms import Device
 
 # A full disk or a machine going down can cause any other kind.
 _SURELY_THE_MODELS = ("mismatch", "graph_break", "recompile", "never_compiled")
+_NOTHING = Imports(modules=[])
+_LIBRARIES = {"compilezoo", "torch", "transformers", *sys.stdlib_module_names}
 
 
 class Saved(BaseModel):
@@ -29,8 +33,8 @@ class _TracingSandbox(Sandbox):
     def __init__(self, device: Device, store: Store, sources: Sources) -> None:
         super().__init__(device)
         self._store, self._sources = store, sources
-        self._preloaded: tuple[str, str] | None = None
-        self.used: list[tuple[str, str] | None] = []  # by the requests so far; None where that is in doubt
+        self.used: list[Imports | None] = []  # by the requests so far; None where a process died
+        self.preloaded: Imports | None = None
 
     def survey(self) -> Survey:
         # Whether a GPU works is asked anew in every run.
@@ -46,16 +50,9 @@ class _TracingSandbox(Sandbox):
 
     def ask(self, request: Request) -> Reply:
         reply = super().ask(request)
-        if reply.preloaded:
-            self._preloaded = self._note(reply.preloaded)
-        self.used += [self._preloaded, self._note(reply.imports) if reply.imports else None]
+        self.preloaded = reply.preloaded or self.preloaded
+        self.used.append(reply.imports)
         return reply
-
-    def _note(self, imports: Imports) -> tuple[str, str] | None:
-        name, content = digest(imports.modules, imports.files), self._sources.of(imports)
-        if self._sources.were_edited(imports):
-            return None
-        return (name, content) if self._store.get(Imports, name) or self._store.put(name, imports) else None
 
 
 class RememberingZoo(Zoo):
@@ -66,14 +63,20 @@ class RememberingZoo(Zoo):
         self._tracing = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
         self._sandboxes.update(self._tracing)
         self._contents: dict[str, str] = {}
+        self._noted: dict[str, tuple[str, str] | None] = {}
 
     def run(self, case: Case) -> tuple[Result, Verdict]:
-        setting, fingerprint = self._setting(case), self._fingerprint(case)
-        for sandbox in self._tracing.values():
-            sandbox.used.clear()
+        setting, sandbox = self._setting(case), self._tracing[case.device]
+        self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
+        sandbox.used.clear()
         result, verdict = super().run(case)
-        result = result.model_copy(update={"fingerprint": fingerprint})
-        used = [item for sandbox in self._tracing.values() for item in sandbox.used]
+        imports = _beside_the_libraries(list(filter(None, sandbox.used)))
+        used = [
+            self._note(each) if each else None for each in (*sandbox.used, *[sandbox.preloaded] * bool(sandbox.used))
+        ]
+        is_in_doubt = any(self._sources.were_edited(each) for each in sandbox.used if each)
+        fingerprint = None if is_in_doubt else self._fingerprint(case, imports)
+        result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
         # Saved even when in doubt, under no setting: an earlier pass must not outlive this result.
         saved = Saved(setting="" if None in used else setting, sources=dict(filter(None, used)), result=result)
         if not self._store.put(digest(case.key), saved):
@@ -88,11 +91,12 @@ class RememberingZoo(Zoo):
         verdict = self.judge(saved.result)
         if not (saved.result.expected and verdict.agrees) or saved.result.earlier_failures:
             return None
-        return saved.result.model_copy(update={"reused": True, "fingerprint": self._fingerprint(case)}), verdict
+        fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
+        return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), verdict
 
     def may_keep(self, result: Result) -> bool:
         """Whether a result of an interrupted run stands. A red one does, unless the interruption may have caused it."""
-        if result.fingerprint != self._fingerprint(result):
+        if result.fingerprint != self._fingerprint(result, result.imports or _NOTHING):
             return False
         if (saved := self._store.get(Saved, digest(result.key))) and self._has_changed(saved):
             return False
@@ -116,14 +120,33 @@ class RememberingZoo(Zoo):
             {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "registry"},
         )
 
-    def _fingerprint(self, case: Case) -> str:
-        """Coarser than the imports, so that a record can be resumed without the store."""
+    def _fingerprint(self, case: Case, imports: Imports) -> str:
+        """By whole packages, so that a record can be resumed without the store."""
         entry = self.registry.entry(case.architecture)
-        packages = ["transformers", entry.module if entry else "transformers"]
-        return digest(self._setting(case), [self._sources.package(name) for name in packages])
+        packages = ["transformers", entry.module if entry else "transformers", *imports.modules]
+        files = self._sources.of(Imports(modules=[], files=imports.files))
+        return digest(self._setting(case), [self._sources.package(name) for name in packages], files)
+
+    def _note(self, imports: Imports) -> tuple[str, str] | None:
+        """The name under which the store has them, and the digest of their source. None where that is in doubt."""
+        name = digest(imports.modules, imports.files)
+        if name not in self._noted:
+            is_stored = self._store.get(Imports, name) or self._store.put(name, imports)
+            self._noted[name] = (name, self._content(imports)) if is_stored else None
+        return None if self._sources.were_edited(imports) else self._noted[name]
+
+    def _content(self, imports: Imports) -> str:
+        """With what transformers exports from each module: a new file can take a class over from an unchanged one."""
+        exports = self._tracing["cpu"].survey().exports
+        return digest(self._sources.of(imports), [exports[name] for name in imports.modules if name in exports])
 
     def _has_changed(self, saved: Saved) -> bool:
         for name in saved.sources.keys() - self._contents.keys():
             imports = self._store.get(Imports, name)
-            self._contents[name] = self._sources.of(imports) if imports else ""
+            self._contents[name] = self._content(imports) if imports else ""
         return any(self._contents[name] != content for name, content in saved.sources.items())
+
+
+def _beside_the_libraries(used: Sequence[Imports]) -> Imports:
+    packages = {name.partition(".")[0] for imports in used for name in imports.modules} - _LIBRARIES
+    return Imports(modules=sorted(packages), files=sorted({file for imports in used for file in imports.files}))

@@ -53,17 +53,15 @@ def longest_first(cases: Sequence[Case], durations: Durations) -> list[Case]:
     return [case for _, case in _timed(cases, durations)]
 
 
-def take_shard(
-    cases: Sequence[Case], durations: Durations, index: int, count: int, filters: object = None
-) -> tuple[list[Case], Shard]:
-    """Each case, longest first, goes to the shard with the least work. `filters` are what else narrows the run."""
+def take_shard(cases: Sequence[Case], durations: Durations, index: int, count: int) -> tuple[list[Case], Shard]:
+    """Each case, longest first, goes to the shard with the least work."""
     shards: list[list[Case]] = [[] for _ in range(min(count, len(cases)))]
     loads = [0.0] * len(shards)
     for seconds, case in _timed(cases, durations):
         lightest = loads.index(min(loads))
         shards[lightest].append(case)
         loads[lightest] += seconds
-    plan = digest([[case.key for case in shard] for shard in shards], count, filters)
+    plan = digest([[case.key for case in shard] for shard in shards], count)
     return shards[index - 1] if index <= len(shards) else [], Shard(index=index, count=count, plan=plan)
 
 

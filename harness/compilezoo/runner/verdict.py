@@ -1,7 +1,7 @@
 """Holds a measurement against what the registry expects."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -36,6 +36,7 @@ class Verdict:
     recorded: Expected | None = None  # what explains that failure, or what was expected in its place
     unexpected: Sequence[Failure] = ()
     missed: Sequence[Expected] = ()
+    environment: Environment | None = None  # of the run
 
     @property
     def agrees(self) -> bool:
@@ -51,6 +52,10 @@ class Verdict:
 
 
 def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
+    return replace(_judge(case, measurement, registry, environment), environment=environment)
+
+
+def _judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
     entry, outcome, failures = registry.entry(case.architecture), measurement.outcome, measurement.failures
     is_unmeasured = entry is not None and entry.supports_static_cache is None
     if outcome == "error":

@@ -1,6 +1,7 @@
 """The one runner behind pytest and the command line."""
 
 import copy
+import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,13 +22,14 @@ from compilezoo.protocol.source import Source
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.audit import Audit, Audited
-from compilezoo.results.result import Case, Environment, Failure, Measurement, Result
+from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terms import COMPILED_ONLY, EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
+_SWITCHES = ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE")
 
 
 class Zoo:
@@ -93,6 +95,9 @@ class Zoo:
         return list(dict.fromkeys(architectures))
 
     def require_tools_for(self, cases: Sequence[Case]) -> None:
+        for variable in _SWITCHES:
+            if os.environ.get(variable) == "1" and any(case.backend != "none" for case in cases):
+                raise UsageError(f"{variable}=1 switches torch.compile off, so nothing would be checked. Unset it.")
         if any(case.device == "cuda" for case in cases) and not self.has_gpu():
             if self.is_cuda_build():
                 advice = "torch sees no GPU. Check the driver (nvidia-smi) and CUDA_VISIBLE_DEVICES"
@@ -128,6 +133,7 @@ class Zoo:
             **fields,
             expected=verdict.agrees,
             missed=[] if verdict.unexpected else [item.pin for item in verdict.missed],
+            options=self._options(verdict.failure),
             attempts=len(earlier) + 1,
             earlier_failures=earlier,
             seconds=round(time.monotonic() - started, 2),
@@ -154,8 +160,22 @@ class Zoo:
     def _about(self, case: Case, stage: Stage, **changes: Any) -> dict[str, Any]:
         """The fields of a request about this case."""
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        fields = {"case": case, "target": Target(case.architecture, entry, self.source), "limits": self.limits}
+        fields = {
+            "case": case,
+            "target": Target(case.architecture, entry, self.source, self.registry.import_folders),
+            "limits": self.limits,
+        }
         return fields | {"compilation": Compilation.up_to(stage), "layout": self.layout} | changes
+
+    def _options(self, failure: Failure | None) -> RunOptions | None:
+        limit = failure and not failure.symptom and failure.kind
+        options = RunOptions(
+            timeout=self.limits.seconds if limit == "timeout" else None,
+            memory=self.limits.memory_gb if limit == "memory" else None,
+            trust_remote_code=bool(self.source and self.source.trust_remote_code),
+            no_overrides=not self.registry.has_overrides,
+        )
+        return options if options != RunOptions() else None
 
     def _judge(self, case: Case, measurement: Measurement) -> Verdict:
         return judge(case, measurement, self.registry, self.environment())

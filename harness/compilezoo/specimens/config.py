@@ -10,13 +10,8 @@ from packaging.version import Version
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from compilezoo.compat.checkpoints import declared_keys, declared_values
-from compilezoo.compat.configs import (
-    config_reads_keyword,
-    has_rope_sections,
-    new_config,
-    sub_config_class,
-    sub_config_names,
-)
+from compilezoo.compat.configs import has_rope_sections, new_config, sub_config_class, sub_config_names
+from compilezoo.compat.sources import config_reads_keyword
 from compilezoo.errors import HarnessError, near_match
 from compilezoo.registry.loading import bundled_reference
 from compilezoo.registry.schema import NONE

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from compilezoo.compat.configs import config_defaults, exported_modules
+from compilezoo.compat.sources import class_bases
 from compilezoo.terms import ModelKind
-
-_CLASS = re.compile(r"(\w+)\(([^)]*)\)")
 
 
 def generating_architectures() -> dict[str, list[str]]:
@@ -26,10 +26,7 @@ def generating_architectures() -> dict[str, list[str]]:
     for module in {module for module in exported.values() if ".modeling_" in module}:
         path = Path(transformers.__file__).parent / f"{module.replace('.', '/')}.py"
         if path.is_file() and "Generation" in (source := path.read_text(encoding="utf-8")):
-            for body in source.split("\nclass ")[1:]:
-                if head := _CLASS.match(body):
-                    says_so = ["GenerationMixin"] if "def can_generate(" in body else []
-                    bases[head[1]] = re.findall(r"\w+", head[2]) + says_so
+            bases.update(class_bases(source))
 
     def can_generate(name: str) -> bool:
         parents = [base for base in bases.get(name, ()) if "PreTrainedModel" not in base and base != name]
@@ -43,16 +40,17 @@ def generating_architectures() -> dict[str, list[str]]:
     return found
 
 
-def import_own(module: str) -> Any:
-    """A module that the user named: also from the working directory, which a command does not have on its path."""
-    if importlib.util.find_spec(module.partition(".")[0]) is None:
-        sys.path.append(str(Path.cwd()))
+def import_own(module: str, folders: Sequence[Path] = ()) -> Any:
+    """A module that the user named: also from `folders` and the working directory, which a command's path lacks."""
+    for folder in (*folders, Path.cwd()):
+        if importlib.util.find_spec(module.partition(".")[0]) is None:
+            sys.path.append(str(folder))
     return importlib.import_module(module)
 
 
-def load_class(architecture: str, module: str = "transformers") -> Any:
+def load_class(architecture: str, module: str = "transformers", folders: Sequence[Path] = ()) -> Any:
     """The class, or None where the module has none of that name."""
-    source = import_own(module)
+    source = import_own(module, folders)
     # A lazy module also raises AttributeError for a broken import, which must not read as an absent class.
     # Its dir() is quadratic in the number of names.
     is_present = architecture in getattr(source, "__all__", ()) or hasattr(source, architecture)

@@ -7,7 +7,8 @@ from typing import Any
 from transformers import PreTrainedConfig
 
 from compilezoo.compat.checkpoints import configured_attention, declared_keys, declared_values
-from compilezoo.compat.configs import config_reads_keyword, sub_config_names
+from compilezoo.compat.configs import sub_config_names
+from compilezoo.compat.sources import config_reads_keyword
 from compilezoo.specimens.layers import main_depth_key
 from compilezoo.specimens.sizes import HEADS, VOCABULARY, is_count, shrink_size
 

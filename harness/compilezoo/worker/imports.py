@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from compilezoo.protocol.requests import Imports
+from compilezoo.results.result import Imports
 
 
 class ImportLog:

@@ -16,12 +16,13 @@ import torch
 import transformers
 
 from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_options, warm_up
+from compilezoo.compat.configs import exported_modules
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
 from compilezoo.protocol.environment import current_environment
-from compilezoo.protocol.requests import Compilation, Imports, Limits, Reply, Request, Survey
-from compilezoo.results.result import Failure, Measurement
+from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Survey
+from compilezoo.results.result import Failure, Imports, Measurement
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.worker import watchdog
 from compilezoo.worker.handlers import handle
@@ -69,7 +70,11 @@ def _survey(device: str, client: Connection) -> Survey:
     gpu = None
     if device == "cuda":  # in a child: a process that has initialised CUDA cannot fork
         gpu = watchdog.run_forked(lambda _: _gpu_name(), Limits(), client).result or None
+    exports: dict[str, list[str]] = {}
+    for name, module in sorted(exported_modules().items()):
+        exports.setdefault(f"transformers.{module}", []).append(name)
     return Survey(
+        exports=exports,
         environment=current_environment(str(torch.__version__), transformers.__version__, gpu),
         architectures=generating_architectures(),
         cuda_build=torch.backends.cuda.is_built(),

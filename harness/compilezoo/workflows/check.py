@@ -1,4 +1,4 @@
-"""Turns targets into cases, each with the runner that can measure it."""
+"""Turns the targets of `check` into cases, each with the runner that can measure it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,12 @@ from pathlib import Path
 
 import psutil
 
-from compilezoo.errors import HarnessError, UsageError
+from compilezoo.errors import COULD_NOT_RUN, FAILED, HarnessError, UsageError
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.protocol.source import Identified, Source
 from compilezoo.registry.loading import Listing, Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
-from compilezoo.results.result import Case
+from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import ALL, Selection, plan_cases
 from compilezoo.runner.zoo import Zoo
 from compilezoo.workflows.locating import with_weights
@@ -39,15 +39,18 @@ def plan_targets(
     zoo: Zoo, targets: Sequence[Source | str], selection: Selection, allowance: Allowance
 ) -> list[tuple[Zoo, Case]]:
     names = [target for target in targets if isinstance(target, str)]
-    if not names and selection.variant not in (None, ALL, DEFAULT_VARIANT):
-        raise UsageError(f"no such variant {selection.variant!r}: a model of your own has only its own config")
+    own = [target for target in targets if isinstance(target, Source)]
+    if own and selection.variant not in (None, ALL, DEFAULT_VARIANT):
+        raise UsageError(
+            f"{own[0].name} has no such variant {selection.variant!r}: a model of your own has only its config"
+        )
     planned = [(zoo, case) for case in plan_cases(zoo, replace(selection, architectures=names))] if names else []
-    for source in dict.fromkeys(target for target in targets if isinstance(target, Source)):
+    for source in dict.fromkeys(own):
         limits = allowance.limits(real_weights=source.real_weights)
         found = _identify(zoo.about(source, zoo.registry, limits), source)
         registry = _registry_for(found, zoo.registry)
-        own = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
-        cases = plan_cases(zoo.about(source, registry, limits), own)  # may refuse, so before any download
+        alone = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
+        cases = plan_cases(zoo.about(source, registry, limits), alone)  # may refuse, so before any download
         runner = zoo.about(with_weights(source), registry, limits)
         planned += [(runner, case.model_copy(update={"variant": source.variant})) for case in cases]
     return planned
@@ -77,3 +80,10 @@ def _registry_for(found: Identified, registry: Registry) -> Registry:
         entry = entry.model_copy(update={"kind": found.kind})
     listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"))
     return replace(registry, listings={found.architecture: listing})
+
+
+def exit_code(results: Sequence[Result]) -> int:
+    """By what was measured, whatever the registry expects."""
+    outcomes = {result.outcome for result in results}
+    is_whole = not outcomes & {"error", "not_run"} and any(result.passed for result in results)
+    return FAILED if "fail" in outcomes else 0 if is_whole else COULD_NOT_RUN

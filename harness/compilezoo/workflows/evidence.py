@@ -10,11 +10,12 @@ from compilezoo.errors import HarnessError, UsageError, near_match
 from compilezoo.registry.editing import RegistryEdit, set_keys
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import signature, some
+from compilezoo.reports.findings import signature
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import some
 from compilezoo.workflows.tagging import Change, clean_passes, scope_of
 
 
@@ -26,8 +27,12 @@ def results_to_tag(
         _matching(record, registry, name, wanted),
         key=lambda result: (len(scope_of(result)), result.backend != "inductor", result.outcome == "pass"),
     )
-    usable = clean_passes(results) if supported else [result for result in results if result.outcome == "fail"]
-    news = [result for result in usable if not judge(result, result, registry, record.environment).agrees]
+    verdicts = {result.key: judge(result, result, registry, record.environment) for result in results}
+    results = [result.model_copy(update={"failure": verdicts[result.key].failure}) for result in results]
+    failed = [result for result in results if result.outcome == "fail"]
+    healed_in_part = [result for result in failed if verdicts[result.key].status == "unexpected pass"]
+    usable = [*clean_passes(results), *healed_in_part] if supported else failed
+    news = [result for result in usable if not verdicts[result.key].agrees]
     if not news:
         doubts = [result for result in results if result.outcome != "pass" and scope_of(result) == scope_of(results[0])]
         return (doubts or results if supported else usable or results)[:1]
@@ -73,6 +78,8 @@ def overrides_change(settings: Sequence[str]) -> Change:
             raise UsageError(f"--config {setting!r}: write KEY=VALUE, such as text_config.head_dim=8")
         try:
             value = tomllib.loads(f"value = {found[2]}")["value"]
+        except RecursionError:
+            raise UsageError(f"--config {found[1]}: the value is nested too deeply") from None
         except tomllib.TOMLDecodeError:
             value = {"True": True, "False": False, "None": "<none>"}.get(found[2].strip(), found[2].strip())
         parsed.append((found[1].split("."), value))

@@ -13,6 +13,7 @@ from compilezoo.protocol.config_file import CONFIG_NAME, read_config, remote_cla
 
 _CONFIGS = [CONFIG_NAME, "generation_config.json"]
 _CODE = ["*.py"]
+_GATEWAY_ERRORS = (502, 503, 504)
 # In order of preference: many repositories hold the same weights in both formats.
 _WEIGHTS = (["model*.safetensors", "model.safetensors.index.json"], ["pytorch_model*.bin", "pytorch_model*.json"])
 
@@ -56,15 +57,28 @@ def _download(model: str, patterns: list[str], *, shows_progress: bool = False) 
         raise _explained(model, error) from error
 
 
-def _explained(model: str, error: Exception) -> Exception:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
+def _explained(model: str, error: BaseException) -> Exception:
+    while getattr(error, "response", None) is None and getattr(error.__cause__, "response", None) is not None:
+        error = error.__cause__ or error  # a download wraps the Hub's answer
+    status = getattr(getattr(error, "response", None), "status_code", 0)
+    cause, hub = str(error).strip().partition("\n")[0] or type(error).__name__, f"the Hub at {constants.ENDPOINT}"
     if isinstance(error, errors.HFValidationError):
         return UsageError(f"{model}: no such file or folder, and not a valid Hub id")
     if isinstance(error, errors.GatedRepoError):
         return UsageError(f"{model}: is gated. Accept its terms on the Hub and set HF_TOKEN")
+    if isinstance(error, errors.RevisionNotFoundError):
+        return UsageError(f"{model}: the model has no revision {model.partition('@')[2] or 'main'!r}")
     if status in (401, 403, 404):
-        return UsageError(f"{model}: no such folder, and the Hub has no such model or keeps it private (HTTP {status})")
+        what = "model or revision" if "@" in model else "model"
+        return UsageError(
+            f"{model}: no such folder, and the Hub has no such {what} or keeps it private (HTTP {status})"
+        )
+    if status == 429:
+        return HarnessError(
+            f"{model}: {hub} gets too many requests (HTTP 429). Wait out its rate limit, or set HF_TOKEN"
+        )
+    if status >= 500 and status not in _GATEWAY_ERRORS:
+        return HarnessError(f"{model}: {hub} has a server error (HTTP {status}). Try again later")
     if isinstance(error, OSError) and error.filename:
         return HarnessError(f"{error.filename}: cannot write to the Hub's cache: {error.strerror}. Set HF_HOME")
-    return HarnessError(f"{model}: is not in the cache, and the Hub at {constants.ENDPOINT} cannot be reached: {cause}")
+    return HarnessError(f"{model}: is not in the cache, and {hub} cannot be reached: {cause}")

@@ -1,14 +1,14 @@
 """Writes a measurement into the registry. The tool supplies the evidence, the contributor the reason."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from compilezoo.errors import UsageError
 from compilezoo.registry.editing import append_table, set_keys
-from compilezoo.registry.schema import DEFAULT_VARIANT, Explained, KnownFailure
-from compilezoo.results.result import Case, Environment, Result
-from compilezoo.runner.verdict import applies
-from compilezoo.terms import SCENARIOS, Scenario
+from compilezoo.registry.schema import DEFAULT_VARIANT, Explained, KnownFailure, Pin
+from compilezoo.results.result import Case, Environment, Result, pins_of
+from compilezoo.runner.verdict import applies, matches
+from compilezoo.terms import SCENARIOS, Scenario, stages_reached
 
 Change = Callable[[Any], None]  # edits an entry's table
 Scope = Mapping[str, str]
@@ -37,72 +37,120 @@ def clean_passes(results: Sequence[Result]) -> list[Result]:
 
 
 def failure_change(result: Result, explanation: Explained, scope: Scope) -> Change:
-    """Without a scope it sets the flag."""
-    if result.outcome != "fail" or result.failure is None or result.failure.pin is None:
+    """Records `result.failure`, in every part that shows it. Without a scope it sets the flag."""
+    if result.outcome != "fail" or result.failure is None or (signature := result.failure.signature) is None:
         raise UsageError(f"{result.architecture} did not fail with {result.backend}, so there is nothing to record")
-    if any(failure.pin != result.failure.pin for failure in result.earlier_failures):
+    if any(failure.signature != signature for failure in result.earlier_failures):
         raise UsageError(f"{result.architecture} fails differently on each attempt, so no one failure can be pinned")
-    evidence = explanation.model_dump() | {"failure": result.failure.pin.model_dump(exclude_none=True)}
-    if scope:
-        return lambda entry: _add_known_failure(entry, {**scope, **evidence})
-    return lambda entry: set_keys(entry, _flag(entry, result, supported=False, evidence=evidence))
+    (pin,) = pins_of(failure for failure in result.failures if failure.signature == signature)
+    evidence = explanation.model_dump() | {"failure": pin.model_dump(exclude_defaults=True)}
 
-
-def pass_change(result: Result, environment: Environment, scope: Scope) -> Change:
-    """Also withdraws the known failures that this run should have shown, as far as it speaks for them."""
+    def stands(other: Pin) -> bool:
+        """Whether a recorded failure is another one, which this run shows too or cannot speak for."""
+        shown = {failure.signature for failure in result.failures if matches(other, failure)}
+        is_out_of_reach = other.stage not in stages_reached(result.backend, result.device)
+        return signature not in shown and (bool(shown) or is_out_of_reach)
 
     def change(entry: Any) -> None:
-        if not scope:
-            set_keys(entry, _flag(entry, result, supported=True, evidence=dict.fromkeys(_EVIDENCE)))
-        tables = entry.get("known_failures", [])
-        for index, known in reversed(_known_failures(tables)):
-            if not applies(known, result, environment) or (result.scenario != "forward" and not known.scenarios):
-                continue
-            # A pass on a GPU, say, leaves the same failure on the CPU standing.
-            if narrower := {key: _FLAGGED[key] for key in scope_of(result) if getattr(known, key) is None}:
-                set_keys(tables[index], narrower)
-            elif others := [name for name in known.scenarios if name != result.scenario]:
-                _set_scenarios(tables[index], others)
-            else:
-                del tables[index]
-        if not tables:
-            set_keys(entry, {"known_failures": None})
+        if scope or ("failure" in entry and stands(_pin_of(entry))):
+            _add_known_failure(entry, {**scope, **evidence}, stands)
+        else:
+            set_keys(entry, _flag(entry, result, supported=False, evidence=evidence))
+            _drop_known_failures(entry, lambda known, _: _is_unscoped(known) and not stands(known.failure))
 
     return change
 
 
-def _add_known_failure(entry: Any, values: dict[str, Any]) -> None:
-    """Replaces what was known of this scope. Scenarios that fail alike share one table."""
+def pass_change(result: Result, environment: Environment, scope: Scope) -> Change:
+    """Withdraws what this run should have shown and did not, as far as it speaks for that."""
+
+    def is_shown(table: Any) -> bool:
+        """A failure that still shows keeps the parts in which it does."""
+        pin = _pin_of(table)
+        if shown := {failure.part for failure in result.failures if matches(pin, failure)}:
+            healed = {part.name for part in result.parts} - shown
+            if (parts := [name for name in pin.parts if name not in healed]) != pin.parts:
+                set_keys(table, {"failure": pin.model_copy(update={"part": parts}).model_dump(exclude_defaults=True)})
+        return bool(shown)
+
+    def is_withdrawn(known: KnownFailure, table: Any) -> bool:
+        if (
+            not applies(known, result, environment)
+            or (result.scenario != "forward" and not known.scenarios)
+            or is_shown(table)
+        ):
+            return False
+        # A pass on a GPU, say, leaves the same failure on the CPU standing.
+        narrower = {key: _FLAGGED[key] for key in scope_of(result) if getattr(known, key) is None}
+        others = [name for name in known.scenarios if name != result.scenario]
+        set_keys(table, narrower or (_scenario_key(others) if others else {}))
+        return not (narrower or others)
+
+    def change(entry: Any) -> None:
+        _drop_known_failures(entry, is_withdrawn)
+        if scope or ("failure" in entry and is_shown(entry)):
+            return
+        # Where the flag's own failure is gone, the next one that shows takes its place.
+        heir = next((known for _, known in _known_failures(entry) if result.failure and _is_unscoped(known)), None)
+        evidence = dict.fromkeys(_EVIDENCE) | (heir.model_dump(exclude_defaults=True) if heir else {})
+        set_keys(
+            entry,
+            _flag(entry, result, supported=result.failure is None, evidence=evidence)
+            if heir or not result.failure
+            else {},
+        )
+        _drop_known_failures(entry, lambda known, _: known == heir)
+
+    return change
+
+
+def _add_known_failure(entry: Any, values: dict[str, Any], stands: Callable[[Pin], bool]) -> None:
+    """Replaces what was known of this scope and no longer stands. Scenarios that fail alike share one table."""
     new = KnownFailure.model_validate(values)
-    tables = entry.get("known_failures", [])
     alike = None
-    for index, known in reversed(_known_failures(tables)):
-        if _without(known, "scenario", *_EVIDENCE) != _without(new, "scenario", *_EVIDENCE):
+    for table, known in _known_failures(entry):
+        if _without(known, "scenario", *_EVIDENCE) != _without(new, "scenario", *_EVIDENCE) or stands(known.failure):
             continue
         if known.scenarios == new.scenarios:
-            set_keys(tables[index], {key: values[key] for key in _EVIDENCE})
+            set_keys(table, {key: values[key] for key in _EVIDENCE})
             return
         if known.scenarios and new.scenarios and _without(known, "scenario") == _without(new, "scenario"):
-            alike = tables[index], known.scenarios
+            alike = table, known.scenarios
         elif new.scenario in known.scenarios:
-            _set_scenarios(tables[index], [name for name in known.scenarios if name != new.scenario])
+            set_keys(table, _scenario_key([name for name in known.scenarios if name != new.scenario]))
     if alike:
-        _set_scenarios(alike[0], [*alike[1], *new.scenarios])
-        return
-    append_table(entry, "known_failures", values)
+        set_keys(alike[0], _scenario_key([*alike[1], *new.scenarios]))
+    else:
+        append_table(entry, "known_failures", values)
 
 
-def _known_failures(tables: Iterable[Any]) -> list[tuple[int, KnownFailure]]:
-    return [(index, KnownFailure.model_validate(table.unwrap())) for index, table in enumerate(tables)]
+def _known_failures(entry: Any) -> list[tuple[Any, KnownFailure]]:
+    return [(table, KnownFailure.model_validate(table.unwrap())) for table in entry.get("known_failures", [])]
+
+
+def _drop_known_failures(entry: Any, is_dropped: Callable[[KnownFailure, Any], bool]) -> None:
+    for index, (table, known) in reversed(list(enumerate(_known_failures(entry)))):
+        if is_dropped(known, table):
+            del entry["known_failures"][index]
+    if not entry.get("known_failures"):
+        set_keys(entry, {"known_failures": None})
+
+
+def _pin_of(table: Any) -> Pin:
+    return Pin.model_validate(table["failure"].unwrap())
+
+
+def _is_unscoped(known: KnownFailure) -> bool:
+    return not any(_without(known, *_EVIDENCE).values())
 
 
 def _without(known: KnownFailure, *keys: str) -> dict[str, Any]:
     return known.model_dump(exclude=set(keys))
 
 
-def _set_scenarios(table: Any, scenarios: Sequence[Scenario]) -> None:
+def _scenario_key(scenarios: Sequence[Scenario]) -> dict[str, Any]:
     names = [name for name in SCENARIOS if name in scenarios]
-    set_keys(table, {"scenario": names if len(names) > 1 else names[0]})
+    return {"scenario": names if len(names) > 1 else names[0]}
 
 
 def _flag(entry: Any, result: Result, *, supported: bool, evidence: dict[str, Any]) -> dict[str, Any]:

@@ -124,7 +124,8 @@ class Writer:
             lines += [
                 "assistant = build()",
                 f"assistant.generation_config.update(**{ASSISTANT_SETTINGS})",
-                f"assistant.register_forward_hook(lambda _, __, out: out.logits.__setitem__((..., {call.banned_drafts}), -1e4))",
+                f"banned = (..., {call.banned_drafts})",
+                "assistant.register_forward_hook(lambda _, __, output: output.logits.__setitem__(banned, -1e4))",
             ]
         options, adapter = generate_options(call, context, cache_options, objects), self.specimen.entry.adapter
         lines += ["torch.manual_seed(0)"] * bool(options.get("do_sample"))

@@ -7,13 +7,18 @@ from typing import Any
 
 from packaging.version import Version
 
+from compilezoo.errors import COULD_NOT_RUN, FAILED, UsageError
 from compilezoo.registry.editing import RegistryEdit, set_keys
 from compilezoo.registry.loading import LIKE, Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Reference
 from compilezoo.reports.findings import Judged, case_name, judge_all
+from compilezoo.reports.text import describe_environment
 from compilezoo.results.record import RunRecord
-from compilezoo.results.result import Environment, Result
+from compilezoo.results.result import Case, Environment, Result
+from compilezoo.runner.plan import Selection, plan_cases
 from compilezoo.runner.verdict import applies, judge
+from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import some
 from compilezoo.workflows.tagging import clean_passes, defines_flag, pass_change, scope_of
 
 
@@ -28,6 +33,12 @@ class Upgrade:
     not_run: list[str] = field(default_factory=list)
     unmeasured: list[str] = field(default_factory=list)  # the run holds no verdict on their flag
     open: list[Judged] = field(default_factory=list)  # where the edited registry still disagrees
+
+    @property
+    def exit_code(self) -> int:
+        if self.needed or any(item.result.was_checked for item in self.open):
+            return FAILED
+        return COULD_NOT_RUN if self.open or self.unmeasured else 0
 
 
 def apply_upgrade(
@@ -120,3 +131,25 @@ def _likes(table: Mapping[str, Any]) -> Iterator[str]:
             yield from _likes(value)
         elif key == LIKE:
             yield value
+
+
+def is_installed(zoo: Zoo, record: RunRecord, with_torch: bool = False) -> bool:
+    theirs, ours = record.environment, zoo.environment()
+    same = (theirs.transformers, theirs.transformers_commit) == (ours.transformers, ours.transformers_commit)
+    return same and (not with_torch or theirs.torch == ours.torch)
+
+
+def only_of(record: RunRecord, targets: Sequence[str], zoo: Zoo) -> RunRecord:
+    in_record = {result.architecture for result in record.results}
+    names = {name for target in targets for name in ([target] if target in in_record else zoo.resolve([target]))}
+    if lacking := sorted(names - in_record):
+        raise UsageError(f"the run record has no result for {some(lacking, 12)}")
+    return record.model_copy(update={"results": [each for each in record.results if each.architecture in names]})
+
+
+def cases_to_measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None) -> list[Case]:
+    if earlier and not is_installed(zoo, earlier, with_torch=True):
+        theirs, ours = describe_environment(earlier.environment), describe_environment(zoo.environment())
+        raise UsageError(f"--measure cannot add to a run on {theirs} with {ours}")
+    done = {result.key for result in earlier.results} if earlier else set()
+    return [case for case in plan_cases(zoo, selection) if case.key not in done]

@@ -1,0 +1,3 @@
+from compilezoo.cli import main
+
+main()

@@ -1,0 +1,56 @@
+"""The commands that a report offers. Each works as it stands, from any folder."""
+
+import os
+import shlex
+from functools import cache
+
+from packaging.version import Version
+
+from compilezoo.protocol.source import own_target
+from compilezoo.registry.loading import BUNDLED, Registry, bundled_reference
+from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.results.result import Environment, Result
+from compilezoo.runner.releases import installed
+from compilezoo.terminal import one_line, printable
+
+_RELEASE_SCRIPT = BUNDLED.with_name("ci") / "release-env.sh"
+
+
+def command(verb: str, result: Result, registry: Registry, *further: str) -> str:
+    origin, target = own_target(result.variant) or (None, result.architecture)
+    words = ["compilezoo", verb, target, "--backend", result.backend, "--seed", str(result.seed)]
+    settings: dict[str, object] = {
+        "real_weights": origin == "weights",
+        "variant": result.variant != DEFAULT_VARIANT and not origin and result.variant,
+        "scenario": result.scenario != "forward" and result.scenario,
+        "dtype": result.dtype != "float32" and result.dtype,
+        "device": result.device != "cpu" and result.device,
+        "layout": verb != "tag" and result.failure and result.failure.layout,
+        **{key: value for key, value in result.options or () if verb == "check" or key in ("timeout", "memory")},
+        "registry": registry.overlay and registry.overlay.absolute(),
+    }
+    for key, value in settings.items():
+        words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])] if value else []
+    return printable(" ".join([shlex.join(words), *further]))
+
+
+def on_its_releases(line: str, environment: Environment) -> str:
+    """Names releases other than the reference. In a checkout, it fetches a transformers that is not installed."""
+    reference, release = bundled_reference(), Version(environment.transformers)
+    others = [
+        f"{library} {version}"
+        for library in ("transformers", "torch")
+        if (version := Version(getattr(environment, library)).public) != getattr(reference, library)
+    ]
+    others += [f"transformers commit {one_line(commit)}" for commit in filter(None, [environment.transformers_commit])]
+    if not others:
+        return line
+    is_published = str(release) == release.base_version and not environment.transformers_commit
+    if is_published and _RELEASE_SCRIPT.exists() and ("ZOO_RELEASE" in os.environ or release != _installed()):
+        line = f"{shlex.quote(str(_RELEASE_SCRIPT))} {release} {line}"
+    return f"{line}  # on {', '.join(others)}"
+
+
+@cache
+def _installed() -> Version | None:
+    return installed("transformers")

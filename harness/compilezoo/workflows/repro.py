@@ -1,0 +1,65 @@
+"""Gets a script that shows a failure with torch and transformers alone, and runs it."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.files import write_atomically
+from compilezoo.reports.text import failure_title
+from compilezoo.results.result import Failure, Result
+from compilezoo.runner.zoo import Zoo
+
+_LINES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    printed: str  # the end of the script's output
+    is_alike: bool  # whether it ends as the check did
+
+
+def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
+    """Prefers the script that draws its own weights to the one that needs them in a file."""
+    if not result.was_checked:
+        raise HarnessError("the check reached no verdict, so there is nothing to reproduce")
+    if result.failure is None:
+        raise UsageError(f"{result.name} passes, so there is nothing to reproduce")
+    with tempfile.TemporaryDirectory() as scratch:
+        scripts = [Path(scratch, folder, target.name) for folder in ("drawn", "saved")]
+        zoo.write_scripts(result, f"{result.name}: {failure_title(result.failure)}", *scripts)
+        if not scripts[0].exists():
+            raise HarnessError("the failure did not come back, so no script was written")
+        for script in scripts:
+            printed, is_alike = _run(script, result.failure, zoo.limits.seconds)
+            if is_alike:
+                break
+        for path in script.parent.iterdir():
+            write_atomically(target.with_name(path.name), path.read_bytes())
+    return Reproduction(printed.replace(str(script), str(target)), is_alike)
+
+
+def _run(script: Path, failure: Failure, timeout: float) -> tuple[str, bool]:
+    """The end of what the script prints, and whether it ends as the check did."""
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO", "PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        ended = subprocess.run(
+            [sys.executable, str(script)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+            env=environment,
+        )
+    except subprocess.TimeoutExpired:
+        return f"(no result within {timeout:g} s)", failure.kind == "timeout"
+    traceback = ended.stderr.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    raised = next((index for index, line in enumerate(traceback) if line and not line.startswith(" ")), 0)
+    printed = "\n".join([*ended.stdout.splitlines(), *traceback[max(raised - 6, 0) : raised + 3]][-_LINES_SHOWN:])
+    if failure.kind == "crash":
+        return printed, ended.returncode != 0 and "Traceback" not in ended.stderr
+    wanted = failure.exception or "AssertionError"
+    return printed, ended.returncode != 0 and wanted in "\n".join(traceback[raised : raised + 2])

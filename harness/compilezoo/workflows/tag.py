@@ -1,0 +1,143 @@
+"""What `tag` may record, and from which evidence."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from compilezoo.errors import HarnessError, UsageError, near_match
+from compilezoo.protocol.requests import Limits
+from compilezoo.registry.editing import editing
+from compilezoo.registry.loading import CAUSES_FILE, Registry
+from compilezoo.registry.schema import Explained
+from compilezoo.reports.findings import Judged, judge_all
+from compilezoo.reports.text import describe_environment, label
+from compilezoo.results.merging import merge_files
+from compilezoo.results.result import Case, Environment, Result, pins_of
+from compilezoo.runner.plan import one_case
+from compilezoo.runner.verdict import judge
+from compilezoo.runner.zoo import Zoo
+from compilezoo.workflows.evidence import results_to_tag, with_overrides
+from compilezoo.workflows.tagging import Change, Scope, defines_flag, failure_change, pass_change, scope_of
+
+SCOPES = ("variant", "scenario", "device", "backend", "dtype")
+
+
+@dataclass(frozen=True)
+class Tagging:
+    registry: Registry
+    architecture: str
+    run: Mapping[str, Any]  # the fields of a case that were given
+    explanation: Explained | None  # None: record a pass
+    new_reason: str | None = None  # of the explanation's cause
+    own_scopes: Sequence[str] = ()  # the failure holds only for this run's value of each
+    releases: Scope = field(default_factory=dict)
+    overrides: Change | None = None
+
+    def from_records(self, paths: Sequence[Path]) -> list[Judged]:
+        record = merge_files(paths).record
+        results = results_to_tag(record, self.registry, self.architecture, self.run, self.explanation is None)
+        results = list(filter(self._may_record, results)) or results
+        self._require_taggable(results[0], record.environment)
+        return judge_all(record.model_copy(update={"results": results}), self.registry)
+
+    def measured(self, limits: Limits) -> list[Judged]:
+        asked = Case(architecture=self.architecture, **self.run)
+        self._require_backend(asked)
+        with Zoo(self.registry, limits) as zoo:
+            case = one_case(zoo, asked)
+            self._require_taggable(case, zoo.environment(case.device))
+            zoo.registry = with_overrides(zoo, case, self.overrides) if self.overrides else self.registry
+            result, _ = zoo.run(case)
+            return [Judged(result, judge(result, result, self.registry, zoo.environment(case.device)), self.registry)]
+
+    def is_contradicted_by(self, item: Judged) -> bool:
+        """A run that fails only as recorded still shows which recorded failures are gone."""
+        if not item.result.was_checked:
+            advice = ". If the tiny config is at fault, add --config KEY=VALUE" * (item.result.outcome == "error")
+            raise HarnessError(f"the check reached no verdict, so the registry is unchanged{advice}")
+        is_healed_in_part = item.result.outcome == "fail" and item.verdict.status == "unexpected pass"
+        return self.explanation is None and item.result.outcome != "pass" and not is_healed_in_part
+
+    def write(self, items: Sequence[Judged]) -> list[str]:
+        """The diff, and what the registry still does not say."""
+        environment = items[0].verdict.environment
+        assert environment
+        with editing(self.registry) as edit:
+            if self.explanation and self.explanation.cause and self.new_reason:
+                edit.add_cause(self.explanation.cause, self.new_reason.strip())
+            for result in (item.result for item in items):
+                scope = scope_of(result) | {key: getattr(result, key) for key in self.own_scopes} | dict(self.releases)
+                change = (
+                    failure_change(result, self.explanation, scope)
+                    if self.explanation
+                    else pass_change(result, environment, scope)
+                )
+                edit.change_entry(result.architecture, result.model_type or "", change)
+            if self.overrides:
+                edit.change_entry(items[0].result.architecture, "", self.overrides)
+            edit.write()
+        is_reference = edit.registry.is_reference(environment.transformers, environment.torch)
+        elsewhere = f"Measured on {describe_environment(environment)}: not the registry's reference versions."
+        notes = (_note(edit.registry, item.result, environment, is_reference) for item in items)
+        return list(filter(None, [diff := edit.diff(), elsewhere if diff and not is_reference else "", *notes]))
+
+    def _may_record(self, case: Case) -> bool:
+        return not (self.explanation is None and case.is_core and not self.own_scopes and case.backend != "inductor")
+
+    def _require_backend(self, case: Case) -> None:
+        if not self._may_record(case):
+            raise UsageError("--supported needs the backend inductor, by which the flag is defined")
+
+    def _require_taggable(self, case: Case, environment: Environment) -> None:
+        self._require_backend(case)
+        if (scope_of(case) or self.own_scopes or self.releases) and case.architecture not in self.registry.listings:
+            raise UsageError(f"{case.architecture} has no entry yet; tag it on the CPU first, without a scope")
+        for library, wanted in self.releases.items():
+            if Version(version := getattr(environment, library)).base_version not in SpecifierSet(wanted):
+                raise UsageError(f"--{library} {wanted!r} leaves out {version}, from which the evidence comes")
+
+
+def _note(registry: Registry, result: Result, environment: Environment, is_reference: bool) -> str:
+    verdict = judge(result, result, registry, environment)
+    if verdict.unexpected:
+        others = "; ".join(map(str, pins_of(verdict.unexpected)))
+        return f"It also fails in another way, which needs a reason of its own. Run `tag` again for: {others}"
+    if verdict.recorded and verdict.recorded.is_shared and not verdict.agrees:
+        return f"The cause {verdict.recorded.cause} still expects a failure here. Edit it in {CAUSES_FILE}."
+    if not verdict.agrees:
+        return f"The entry's flag still disagrees with {label(result)}. Only its own run changes it."
+    is_true = registry.listings[result.architecture].entry.supports_static_cache
+    if is_reference and defines_flag(result) and is_true and not result.passed:
+        return "This is the run that defines the flag, which stays true. Without a scope, `tag` sets it false."
+    return ""
+
+
+def parse_explanation(registry: Registry, reason: str | None, cause: str | None, supported: bool) -> Explained | None:
+    if (reason is None and cause is None) != supported:
+        raise UsageError("give exactly one of --reason, --cause and --supported, or a new --cause with its --reason")
+    if reason is not None and not any(map(str.isalnum, reason)):
+        raise UsageError("--reason must name the cause in the model's code")
+    if cause is None:
+        return None if supported else Explained(reason=reason)
+    if reason is None and cause not in registry.causes:
+        raise UsageError(f"unknown cause {cause!r}.{near_match(cause, registry.causes)} To create it, add --reason.")
+    if reason is not None and registry.causes.get(cause, reason.strip()) != reason.strip():
+        raise UsageError(f"the cause {cause!r} has another reason already. Leave out --reason, or choose a new name")
+    if reason is not None and not re.fullmatch(r"[A-Za-z0-9_-]+", cause):
+        raise UsageError(f"--cause {cause!r}: a name is made of letters, digits, _ and -")
+    return Explained(cause=cause)
+
+
+def parse_releases(**ranges: str | None) -> dict[str, str]:
+    given = {library: wanted.strip() for library, wanted in ranges.items() if wanted is not None}
+    for library, wanted in given.items():
+        try:
+            SpecifierSet(wanted or "?")
+        except InvalidSpecifier:
+            raise UsageError(f"--{library} {wanted!r} is not a range of releases, such as '>=5.20,<5.28'") from None
+    return given
