@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Without -c, pytest would take an existing file among ARGS, such as an earlier record, for the project's root.
+PYTEST := $(BIN)/pytest -c pyproject.toml
+export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
 .PHONY: setup zoo test slow lint nightly causes support scenarios bugs history bench audit seeds generic timm
 
 setup: $(READY)
+	ci/tools.sh compiler
 
 $(READY): pyproject.toml ci/constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -12,40 +16,42 @@ $(READY): pyproject.toml ci/constraints.txt
 	touch $@
 
 # The commit tier. Further pytest options go in ARGS.
-zoo: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n logical $(ARGS)
+zoo: setup
+	$(PYTEST) -k test_generate_compile -n logical $(ARGS)
 
 # The harness's own tests, with a small slice of the zoo.
-test: $(READY)
-	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal -m "not slow" $(ARGS)
+test: setup
+	ci/tools.sh browser
+	$(PYTEST) tests/harness_tests -n logical --dist worksteal -m "not slow" $(ARGS)
 
 # The harness's tests that `test` leaves out.
-slow: $(READY)
-	$(BIN)/pytest tests/harness_tests -n logical --dist worksteal -m slow $(ARGS)
+slow: setup
+	$(PYTEST) tests/harness_tests -n logical --dist worksteal -m slow $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	ci/lint-workflows.sh
 
 # Every architecture with Inductor and CUDA graphs. Needs a GPU.
-nightly: $(READY)
+nightly: setup
 	ci/nightly.sh $(ARGS)
 
 # Reproduces every recorded failure without the shrinker, the slow ones included.
-causes: $(READY)
-	$(BIN)/pytest tests/harness_tests -k test_causes $(ARGS)
+causes: setup
+	$(PYTEST) tests/harness_tests/registry/causes $(ARGS)
 
 # The run from which the flags come: every architecture with Inductor, on the CPU.
-support: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward --zoo-upstream \
+support: setup
+	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward --zoo-upstream \
 		--zoo-report reports/inductor-cpu.json $(ARGS)
 	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
 
 # The whole nightly tier on the CPU, every scenario included.
-scenarios: $(READY)
-	$(BIN)/pytest -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu \
+scenarios: setup
+	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu \
 		--zoo-report reports/local/nightly-cpu.json $(ARGS)
 
 bugs: $(READY)
@@ -56,7 +62,7 @@ history:
 	$(PYTHON) ci/history.py
 
 # How fast is it, against a plain loop? Needs an idle machine. Some of its runs can be named in ARGS.
-bench: $(READY)
+bench: setup
 	$(BIN)/python ci/bench.py $(ARGS)
 
 # Can the check fail? Plants faults in every supported architecture.
@@ -70,7 +76,7 @@ seeds: $(READY)
 
 # How far do the generic shrinker and builders get? Classes that need their overrides fail; the summary is the answer.
 generic: $(READY)
-	-$(BIN)/pytest -k test_generate_compile_model_forward -n logical --zoo-no-overrides --zoo-backend eager --zoo-scenario forward \
+	-$(PYTEST) -k test_generate_compile_model_forward -n logical --zoo-no-overrides --zoo-backend eager --zoo-scenario forward \
 		--zoo-device cpu --zoo-retries 0 --tb=no --zoo-report reports/local/generic.json $(ARGS)
 
 # The classes that need timm, in an environment of their own: torchvision needs another torch, of several gigabytes.

@@ -3,6 +3,7 @@
 from importlib.metadata import version
 
 pytest_plugins = ["compilezoo.plugin"]
+collect_ignore = ["examples"]  # projects of their own, which pytest would enter whenever it overlooks `testpaths`
 
 
 def pytest_configure(config):

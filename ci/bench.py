@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from compilezoo.files import write_atomically
+from compilezoo.processes import usable_cores
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
 
@@ -147,7 +148,7 @@ def main(wanted: list[str]) -> None:
         known = commands(names, Path(scratch))
         if unknown := set(wanted) - known.keys():
             sys.exit(f"no run named {min(unknown)!r}; there are: {', '.join(known)}")
-        print(f"{len(os.sched_getaffinity(0))} cores; {', '.join(names)}", flush=True)
+        print(f"{usable_cores()} cores; {', '.join(names)}", flush=True)
         if not wanted or {"plain", "bare"} & set(wanted):
             save_models([*names, SINGLE], Path(scratch))
         for name in wanted or known:

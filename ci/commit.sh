@@ -9,6 +9,6 @@ rm -f "$record"
 zoo -n "${ZOO_WORKERS:-logical}" --zoo-tier commit --zoo-device cpu --zoo-changed --zoo-report="$record" \
     --junitxml="$ZOO_OUT/commit.xml" "$@" || status=$?
 if [ -e "$record" ]; then
-    report commit "$record"
+    report commit "$record" || [ "$status" != 0 ] # a red run keeps its own status
 fi
 exit "$status"

@@ -9,9 +9,11 @@ if [ -z "${ZOO_BIN:-}" ]; then
     export ZOO_BIN="$PWD/.venv/bin"
 fi
 export ZOO_OUT="${ZOO_OUT:-reports/local}"
-ZOO_CACHE="$(realpath --canonicalize-missing "${ZOO_CACHE:-.compilezoo_cache}")"
-export ZOO_CACHE
+export PATH="$PATH:$PWD/.venv/tools/bin"
+ZOO_CACHE="${ZOO_CACHE:-.compilezoo_cache}"
 mkdir -p "$ZOO_OUT" "$ZOO_CACHE/compile"
+ZOO_CACHE="$(cd "$ZOO_CACHE" && pwd -P)"
+export ZOO_CACHE
 # Inductor puts its precompiled headers under TMPDIR, whatever its own variable says.
 # A path with spaces is kept out of its compiler commands.
 if [[ "$ZOO_CACHE" != *[[:space:]]* ]]; then
@@ -19,7 +21,7 @@ if [[ "$ZOO_CACHE" != *[[:space:]]* ]]; then
 fi
 
 zoo() {
-    "$ZOO_BIN/pytest" -k test_generate_compile --zoo-cache="$ZOO_CACHE" "$@"
+    "$ZOO_BIN/pytest" -c pyproject.toml -k test_generate_compile --zoo-cache="$ZOO_CACHE" "$@"
 }
 
 # report NAME RUN.json...: writes NAME.html and NAME.md.

@@ -1,18 +1,11 @@
 #!/usr/bin/env bash
-# Checks the GitHub workflows with actionlint, from PATH or else installed from conda-forge into .venv.
+# Checks the GitHub workflows with actionlint. Outside CI, a machine that cannot get it is only warned.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools="$PWD/.venv/tools"
-export PATH="$PATH:$tools/bin"
-if ! command -v actionlint >/dev/null && command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge actionlint
-fi
-if command -v actionlint >/dev/null; then
-    actionlint .github/workflows/*.yml
-elif [ -n "${CI:-}" ]; then
-    echo "actionlint is missing. Put it or micromamba on PATH." >&2
-    exit 1
+if ci/tools.sh actionlint; then
+    PATH="$PATH:$PWD/.venv/tools/bin" actionlint .github/workflows/*.yml
 else
-    echo "The workflows were NOT checked: neither actionlint nor micromamba is on PATH." >&2
+    echo "The workflows were NOT checked." >&2
+    [ -z "${CI:-}" ]
 fi

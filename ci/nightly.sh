@@ -29,5 +29,5 @@ for ((index = 1; index <= count; index++)); do
     [ "$status" -le 1 ] || exit "$status"
 done
 ci/nightly-report.sh
-[ -z "$copy" ] || install -D --mode 644 "$ZOO_OUT/nightly.json" "$copy"
+[ -z "$copy" ] || { mkdir -p "$(dirname "$copy")" && cp "$ZOO_OUT/nightly.json" "$copy"; }
 exit "$status"

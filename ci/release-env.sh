@@ -24,4 +24,5 @@ if [ ! -e "$home/$release/.ready" ]; then
     "${pip[@]}" --no-compile --no-warn-conflicts --target "$home/$release" "transformers==$release" >&2
     touch "$home/$release/.ready"
 fi
-PYTHONPATH="$home/$release${PYTHONPATH:+:$PYTHONPATH}" PATH="$home/base/bin:$PATH" exec "$@"
+# ZOO_RELEASE tells compilezoo to put this script before the commands that it prints.
+ZOO_RELEASE="$release" PYTHONPATH="$home/$release${PYTHONPATH:+:$PYTHONPATH}" PATH="$home/base/bin:$PATH" exec "$@"

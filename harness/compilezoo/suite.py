@@ -48,7 +48,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
     if report.is_red:
         pytest.fail(report.description, pytrace=False)
     if verdict.status == "known failure" and verdict.recorded:
-        pytest.xfail(one_line(f"{verdict.recorded.pin}: {verdict.recorded.reason}"))
+        pytest.xfail(one_line(f"{verdict.recorded.pin.describe()}: {verdict.recorded.reason}"))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

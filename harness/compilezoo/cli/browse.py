@@ -104,7 +104,7 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
         ("upstream", entry.upstream_flag is not None and f"{_FLAGS[entry.upstream_flag]} (_can_compile_fullgraph)"),
         ("reason", registry.reason(entry)),
         ("cause", entry.cause),
-        ("failure", entry.failure),
+        ("failure", entry.failure and entry.failure.describe()),
         ("budget", entry.budget and f"{entry.budget.graphs} graphs: {registry.reason(entry.budget)}"),
         ("covers", entry.covers),
         ("requires", ", ".join(entry.requires)),
@@ -117,5 +117,5 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
     for known in registry.known_failures(listing.architecture):
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
         where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
-        rows.append(("known", f"{known.failure} [{where}]: {registry.reason(known)}"))
+        rows.append(("known", f"{known.failure.describe()} [{where}]: {registry.reason(known)}"))
     return [(label, str(value)) for label, value in [*rows, ("file", listing.path)] if value]

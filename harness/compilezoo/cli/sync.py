@@ -149,7 +149,7 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     else:
         rows.append(("outcome", f"{first.result.outcome}, which does not settle the entry"))
     if recorded:
-        rows.append(("recorded", f"{recorded.pin}: {recorded.reason}"))
+        rows.append(("recorded", f"{recorded.pin.describe()}: {recorded.reason}"))
     rows.append(("reproduce", first.reproduce))
     if first.result.outcome == "fail":
         rows.append(("to record", command("tag", first.result, first.registry, evidence, '--reason "..."')))

@@ -128,11 +128,19 @@ class Pin(Table):
         return self.model_copy(update={"part": None, "call": None, "during": None})
 
     def __str__(self) -> str:
-        raised = " in ".join(filter(None, (self.exception, self.function)))
-        detail = f" ({raised or self.symptom})" if raised or self.symptom else ""
-        place = f", in {', '.join(self.parts)}" if self.part else f", during {self.during}" if self.during else ""
-        call = f" from call {self.call}" if self.call else ""
-        return f"{self.kind} at {self.stage}{detail}{place}{call}{', in the reference' * self.in_reference}"
+        raised = f" ({self.exception} in {self.function})" if self.kind == "exception" else ""
+        return f"{self.kind} at {self.stage}{raised}" + (f", during {self.during}" if self.during else "")
+
+    def describe(self) -> str:
+        """With all that tells it from another failure of its kind and stage."""
+        details = [
+            f"{self} in {self.function}" if self.function and self.kind != "exception" else str(self),
+            self.symptom,
+            self.part and f"part {' and '.join(self.parts)}",
+            self.call and f"from call {self.call}",
+            self.in_reference and "in the reference",
+        ]
+        return ", ".join(detail for detail in details if isinstance(detail, str))
 
 
 class Explained(Table):

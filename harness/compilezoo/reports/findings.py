@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import RAISED
 from compilezoo.reports import text
 from compilezoo.reports.commands import command, on_its_releases
 from compilezoo.results.record import RunRecord
@@ -42,7 +41,7 @@ class Judged:
         """The registry's explanation, or else the way in which it failed."""
         recorded, result = self.verdict.recorded, self.result
         if recorded and not self.verdict.unexpected:
-            return Cause(recorded.cause or str(recorded.pin.anywhere()), recorded.reason)
+            return Cause(recorded.cause or recorded.pin.anywhere().describe(), recorded.reason)
         if failure := result.failure or next(iter(result.earlier_failures), None):
             return Cause(signature(failure))
         return Cause(_shorten("; ".join(result.notes)) or self.status)
@@ -63,10 +62,8 @@ def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
 
 def signature(failure: Failure) -> str:
     """Free of sizes and line numbers, which differ between models that fail for one cause."""
-    if failure.stage is None:
-        return f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
-    place = f" in {failure.function}" if failure.function and failure.kind not in RAISED else ""
-    return one_line(f"{failure.signature}{place}")
+    pin = failure.signature
+    return one_line(pin.describe()) if pin else f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
 
 
 def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:

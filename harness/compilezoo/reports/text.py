@@ -13,7 +13,7 @@ from compilezoo.terminal import Row, block, counted, one_line
 from compilezoo.terms import EXPORTS, OUTCOMES, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
 
 _TITLES: dict[FailureKind, str] = {
-    "mismatch": "wrong output without an error",
+    "mismatch": "the output differs from the reference",
     "graph_break": "tracing stops",
     "recompile": "it compiles again",
     "never_compiled": "generate() does not compile the decode step",
@@ -65,7 +65,11 @@ def describe(
 ) -> str:
     """Title, evidence, and what to do next."""
     rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
-    rows += [("also", f"{pin}{_mark(pin, verdict)}") for pin in pins_of(result.failures) if not _is_shown(pin, result)]
+    rows += [
+        ("also", f"{pin.describe()}{_mark(pin, verdict)}")
+        for pin in pins_of(result.failures)
+        if not _is_shown(pin, result)
+    ]
     rows += [("note", note) for note in [*result.notes, *[READS_SCALARS] * result.reads_scalars]]
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
@@ -103,8 +107,12 @@ def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: li
     return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('pass'))}   {label(result)}", rows)
 
 
-def failure_title(failure: Failure) -> str:
-    return "generate() does not use the static cache" if failure.symptom == "no_static_cache" else _TITLES[failure.kind]
+def failure_title(case: Case, failure: Failure) -> str:
+    if failure.symptom == "no_static_cache":
+        return "generate() does not use the static cache"
+    if failure.kind == "mismatch" and case.is_core:
+        return f"{'the static cache' if case.backend == 'none' else 'compiled output'} differs from eager"
+    return "ran out of memory" if failure.kind == "memory" and not failure.symptom else _TITLES[failure.kind]
 
 
 def _title(result: Result, verdict: Verdict) -> str:
@@ -113,7 +121,7 @@ def _title(result: Result, verdict: Verdict) -> str:
     if verdict.status == "unexpected pass" and not result.passed:
         return "a failure that the registry expects does not show"
     if result.failure:
-        return failure_title(result.failure)
+        return failure_title(result, result.failure)
     if verdict.status == "unexpected pass":
         return f"passes, but the registry {'expects a failure' if verdict.recorded else 'has no flag for it'}"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
@@ -184,7 +192,7 @@ def _failure_rows(result: Result, failure: Failure) -> list[Row]:
 
 def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
     recorded = verdict.recorded
-    rows: list[Row] = [("recorded", f"{recorded.pin}: {recorded.reason}")] if recorded else []
+    rows: list[Row] = [("recorded", f"{recorded.pin.describe()}: {recorded.reason}")] if recorded else []
     if verdict.agrees and result.outcome != "flaky":
         return rows
     listing = registry.listings.get(result.architecture)

@@ -71,7 +71,10 @@ def _returns_what_was_fed(seen: Observation) -> Violation | None:
     else:
         return None
     return Violation(
-        "mismatch", "wrong_cache", message, f"assert int(output.{CACHE_ARGUMENT}.get_seq_length()) == {length}"
+        "mismatch",
+        "wrong_cache",
+        message,
+        f"assert int(output.{CACHE_ARGUMENT}.get_seq_length()) == {length}, {message!r}",
     )
 
 

@@ -13,7 +13,7 @@ from compilezoo.errors import HarnessError, UsageError, near_match
 from compilezoo.protocol.requests import Limits
 from compilezoo.registry.editing import editing
 from compilezoo.registry.loading import CAUSES_FILE, Registry
-from compilezoo.registry.schema import Explained
+from compilezoo.registry.schema import Explained, Pin
 from compilezoo.reports.findings import Judged, judge_all
 from compilezoo.reports.text import describe_environment, label
 from compilezoo.results.merging import merge_files
@@ -105,7 +105,7 @@ class Tagging:
 def _note(registry: Registry, result: Result, environment: Environment, is_reference: bool) -> str:
     verdict = judge(result, result, registry, environment)
     if verdict.unexpected:
-        others = "; ".join(map(str, pins_of(verdict.unexpected)))
+        others = "; ".join(map(Pin.describe, pins_of(verdict.unexpected)))
         return f"It also fails in another way, which needs a reason of its own. Run `tag` again for: {others}"
     if verdict.recorded and verdict.recorded.is_shared and not verdict.agrees:
         return f"The cause {verdict.recorded.cause} still expects a failure here. Edit it in {CAUSES_FILE}."

@@ -1,0 +1,125 @@
+"""Confirms each cause of a scenario's known failures once, on a config written out in full."""
+
+import runpy
+from unittest.mock import patch
+
+import pytest
+import torch
+import transformers
+
+from compilezoo.engine.blame import failure_from
+from compilezoo.engine.measuring import measure
+from compilezoo.engine.run import Engine
+from compilezoo.protocol.requests import Compilation, Limits, ReproRequest
+from compilezoo.results.result import Case
+from compilezoo.runner.verdict import matches
+from compilezoo.scenarios.catalogue import prepare
+from compilezoo.specimens.build import as_specimen
+from compilezoo.specimens.weights import redraw_weights
+from compilezoo.worker.repro.script import write_scripts
+from test_causes import REGISTRY
+from unshrunk import create
+from written_configs import CHANGES, written_config
+
+pytestmark = pytest.mark.usefixtures("reference_versions")
+
+# How a script's last assertion fails, by symptom.
+SCRIPT_SAYS = {
+    "wrong_logits": "the logits differ",
+    "wrong_cache": "the returned cache holds",
+    "no_static_cache": "no static cache was used",
+    "no_graph": "nothing was compiled",
+    "held_beside_cache": "are held throughout",
+    "cache_outlives_call": "stays alive after the call",
+}
+
+# By cause: the first class and known failure that have it.
+EXAMPLES = {}
+for _name in CHANGES:
+    for _known in REGISTRY.known_failures(_name):
+        if _known.scenarios and _known.cause and not _known.variant:
+            EXAMPLES.setdefault(_known.cause, (_name, _known))
+
+
+def prepared(cause, change=lambda model: None, **config):
+    architecture, known = EXAMPLES[cause]
+    model = create(architecture, written_config(architecture) | config)
+    redraw_weights(model, seed=0)  # gates that start at zero would hide some causes
+    with torch.no_grad():
+        change(model)
+    case = Case(architecture=architecture, scenario=known.scenarios[-1], dtype=known.dtype or "float32")
+    scenario, fixture = prepare(as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0), case, is_own=True)
+    return case, scenario, Engine(fixture, Compilation.up_to(known.failure.stage))
+
+
+def shown(cause, **changes):
+    """The failures that the cause's pin matches."""
+    _, scenario, engine = prepared(cause, **changes)
+    measurement = measure(engine, scenario)
+    assert measurement.parts, measurement.notes
+    return [failure for failure in measurement.failures if matches(EXAMPLES[cause][1].failure, failure)]
+
+
+def test_every_cause_has_an_example():
+    known_failures = [known for name in REGISTRY.listings for known in REGISTRY.known_failures(name) if known.scenarios]
+    of_the_core_check = {listing.entry.cause for listing in REGISTRY.listings.values()} - {None}
+    assert {known.cause for known in known_failures} - of_the_core_check <= set(EXAMPLES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", EXAMPLES)
+def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harness(cause, tmp_path):
+    failure, *_ = shown(cause)
+    case, scenario, engine = prepared(cause)
+    about = {"case": case, "target": None, "limits": Limits(), "compilation": engine.compilation, "title": cause}
+    request = ReproRequest(**about, failure=failure, drawn=tmp_path / "drawn.py", saved=tmp_path / "saved.py")
+    write_scripts(request, scenario, engine.fixture)
+    with (
+        torch.compiler.set_stance("default"),
+        patch.object(transformers.StaticCache, "update", transformers.StaticCache.update),
+        pytest.raises(Exception, match=SCRIPT_SAYS[failure.symptom] if failure.symptom else None) as raised,
+    ):
+        runpy.run_path(str(request.saved))
+    if not failure.symptom:
+        assert failure_from(raised.value, failure.stage).signature == failure.signature.model_copy(
+            update={"in_reference": False}
+        )
+
+
+def test_flex_attention_is_right_when_the_query_offset_is_a_copy(monkeypatch):
+    assert shown("flex_live_offset")
+    offset = transformers.Cache.get_query_offset
+    monkeypatch.setattr(
+        transformers.Cache, "get_query_offset", lambda *arguments, **keywords: offset(*arguments, **keywords) + 0
+    )
+    assert not shown("flex_live_offset")
+
+
+def zeroing(name):
+    def change(model):
+        weights = [weight for key, weight in model.named_parameters() if name in key]
+        assert weights
+        for weight in weights:
+            weight.zero_()
+
+    return change
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("cause", "without"),
+    [
+        ("positions_count_padding", {"change": zeroing("embed_positions")}),
+        ("head_shapes_guessed", {"encoder_attention_heads": 4}),
+        ("llama4_temperature_counts_padding", {"attn_temperature_tuning": False}),
+        ("window_only_in_cache", {"sliding_window": 64}),
+        ("lsh_buckets_differ", {"attn_layers": ["local", "local"]}),
+        ("prophetnet_relative_positions", {"change": zeroing("relative_pos_embeddings")}),
+        ("moonshine_adds_positions_in_place", {"change": zeroing("pos_emb")}),
+        ("convolution_reads_padding", {"conv1d_width": 2, "change": zeroing("conv_1d.weight")}),
+        ("per_layer_inputs_need_ids", {"change": zeroing("embed_tokens_per_layer")}),
+        ("kosmos_drops_position_ids", {"change": lambda model: model.text_model.model.embed_positions.weights.zero_()}),
+    ],
+)
+def test_failure_goes_with_its_cause(cause, without):
+    assert not shown(cause, **without)

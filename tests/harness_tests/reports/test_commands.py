@@ -1,0 +1,39 @@
+"""A `reproduce` line holds all that its result depends on."""
+
+import pytest
+
+from compilezoo.reports.findings import judge_all
+from compilezoo.results.result import RunOptions
+from pages import ROOT
+from records import BREAK, MISMATCH, record, result
+
+
+def reproduce(bundled, found, **versions):
+    return judge_all(record(found, **versions), bundled)[0].reproduce
+
+
+@pytest.mark.parametrize(
+    ("found", "ending"),
+    [
+        (result(failure=MISMATCH.model_copy(update={"layout": "batch=3"}), scenario="search"), "--layout batch=3"),
+        (result(failure=BREAK, options=RunOptions(timeout=5)), "--timeout 5.0"),
+        (result(failure=BREAK, options=RunOptions(no_overrides=True)), "--no-overrides"),
+        (
+            result(failure=BREAK, variant="config:./a b", options=RunOptions(trust_remote_code=True)),
+            "--trust-remote-code",
+        ),
+    ],
+)
+def test_line_keeps_the_options_of_the_run(bundled, found, ending):
+    assert reproduce(bundled, found).endswith(ending)
+
+
+@pytest.mark.usefixtures("reference_versions")
+def test_line_fetches_or_names_another_release(bundled):
+    failed = result(failure=BREAK)
+    assert reproduce(bundled, failed, transformers="5.17.0").startswith(
+        f"{ROOT}/ci/release-env.sh 5.17.0 compilezoo check"
+    )
+    assert reproduce(bundled, failed, transformers="5.28.0.dev0", torch="2.11.0+cu128") == (
+        "compilezoo check LlamaForCausalLM --backend inductor --seed 0  # on transformers 5.28.0.dev0, torch 2.11.0"
+    )

@@ -1,0 +1,189 @@
+"""What --zoo-changed and --zoo-resume may keep, with real models in a copy of transformers that the tests edit."""
+
+import importlib.util
+import os
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from compilezoo.protocol.requests import Limits
+from compilezoo.registry.loading import load_registry
+from compilezoo.results.result import Case, Imports
+from compilezoo.runner.fingerprint import Sources
+from compilezoo.runner.reuse import RememberingZoo
+from compilezoo.runner.store import Store
+from helpers import broken_entry, false, write_registry
+
+LLAMA, GPT2 = "LlamaForCausalLM", "GPT2LMHeadModel"
+ENTRIES = "".join(
+    [
+        broken_entry("WrongOnSecondCall", false("mismatch", "static_cache")),
+        broken_entry("WrongStaticCache"),
+        broken_entry("Raises"),
+        broken_entry("Segfaults", false("crash", "static_cache")),
+    ]
+)
+REUSABLE = {LLAMA, GPT2, "WrongOnSecondCall"}
+NAMES = [*sorted(REUSABLE), "WrongStaticCache", "Raises", "Segfaults"]
+
+
+def case(name, **changes):
+    return Case(architecture=name, backend="none", **changes)
+
+
+@contextmanager
+def edited(path, text=None):
+    """The copy is made of links, which are set aside and never written through."""
+    text = path.read_text() + "\n# edited\n" if text is None else text
+    aside = path.rename(path.with_suffix(".aside"))
+    path.write_text(text)
+    try:
+        yield
+    finally:
+        aside.replace(path)
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder, self.transformers = folder, folder / "src" / "transformers"
+        installed = Path(importlib.util.find_spec("transformers").origin).parent
+        shutil.copytree(installed, self.transformers, copy_function=os.symlink)
+        self.registry = load_registry(write_registry(folder / "registry", ENTRIES))
+        with self.zoo() as zoo:
+            self.results = {name: zoo.run(case(name))[0] for name in NAMES}
+
+    @contextmanager
+    def zoo(self, registry=None, store="store", **options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys, "path", [str(self.transformers.parent), *sys.path])
+            patch.delitem(sys.modules, "transformers", raising=False)  # or that one would be found
+            options = {"store": Store(self.folder / store), "tier": "commit", "retries": 0} | options
+            with RememberingZoo(registry or self.registry, **options) as zoo:
+                yield zoo
+
+    def reused(self, **options):
+        with self.zoo(**options) as zoo:
+            return {name for name in NAMES if zoo.reuse(case(name))}
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    return Workspace(tmp_path_factory.mktemp("reuse"))
+
+
+def test_only_expected_results_are_reused_and_no_process_starts(workspace):
+    before = set(psutil.Process().children())
+    with workspace.zoo() as zoo:
+        assert {name for name in NAMES if zoo.reuse(case(name))} == REUSABLE
+        assert zoo.reuse(case(LLAMA))[0] == workspace.results[LLAMA].model_copy(update={"reused": True})
+        assert zoo.reuse(case("WrongOnSecondCall"))[1].status == "known failure"
+        assert zoo.reuse(case(LLAMA, seed=1)) is None
+        assert set(psutil.Process().children()) <= before
+
+
+@pytest.mark.parametrize(
+    ("file", "still_reused"),
+    [
+        ("models/gpt2/modeling_gpt2.py", REUSABLE - {GPT2}),
+        ("models/llama/configuration_llama.py", {GPT2}),
+        ("models/t5/modeling_t5.py", REUSABLE),
+        ("cache_utils.py", set()),
+    ],
+)
+def test_an_edit_reruns_the_models_that_use_the_file(workspace, monkeypatch, file, still_reused):
+    with workspace.zoo() as zoo:
+        survey = zoo._sandboxes["cpu"].survey()
+    monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)  # spares an import of torch
+    with edited(workspace.transformers / file):
+        assert workspace.reused() == still_reused
+
+
+def test_a_file_written_again_with_the_same_content_is_no_change(workspace):
+    path = workspace.transformers / "cache_utils.py"
+    with edited(path, path.read_text()):
+        assert workspace.reused() == REUSABLE
+
+
+def test_an_entry_reruns_its_own_cases(workspace, tmp_path):
+    registry = load_registry(write_registry(tmp_path, ENTRIES.replace("layers = 1", "layers = 2", 1)))
+    assert workspace.reused(registry=registry) == {LLAMA, GPT2}
+
+
+@pytest.mark.parametrize("options", [{"limits": Limits(seconds=5)}, {"tier": "nightly"}])
+def test_other_options_rerun_all(workspace, options):
+    assert workspace.reused(**options) == set()
+
+
+def test_versions_variables_and_the_harness_are_part_of_the_installation(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "compilezoo")
+    (tmp_path / "compilezoo.py").write_text("")
+    seen = [Sources().installation]
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", "/elsewhere")
+    assert Sources().installation == seen[0]
+    for change in (
+        lambda: monkeypatch.setenv("TORCHINDUCTOR_FREEZING", "1"),
+        (tmp_path / "numpy-99.0.dist-info").mkdir,
+        lambda: (tmp_path / "compilezoo.py").write_text("edited = True"),
+    ):
+        change()
+        seen.append(Sources().installation)
+    assert len(set(seen)) == len(seen)
+
+
+def test_a_module_that_appears_or_is_edited_during_the_run_is_noticed(monkeypatch, tmp_path):
+    (tmp_path / "some_package").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    imports = Imports(modules=["some_package", "some_package.optional"])
+    running = Sources()
+    before = running.of(imports)
+    assert not running.were_edited(imports)
+    (tmp_path / "some_package" / "optional.py").write_text("")
+    assert running.were_edited(imports)
+    assert Sources().of(imports) != before
+
+
+@pytest.mark.parametrize("part", ["saved", "imports"])
+def test_a_damaged_store_costs_only_a_rerun(workspace, part):
+    for path in (shutil.copytree(workspace.folder / "store", workspace.folder / part) / part).iterdir():
+        path.write_bytes(path.read_bytes()[:20])
+    assert workspace.reused(store=part) == set()
+
+
+def test_resuming_keeps_red_verdicts_but_not_what_a_full_disk_could_cause(workspace):
+    with workspace.zoo() as zoo:
+        assert {name for name in NAMES if zoo.may_keep(workspace.results[name])} == set(NAMES) - {"Raises"}
+    with workspace.zoo(limits=Limits(seconds=5)) as zoo:
+        assert not any(map(zoo.may_keep, workspace.results.values()))
+
+
+def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
+    source = "from ..llama.modeling_llama import LlamaForCausalLM as Base\nclass LlamaForCausalLM(Base): ...\n"
+    added = workspace.transformers / "models" / "llama" / "modeling_llama_next.py"
+    added.write_text(f'{source}__all__ = ["LlamaForCausalLM"]\n')
+    try:
+        assert workspace.reused() == {GPT2}
+    finally:
+        added.unlink()
+
+
+def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_path, monkeypatch):
+    (tmp_path / "own_model.py").write_text("import own_helper\nfrom broken_models import Healthy\n")
+    (helper := tmp_path / "own_helper.py").write_text("SCALE = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    entry = broken_entry("Healthy").replace("broken_models", "own_model")
+    registry = load_registry(write_registry(tmp_path / "registry", entry))
+
+    def with_store(name):
+        return RememberingZoo(registry, store=Store(tmp_path / name), tier="commit")
+
+    with with_store("first") as zoo:
+        result, survey = zoo.run(case("Healthy"))[0], zoo._sandboxes["cpu"].survey()
+    monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)  # spares an import of torch
+    assert with_store("empty").may_keep(result)
+    helper.write_text("SCALE = 2\n")
+    assert not with_store("also empty").may_keep(result)
