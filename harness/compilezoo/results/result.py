@@ -174,7 +174,6 @@ class RunOptions(Data):
 
     timeout: float | None = None
     memory: float | None = None
-    trust_remote_code: bool = False
     no_overrides: bool = False
 
 

@@ -172,7 +172,6 @@ class Zoo:
         options = RunOptions(
             timeout=self.limits.seconds if limit == "timeout" else None,
             memory=self.limits.memory_gb if limit == "memory" else None,
-            trust_remote_code=bool(self.source and self.source.trust_remote_code),
             no_overrides=not self.registry.has_overrides,
         )
         return options if options != RunOptions() else None

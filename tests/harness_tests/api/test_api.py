@@ -53,11 +53,13 @@ def run_python(code):
 
 
 def test_the_manuals_questions_are_answered_without_torch():
-    run_python(code_blocks("api.md", "python")[0] + "import sys; assert not {'torch', 'transformers'} & {*sys.modules}")
+    run_python(
+        code_blocks("own-models.md", "python")[0] + "import sys; assert not {'torch', 'transformers'} & {*sys.modules}"
+    )
 
 
 def test_the_manuals_check_passes(on_shared_server):
-    exec(code_blocks("api.md", "python")[1], names := {})
+    exec(code_blocks("own-models.md", "python")[1], names := {})
     assert names["report"].results[0].speed.compiled_tokens_per_second > 0
 
 
@@ -168,7 +170,7 @@ def test_list_and_show_filter_alike(cli, tmp_path, filters, expected):
 
 
 def test_the_manuals_filters_agree_with_the_api(cli):
-    listing, showing = commands(code_blocks("api.md", "sh")[0])
+    listing, showing = commands(code_blocks("own-models.md", "sh", "Ask the registry from Python")[0])
     found = compilezoo.architectures(kind="encoder-decoder", supported=False, disagrees=True)
     assert [line.split()[0] for line in cli(*listing[1:])[1].splitlines()[1:]] == [each.architecture for each in found]
     shown = [line for line in cli(*showing[1:])[1].splitlines() if line.isidentifier()]

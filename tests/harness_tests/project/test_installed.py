@@ -59,7 +59,7 @@ def test_the_commands_work_outside_the_checkout(installed, tmp_path, bundled):
     (elsewhere / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option")
     command = installed / "compilezoo"
 
-    steps = commands(code_blocks("install.md", "sh")[0])
+    steps = commands(code_blocks("running.md", "sh")[0])
     listed, checked, suite = (succeed(command, *step[1:], cwd=elsewhere) for step in steps)
     assert len(listed.splitlines()) == len(bundled.listings) + 1
     assert "1 pass" in checked
@@ -72,5 +72,8 @@ def test_the_commands_work_outside_the_checkout(installed, tmp_path, bundled):
     )
     succeed(installed / "python", "-m", "pytest", "--noconftest", "-c", os.devnull, "--rootdir=.", cwd=elsewhere)
     modules = set(json.loads((elsewhere / "modules.json").read_text()))
-    assert ("compilezoo.plugin" in modules, modules & {"torch", "transformers", "compilezoo.session"}) == (True, set())
+    assert (
+        "compilezoo.plugin" in modules,
+        modules & {"torch", "transformers", "compilezoo.pytest_plugin.session"},
+    ) == (True, set())
     assert list(Path(installed.parent).glob("lib/*/site-packages/compilezoo/py.typed"))

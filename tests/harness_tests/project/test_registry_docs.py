@@ -1,7 +1,5 @@
-"""Runs the commands on the pages about tagging, new architectures, upgrades and reports."""
+"""Runs the commands of the manual on recording results, and on reports."""
 
-import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -10,10 +8,9 @@ from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import Shard
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
-from pages import ROOT
+from pages import steps
 from records import BREAK, MISMATCH, NO_CUDA_GRAPH, result, save
 
-DOCS = ROOT / "docs"
 LLAMA = "LlamaForCausalLM"
 STAND_INS = {"ExampleForCausalLM": "Raises", "NewForCausalLM": LLAMA}
 
@@ -33,36 +30,34 @@ def follow(cli, zoo, monkeypatch, tmp_path):
     for index in (1, 2):
         save(f"shard-{index}.json", result(seed=index), shard=Shard(index=index, count=2, plan="p"))
 
-    def run(page, entries=""):
+    def run(section, entries="", page="recording.md"):
         write_registry(tmp_path / "registry", entries)
-        for block in re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
-            for line in block.splitlines():
-                program, *words = shlex.split(line, comments=True)
-                code, output = cli(*(STAND_INS.get(word, word) for word in words))
-                assert (program, code) == ("compilezoo", int(line.partition("# exits")[2] or 0)), f"{line}\n{output}"
+        for (program, *words), expected_code in steps(page, section):
+            code, output = cli(*(STAND_INS.get(word, word) for word in words))
+            assert (program, code) == ("compilezoo", expected_code), f"{words}\n{output}"
         return load_registry(tmp_path / "registry")
 
     return run
 
 
 def test_tagging(follow):
-    registry = follow("tagging.md", broken_entry("Raises", TRUE))
+    registry = follow("Record a failure or a pass", broken_entry("Raises", TRUE))
     assert [known.device for known in registry.entry(LLAMA).known_failures] == ["cuda"]
     assert [registry.entry(name).cause for name in ("Raises", "OtherForCausalLM")] == ["int_slice"] * 2
 
 
 def test_adding(follow):
-    listing = follow("adding.md").listings[LLAMA]
+    listing = follow("Add an architecture").listings[LLAMA]
     assert (listing.path.name, listing.entry.supports_static_cache) == ("llama.toml", True)
     assert listing.entry.config == {"head_dim": 16}
 
 
 def test_upgrades(follow, zoo):
-    registry = follow("upgrades.md", f'[{LLAMA}]\nkind = "decoder-only"\n{false("graph_break", "dynamo")}\n')
+    registry = follow("Follow an upgrade", f'[{LLAMA}]\nkind = "decoder-only"\n{false("graph_break", "dynamo")}\n')
     assert registry.entry(LLAMA).supports_static_cache is True
     assert registry.is_reference(zoo.environment().transformers, zoo.environment().torch)
 
 
 def test_reports(follow):
-    follow("reports.md")
+    follow("Reports", page="reference.md")
     assert all(LLAMA in Path(name).read_text() for name in ("report.html", "summary.md", "junit.xml", "support.md"))

@@ -15,7 +15,7 @@ from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.registry.schema import Entry, Explained
 from compilezoo.results.result import Environment, Failure, Result
 from helpers import TRUE, edit_entry, false, record_failure, record_pass, write_registry
-from pages import ROOT
+from pages import code_blocks
 
 HEAD = '[Toy]\nkind = "decoder-only"\n'
 PIN = 'failure = { kind = "mismatch", stage = "aot" }'
@@ -65,10 +65,12 @@ def test_bad_entry_is_refused_with_file_key_and_cause(tmp_path, text, problem):
     assert str(raised.value).startswith(f"{tmp_path / 'toy.toml'}: ")
 
 
-def test_entries_in_the_manual_are_valid(tmp_path):
-    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    examples = [block for block in re.findall(r"```toml\n(.*?)```", pages, re.DOTALL) if "kind =" in block]
-    assert len(load_alone(tmp_path, "\n".join(examples)).listings) == len(examples) > 0
+def test_entries_and_causes_in_the_manual_are_valid(tmp_path):
+    blocks = [block for page in ("registry.md", "tiny-models.md") for block in code_blocks(page, "toml")]
+    entries = [block for block in blocks if "\nkind =" in block]
+    write_registry(tmp_path, "".join(block for block in blocks if "\nwhere =" in block), "_causes.toml")
+    registry = load_alone(tmp_path, "\n".join(entries))
+    assert (len(registry.listings), list(registry.shared_failures)) == (len(entries), ["example_window_bug"])
 
 
 def test_duplicate_names_both_files(tmp_path):

@@ -18,10 +18,6 @@ def reproduce(bundled, found, **versions):
         (result(failure=MISMATCH.model_copy(update={"layout": "batch=3"}), scenario="search"), "--layout batch=3"),
         (result(failure=BREAK, options=RunOptions(timeout=5)), "--timeout 5.0"),
         (result(failure=BREAK, options=RunOptions(no_overrides=True)), "--no-overrides"),
-        (
-            result(failure=BREAK, variant="config:./a b", options=RunOptions(trust_remote_code=True)),
-            "--trust-remote-code",
-        ),
     ],
 )
 def test_line_keeps_the_options_of_the_run(bundled, found, ending):

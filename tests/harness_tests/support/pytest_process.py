@@ -43,3 +43,10 @@ def starter(folder):
 def finish(process):
     output = process.communicate()[0]
     return process.returncode, output
+
+
+def run_command(*command, cwd, **environment):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")} | environment
+    arguments = [sys.executable, "-P", "-m", *command]
+    done = subprocess.run(arguments, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout + done.stderr

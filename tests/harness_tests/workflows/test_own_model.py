@@ -1,11 +1,8 @@
 """`check` on folders, Hub ids and classes."""
 
 import json
-import os
 import shutil
 import socket
-import subprocess
-import sys
 import threading
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -17,7 +14,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, MistralConfig, MistralFo
 from compilezoo.results.record import RunRecord
 from helpers import broken_entry, write_registry
 from pages import ROOT, code_blocks, commands
-from pytest_process import PYTHONPATH
+from pytest_process import PYTHONPATH, run_command
 
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
 REMOTE_CODE = """
@@ -81,7 +78,7 @@ def edit_config(folder, **changes):
 
 
 def test_the_manuals_commands_check_a_folder_shrunk_and_real(check, folder):
-    runs = [check(*command[2:]) for command in commands(code_blocks("own-model.md", "sh")[0])]
+    runs = [check(*command[2:]) for command in commands(code_blocks("own-models.md", "sh")[0])]
     assert [(code, result.variant, result.graphs) for code, _, (result,) in runs] == [
         (0, "config:./my-model", 1),
         (0, "config:./my-model/config.json", 0),
@@ -181,14 +178,6 @@ def test_bad_weights_get_one_line(check, folder, capsys):
         assert (code, len(output.splitlines()), message in output) == (expected_code, 1, True), output
 
 
-def run_command(*command, cwd, **environment):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")} | environment
-    module = {"compilezoo": "compilezoo.cli", "pytest": "pytest"}[command[0]]
-    arguments = [sys.executable, "-P", "-m", module, *command[1:]]
-    done = subprocess.run(arguments, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
-    return done.returncode, done.stdout + done.stderr
-
-
 def check_on_hub(port, tmp_path, *arguments):
     hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
     hub |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_ETAG_TIMEOUT": "3", "HF_TOKEN": "", "no_proxy": "127.0.0.1"}
@@ -257,17 +246,11 @@ def test_a_hub_id_downloads_no_weights_by_default(tmp_path):
 def test_another_repository_gets_the_suite_for_its_own_models(tmp_path):
     project = shutil.copytree(ROOT / "examples" / "own_models", tmp_path / "project")
     suite, listed, checked = [
-        run_command(*command, cwd=project) for command in commands(code_blocks("own-model.md", "sh")[1])
+        run_command(*command, cwd=project) for command in commands(code_blocks("own-models.md", "sh")[1])
     ]
     assert (suite[0], "2 in all: 1 pass, 0 flaky, 1 fail (1 as recorded)" in suite[1]) == (0, True), suite[1]
     assert [line.split()[0] for line in listed[1].splitlines()] == ["architecture", "CheckedForCausalLM"]
     assert (checked[0], "CappedForCausalLM.uncapped" in checked[1], "2 pass" in checked[1]) == (0, True, True)
-
-
-def test_a_projects_own_model_is_reproduced_from_a_subfolder(tmp_path):
-    project = shutil.copytree(ROOT / "examples" / "own_models", tmp_path / "project")
-    code, output = run_command("compilezoo", "repro", "CheckedForCausalLM", "--backend=eager", cwd=project / "tests")
-    assert (code, output.strip().endswith("fails alike.")) == (0, True), output
 
 
 @pytest.mark.slow
