@@ -96,7 +96,6 @@ Symptom = Literal[
     "wrong_logits",
     "not_finite",
     "missing_logits",
-    "imprecise",
     "cache_dtype",
     "wrong_sequences",
     "wrong_cache",

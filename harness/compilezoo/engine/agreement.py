@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 import torch
 
 from compilezoo.engine.calls import Call, Violation
-from compilezoo.engine.compare import TOLERANCE, Trace, first_divergence, gaps, is_finite, largest_gap, typical_error
+from compilezoo.engine.compare import (
+    TOLERANCE,
+    Trace,
+    first_divergence,
+    gaps,
+    is_finite,
+    is_informative,
+    largest_gap,
+    typical_error,
+)
 from compilezoo.engine.references import ERROR_FACTOR, ReferenceRun
 from compilezoo.engine.trace import Generation
 from compilezoo.terms import ReferenceCache, Symptom
@@ -52,7 +61,7 @@ class Comparison:
                 return None
             eager = self._allowed / ERROR_FACTOR
             message = f"the logits lie {error:.2g} of their spread from float64, and eager's only {eager:.2g}"
-            return Violation("mismatch", "imprecise", message, "compare_rounding()", reference=call)
+            return Violation("mismatch", "wrong_logits", message, "compare_rounding()", reference=call)
         if (at := first_divergence([self.expected], [actual])) is None:
             return None
         against = "the default cache" if cache == "default_cache" else "decoding without a cache"
@@ -67,6 +76,13 @@ class Comparison:
     @property
     def _allowed(self) -> float | None:
         return self.reference.allowed_error
+
+
+def uninformative(reference: ReferenceRun) -> Violation | None:
+    if is_informative(reference.generation.trace):
+        return None
+    message, assertion = "the logits are not finite, or are all equal", "assert logits(expected).isfinite().all()"
+    return Violation("mismatch", "not_finite", message, assertion, reference=reference.call)
 
 
 def tokens_to_follow(call: Call, references: Sequence[ReferenceRun]) -> Trace | None:

@@ -93,7 +93,7 @@ class PathRun:
 
     def _has_same_logits(self, finding: Finding, earlier: "PathRun") -> bool:
         index = (finding.failure.call or 1) - self.part.first_call
-        if finding.comparison is None or finding.failure.symptom not in ("wrong_logits", "imprecise"):
+        if finding.comparison is None or finding.failure.symptom != "wrong_logits":
             return True
         return index >= len(earlier.traces) or finding.comparison.are_alike(earlier.traces[index], self.traces[index])
 

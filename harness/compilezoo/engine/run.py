@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from compilezoo.compat.features import Refused
-from compilezoo.engine.agreement import comparisons, tokens_to_follow
+from compilezoo.engine.agreement import comparisons, tokens_to_follow, uninformative
 from compilezoo.engine.caller import Caller
-from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Search, Violation
-from compilezoo.engine.compare import TOLERANCE, gaps, is_informative
+from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Search
+from compilezoo.engine.compare import TOLERANCE, gaps
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.path_run import Finding, PathRun
@@ -83,22 +83,27 @@ class Engine:
         return runs
 
     def _run_part(self, part: Part, paths: Sequence[PathName]) -> list[PathRun]:
-        paths = [path for path in paths if path in part.paths]
-        cache, *fallback = part.reference_caches
-        runs = [self._run_path(part, path, cache) for path in paths if path != "compiled"]
-        is_wrong = any(failure.kind in ("mismatch", "exception") for run in runs for failure in run.failures)
-        if is_wrong and fallback and (doubted := self.fixture.doubted_cache):
-            if doubted == cache:
-                cache, self.fixture.references.notes[_DOUBTS[doubted]] = fallback[0], None
-                runs = [self._run_path(part, run.path, cache) for run in runs]
-            if doubted == "default_cache" and runs[0].path == "dynamic_cache":
-                runs[0] = self._new_run(part, "dynamic_cache", refusal="the default cache fails `no_cache`")
-            if doubted == "no_cache" and part.reference_caches[0] == "default_cache":
-                self._blame_both_caches(runs[0])
-        if "compiled" in paths:
-            runs.append(self._run_path(part, "compiled", cache))
+        runs = self._run_uncompiled(part)
+        if "compiled" in paths and "compiled" in part.paths:
+            runs.append(self._run_path(part, "compiled", runs[-1].reference_cache))
         for earlier, later in pairwise(runs):
             later.inherit(earlier)
+        return runs
+
+    def _run_uncompiled(self, part: Part) -> list[PathRun]:
+        """Only a failure is worth asking whether the reference can be trusted."""
+        cache, *fallback = part.reference_caches
+        runs = [self._run_path(part, path, cache) for path in part.paths if path != "compiled"]
+        is_wrong = any(failure.kind in ("mismatch", "exception") for run in runs for failure in run.failures)
+        if not (is_wrong and fallback and (doubted := self.fixture.doubted_cache)):
+            return runs
+        if doubted == cache:
+            self.fixture.references.notes[_DOUBTS[doubted]] = None
+            runs = [self._run_path(part, run.path, fallback[0]) for run in runs]
+        if doubted == "default_cache" and runs[0].path == "dynamic_cache":
+            runs[0] = self._new_run(part, "dynamic_cache", refusal="the default cache fails `no_cache`")
+        if doubted == "no_cache" and cache == "default_cache":
+            self._blame_both_caches(runs[0])
         return runs
 
     def _run_path(self, part: Part, path: PathName, cache: ReferenceCache) -> PathRun:
@@ -129,15 +134,8 @@ class Engine:
             except ModelRaised as raised:
                 run.add_error(index, raised)
                 break
-            for reference in found[-1]:
-                if not is_informative(reference.generation.trace):
-                    message, assertion = (
-                        "the logits are not finite, or are all equal",
-                        "assert logits(expected).isfinite().all()",
-                    )
-                    run.add_violation(
-                        index, Violation("mismatch", "not_finite", message, assertion, reference=reference.call)
-                    )
+            for violation in filter(None, map(uninformative, found[-1])):
+                run.add_violation(index, violation)
         return found
 
     def _make_calls(self, run: PathRun, references: Sequence[Sequence[ReferenceRun]]) -> None:

@@ -1,6 +1,6 @@
 """The shape of the registry's files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from packaging.requirements import Requirement
@@ -199,11 +199,6 @@ class SharedFailure(ScopedFailure):
     unless: Traits = []
     spares: list[Text] = []  # classes, or variants as Class.variant, that have the traits and not the failure
     seen_in: list[Text] = []  # the classes that `show` and `list` name. No run depends on it
-
-    @property
-    def condition(self) -> str:
-        clauses: dict[str, Sequence[str]] = {"with": self.where, "without": self.unless, "but": self.spares}
-        return " ".join(["every class", *(f"{word} {', '.join(names)}" for word, names in clauses.items() if names)])
 
 
 class Inapplicable(Justified):

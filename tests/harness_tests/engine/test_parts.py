@@ -50,7 +50,7 @@ def test_a_model_that_ignores_the_static_cache_fails_without_a_compiler(run_brok
 
 def test_no_headline_says_compiled_where_nothing_is(run_broken, zoo):
     for name in ("Healthy", "WrongStaticCache"):
-        assert "compiled" not in describe(*run_broken(name, "none"), zoo.registry)
+        assert "compiled" not in describe(*run_broken(name, "none"), zoo.registry, advise=False)
 
 
 def test_an_error_that_is_not_utf_8_is_an_exception_like_any_other(run_broken):

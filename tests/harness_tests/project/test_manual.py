@@ -62,6 +62,7 @@ def test_links_lead_somewhere(page):
     inline = (child for token in MarkdownIt().parse(page.read_text()) for child in token.children or ())
     for link in (child.attrs["href"] for child in inline if child.type == "link_open"):
         file, _, anchor = link.partition("#")
-        assert (target := page.parent / file if file else page).exists(), link
+        target = page.parent / file if file else page
+        assert target.exists(), link
         headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], link

@@ -12,6 +12,7 @@ from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case
 from compilezoo.runner.verdict import judge
+from records import result, save
 
 FILES = Path(__file__).with_name("format_1")
 
@@ -33,8 +34,13 @@ def test_record_opens_whole_and_every_report_takes_it(cli):
 
 def test_todays_registry_explains_the_failures_of_the_record(bundled):
     record = RunRecord.read(FILES / "run.json")
-    failed = [result for result in record.results if result.failure]
-    assert {judge(result, result, bundled, record.environment).status for result in failed} == {"known failure"}
+    failed = [each for each in record.results if each.failure]
+    assert {judge(each, each, bundled, record.environment).status for each in failed} == {"known failure"}
+
+
+def test_a_class_that_was_gone_by_its_note_is_gone_by_its_skip(tmp_path):
+    gone = result(outcome="not_run", notes=["the installed transformers has no such class"])
+    assert RunRecord.read(Path(save(tmp_path / "run.json", gone))).results[0].skip.kind == "no_such_class"
 
 
 def test_registry_opens_whole():
@@ -56,8 +62,8 @@ def test_registry_opens_whole():
 )
 def test_pin_matches_what_it_matched(zoo, name, scenario, backend):
     zoo.registry = load_registry(base=FILES / "registry")
-    result, verdict = zoo.run(Case(architecture=name, scenario=scenario, backend=backend))
-    assert result.failures[0] not in verdict.unexpected
+    found, verdict = zoo.run(Case(architecture=name, scenario=scenario, backend=backend))
+    assert found.failures[0] not in verdict.unexpected
     assert not verdict.missed
 
 

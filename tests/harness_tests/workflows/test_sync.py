@@ -8,6 +8,7 @@ import pytest
 from compilezoo.registry.editing import RegistryEdit
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Skip
 from compilezoo.workflows.sync import apply_upgrade
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
@@ -82,7 +83,7 @@ def test_known_failure_is_withdrawn_only_for_what_ran(upgrade):
 
 
 def test_class_that_a_record_only_lacks_stays_and_so_do_the_reference_versions(upgrade):
-    absent = result("Gone", outcome="not_run", notes=["the installed transformers has no such class"])
+    absent = result("Gone", outcome="not_run", skip=Skip(kind="no_such_class", reason="Gone."))
     found, registry = upgrade([result("A"), absent], A=TRUE, B=TRUE, Gone=TRUE)
     assert (list(registry.listings), found.unmeasured, registry.reference.torch) == (["A", "B"], ["B"], "2.0.0")
 
@@ -103,7 +104,8 @@ def test_preview_writes_nothing_and_its_commands_lead_to_green(cli, zoo, monkeyp
     code, preview = cli("sync", "--from=run.json", entries=before)
     assert (code, Path("registry/broken.toml").read_text()) == (1, before)
     assert "-[GoneForCausalLM]" in preview
-    assert "compilezoo tag RwkvForCausalLM --backend inductor --seed 0 --registry registry --from run.json" in preview
+    paths = f"--registry {Path('registry').absolute()} --from {Path('run.json').absolute()}"
+    assert f"compilezoo tag RwkvForCausalLM --backend inductor --seed 0 {paths}" in preview
 
     assert cli("sync", "--from=run.json", "--write")[0] == 1
     registry = load_registry(Path("registry"))
