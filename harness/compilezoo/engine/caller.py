@@ -161,10 +161,12 @@ class Caller:
         return Generation(trace, shapes[-1:], is_steered=False, memory=memory)
 
     def _unsteered_call(self, call: Call, options: dict[str, Any]) -> Callable[[], Any]:
-        subject, counter, inputs = self._subject, self._counter, copy.deepcopy(call.inputs)
+        subject, counter = self._subject, self._counter
         if not is_whole(self._context):
-            return partial(subject.model.generate, **inputs | call_arguments(subject.adapter, options, call.new_tokens))
-        inputs |= subject.adapter.arguments
+            arguments = call_arguments(subject.adapter, options, call.new_tokens)
+            # The inputs are copied within the call: a cache that holds a view of them must be able to die with it.
+            return lambda: subject.model.generate(**copy.deepcopy(call.inputs) | arguments)
+        inputs = copy.deepcopy(call.inputs) | subject.adapter.arguments
         module: Any = WholeGenerate(subject.model, GenerationConfig(**whole_settings(call, options)))
         if counter and self._context.compiled == "generate":
             module = torch.compile(module, backend=counter.compiler)

@@ -99,7 +99,17 @@ class Fixture:
             self.specimen, Call(prompt, new_tokens), self.plain_cache, Context()
         ).generation.trace
 
-    def prefill(self, prompt: Prompt | None = None, specimen: Specimen | None = None) -> tuple[int, Any]:
+    def generates(self, prompt: Prompt | None = None, specimen: Specimen | None = None) -> bool:
+        try:
+            generate(
+                (specimen or self.specimen).subject(), prompt or self._prompt(0, 0), REFERENCE_OPTIONS[self.plain_cache]
+            )
+        except ModelRaised:
+            return False
+        return True
+
+    @property
+    def prefilled(self) -> tuple[int, Any]:
         """The rows of the first logits, and the cache after them."""
         caches: list[Any] = []
 
@@ -107,21 +117,11 @@ class Fixture:
             caches.append(cache)
             raise Finished
 
-        specimen = first_decoder_only(specimen or self.specimen)
-        options = REFERENCE_OPTIONS[self.plain_cache]
-        generation = generate(specimen.subject(), prompt or self._prompt(0, 0), options, after_step=stop)
-        return len(generation.trace.tokens), caches[0]
+        def run() -> tuple[int, Any]:
+            subject, options = first_decoder_only(self.specimen).subject(), REFERENCE_OPTIONS[self.plain_cache]
+            return len(generate(subject, self._prompt(0, 0), options, after_step=stop).trace.tokens), caches[0]
 
-    def generates(self, prompt: Prompt | None = None, specimen: Specimen | None = None) -> bool:
-        try:
-            self.prefill(prompt, specimen)
-        except ModelRaised:
-            return False
-        return True
-
-    @property
-    def prefilled(self) -> tuple[int, Any]:
-        return self.once("prefilled", self.prefill)
+        return self.once("prefilled", run)
 
     @property
     def traits(self) -> list[Trait]:

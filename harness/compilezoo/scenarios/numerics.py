@@ -37,7 +37,10 @@ def _in_half_precision(name: str, fixture: Fixture, dtype: torch.dtype) -> Part:
     specimen = replace(fixture.specimen, original=cast_like_a_checkpoint(fixture.specimen.original, dtype))
     cast = cast_media(plain := fixture.prompt(), dtype)
     # A tower that stays in float32 wants its media so.
-    prompt = plain if not fixture.generates(cast, specimen) and fixture.generates(plain, specimen) else cast
+    has_media = any(cast[name] is not plain[name] for name in plain)
+    prompt = (
+        plain if has_media and not fixture.generates(cast, specimen) and fixture.generates(plain, specimen) else cast
+    )
     return Part(name, [Call(prompt, rules=[partial(_caches_in, dtype)])], specimen=specimen, half_dtype=dtype)
 
 
