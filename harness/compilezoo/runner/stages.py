@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from compilezoo.protocol.requests import CheckRequest, Compilation
+from compilezoo.registry.schema import Pin
 from compilezoo.results import format1
 from compilezoo.results.result import Failure, Measurement
 from compilezoo.runner.sandbox import Sandbox
+from compilezoo.runner.verdict import matches
 from compilezoo.terms import UNCOMPILED, Stage
 
 
@@ -35,9 +37,11 @@ def measure_and_place(sandbox: Sandbox, request: CheckRequest, stages: Sequence[
     return measurement
 
 
-def with_core_marked(measurement: Measurement, core: Measurement) -> Measurement:
-    signatures = {failure.signature for failure in core.failures}
-    return _changed(measurement, lambda each: each.model_copy(update={"is_from_core": each.signature in signatures}))
+def with_core_marked(measurement: Measurement, pins: Sequence[Pin]) -> Measurement:
+    def marked(failure: Failure) -> Failure:
+        return failure.model_copy(update={"is_from_core": any(matches(pin, failure, anywhere=True) for pin in pins)})
+
+    return _changed(measurement, marked)
 
 
 def _placed(last: Stage, simpler: Sequence[Failure], failure: Failure) -> Failure:

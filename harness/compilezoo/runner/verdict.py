@@ -22,11 +22,11 @@ class Expected:
     reason: str
     cause: str | None = None  # the name of the reason, where it is a shared one
     required: bool = True  # otherwise the run may show it, and need not
-    of_core: bool = False  # then it also explains the scenarios that meet it
+    is_from_core: bool = False  # the core check's, in another scenario: that may meet it in any part
     is_shared: bool = False  # recorded with its cause, and not in the entry
 
     def explains(self, failure: Failure) -> bool:
-        return matches(self.pin, failure, anywhere=self.of_core and failure.is_from_core)
+        return matches(self.pin, failure, anywhere=self.is_from_core)
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,13 @@ def expected_failures(
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
         required = case.is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
         required = required and _reaches(case, entry.failure)
-        expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, of_core=True))
+        expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, not case.is_core))
     for known in entry.known_failures if entry else ():
         if _is_in_scope(known, case, environment):
             required = (case.is_core or bool(known.scenarios)) and _reaches(case, known.failure)
             reason = registry.reason(known) or ""
-            expected.append(Expected(known.failure, reason, known.cause, required, of_core=not known.scenarios))
+            is_from_core = not (case.is_core or known.scenarios or known.failure.during)
+            expected.append(Expected(known.failure, reason, known.cause, required, is_from_core))
     # Nobody has measured a user's own class, so it may be spared what transformers' classes share.
     is_native = (entry is None or entry.module == "transformers") and not own_target(case.variant)
     for cause, shared_failures in registry.shared_failures.items():

@@ -20,12 +20,12 @@ from compilezoo.protocol.requests import (
 )
 from compilezoo.protocol.source import Source
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.results.audit import Audit, Audited
-from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions
+from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions, pins_of
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked
-from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.runner.verdict import Verdict, expected_failures, judge
 from compilezoo.terms import COMPILED_ONLY, EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
 
 DEFAULT_RETRIES = 1
@@ -203,17 +203,20 @@ class Zoo:
             sandbox, CheckRequest(**self._about(case, stages[-1]), is_timed=is_timed), stages
         )
 
-        # What the registry does not expect of a scenario may be the core check's failure, met on the way.
-        news = [
-            each.stage for each in self._judge(case, measurement).unexpected if each.stage and each.stage != STAGES[0]
-        ]
-        if case.is_core or not news:
-            return measurement
-        core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})
-        stages = stages[: max(map(STAGES.index, news)) + 1]
-        return with_core_marked(
-            measurement, measure_and_place(sandbox, CheckRequest(**self._about(core, stages[-1])), stages)
+        return (
+            measurement if case.is_core else with_core_marked(measurement, self._core_pins(case, measurement, stages))
         )
+
+    def _core_pins(self, case: Case, measurement: Measurement, stages: Sequence[Stage]) -> list[Pin]:
+        """A scenario may only have met the core check's failure. That is measured where the registry does not say."""
+        expected = expected_failures(case, measurement.traits, self.registry, self.environment())
+        pins = [item.pin for item in expected if item.is_from_core]
+        reached = [STAGES.index(each.stage) for each in self._judge(case, measurement).unexpected if each.stage]
+        if stages := stages[: max(reached) + 1] if any(reached) else ():
+            core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})
+            request = CheckRequest(**self._about(core, stages[-1]))
+            pins += pins_of(measure_and_place(self._sandboxes[case.device], request, stages).failures)
+        return pins
 
     def _skipped(self, case: Case) -> Measurement | None:
         if case.dtype != "float32" and case.scenario not in ("forward", "half"):

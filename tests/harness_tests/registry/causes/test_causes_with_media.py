@@ -182,6 +182,8 @@ def test_every_reason_in_the_registry_is_confirmed():
     failures = [item for entry in entries for item in (entry, *entry.known_failures) if item.failure]
     failures = [item for item in failures if not getattr(item, "scenarios", None)]  # see test_causes_by_scenario.py
     confirmed = [recorded(name) for name in (*CONFIGS, *CASES, *APART)]
+    # test_causes.py also confirms the further failures of its classes' core check.
+    confirmed += [known for name in CONFIGS for known in REGISTRY.entry(name).known_failures if not known.scenario]
     assert set(map(REGISTRY.reason, failures)) == set(map(REGISTRY.reason, confirmed))
 
 

@@ -35,6 +35,7 @@ CHANGES = {
     | {"swa_head_dim": 8, "sliding_window_size": 6, "n_routed_experts": 4, "unpadded_vocab_size": 99},
     "RecurrentGemmaForCausalLM": TEXT_STACK | {"num_hidden_layers": 3},
     "MllamaForCausalLM": MLLAMA,
+    "Gemma3ForConditionalGeneration": GEMMA_IMAGES | {"text_config": GROUPED | ALTERNATING, "vision_config": VISION},
     "Gemma3nForCausalLM": GROUPED
     | ALTERNATING
     | {"vocab_size_per_layer_input": 99, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 0}
