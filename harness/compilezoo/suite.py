@@ -35,7 +35,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
     result, verdict = session.result_of(zoo_case)
     options = request.config.option
     overclaims = bool(options.zoo_upstream) and is_unlisted_overclaim(result, zoo.registry)
-    is_too_flaky = bool(options.zoo_fail_on_flaky) and result.outcome == "flaky"
+    is_too_flaky = bool(options.zoo_fail_on_flaky and result.earlier_failures)  # beside a known failure too
     report = CaseReport(
         result=result,
         environment=zoo.environment(zoo_case.device),

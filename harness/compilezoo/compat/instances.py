@@ -1,4 +1,4 @@
-"""Carries a class or a live model from the caller's process to a job's."""
+"""Carries a class or a live model from the caller's process to a worker's."""
 
 import copy
 import importlib
@@ -21,7 +21,7 @@ def without_compiled_wrapper(model: Any) -> Any:
 
 
 def save_object(target: Any, path: Path) -> None:
-    """By value where the job could not import it: from a script, a notebook or a function."""
+    """By value where the worker could not import it: from a script, a notebook or a function."""
     torch.save(target if isinstance(target, type) else _as_if_unused(target), path, pickle_module=cloudpickle)
 
 

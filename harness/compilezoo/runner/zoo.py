@@ -149,23 +149,17 @@ class Zoo:
         trials = found.trials if isinstance(found, Audited) else ()
         return Audit(architecture=architecture, trials=trials, problem=problem or None)
 
-    def write_scripts(self, result: Result, title: str, drawn: Path, saved: Path) -> None:
-        failure = result.failure
-        assert failure
+    def write_scripts(self, result: Result, failure: Failure, title: str, drawn: Path, saved: Path) -> None:
         about = self._about(result, failure.stage or "static_cache", layout=failure.layout)
-        self._sandboxes[result.device].ask(
-            ReproRequest(**about, failure=failure, title=title, drawn=drawn, saved=saved)
-        )
+        request = ReproRequest(**about, failure=failure, title=title, drawn=drawn, saved=saved)
+        self._sandboxes[result.device].ask(request)
 
     def _about(self, case: Case, stage: Stage, **changes: Any) -> dict[str, Any]:
         """The fields of a request about this case."""
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        fields = {
-            "case": case,
-            "target": Target(case.architecture, entry, self.source, self.registry.import_folders),
-            "limits": self.limits,
-        }
-        return fields | {"compilation": Compilation.up_to(stage), "layout": self.layout} | changes
+        target = Target(case.architecture, entry, self.source, self.registry.import_folders)
+        fields = {"case": case, "target": target, "limits": self.limits, "layout": self.layout}
+        return fields | {"compilation": Compilation.up_to(stage)} | changes
 
     def _options(self, failure: Failure | None) -> RunOptions | None:
         limit = failure and not failure.symptom and failure.kind
@@ -193,29 +187,24 @@ class Zoo:
     def _attempt(self, case: Case) -> Measurement:
         if skipped := self._skipped(case):
             return skipped
-        stages = stages_reached(case.backend, case.device)
-        stages = stages[: STAGES.index("dynamo") + 1] if case.scenario in EXPORTS else stages
-        sandbox, is_timed = (
-            self._sandboxes[case.device],
-            case.is_core and bool(self.source and self.source.real_weights),
-        )
-        measurement = measure_and_place(
-            sandbox, CheckRequest(**self._about(case, stages[-1]), is_timed=is_timed), stages
-        )
+        stages = stages_reached("eager" if case.scenario in EXPORTS else case.backend, case.device)
+        if case.is_core:
+            return self._measure(case, stages, is_timed=bool(self.source and self.source.real_weights))
+        measurement = self._measure(case, stages)
+        return with_core_marked(measurement, self._core_pins(case, measurement, stages))
 
-        return (
-            measurement if case.is_core else with_core_marked(measurement, self._core_pins(case, measurement, stages))
-        )
+    def _measure(self, case: Case, stages: Sequence[Stage], *, is_timed: bool = False) -> Measurement:
+        request = CheckRequest(**self._about(case, stages[-1]), is_timed=is_timed)
+        return measure_and_place(self._sandboxes[case.device], request, stages)
 
     def _core_pins(self, case: Case, measurement: Measurement, stages: Sequence[Stage]) -> list[Pin]:
         """A scenario may only have met the core check's failure. That is measured where the registry does not say."""
         expected = expected_failures(case, measurement.traits, self.registry, self.environment())
         pins = [item.pin for item in expected if item.is_from_core]
-        reached = [STAGES.index(each.stage) for each in self._judge(case, measurement).unexpected if each.stage]
-        if stages := stages[: max(reached) + 1] if any(reached) else ():
+        unexpected = self._judge(case, measurement).unexpected
+        if last := max((STAGES.index(failure.stage) for failure in unexpected if failure.stage), default=0):
             core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})
-            request = CheckRequest(**self._about(core, stages[-1]))
-            pins += pins_of(measure_and_place(self._sandboxes[case.device], request, stages).failures)
+            pins += pins_of(self._measure(core, stages[: last + 1]).failures)
         return pins
 
     def _skipped(self, case: Case) -> Measurement | None:

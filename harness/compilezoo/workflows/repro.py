@@ -30,7 +30,7 @@ def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
         raise UsageError(f"{result.name} passes, so there is nothing to reproduce")
     with tempfile.TemporaryDirectory() as scratch:
         scripts = [Path(scratch, folder, target.name) for folder in ("drawn", "saved")]
-        zoo.write_scripts(result, f"{result.name}: {failure_title(result, result.failure)}", *scripts)
+        zoo.write_scripts(result, result.failure, f"{result.name}: {failure_title(result, result.failure)}", *scripts)
         if not scripts[0].exists():
             raise HarnessError("the failure did not come back, so no script was written")
         for script in scripts:

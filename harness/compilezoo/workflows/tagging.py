@@ -74,11 +74,8 @@ def pass_change(result: Result, environment: Environment, scope: Scope) -> Chang
         return bool(shown)
 
     def is_withdrawn(known: KnownFailure, table: Any) -> bool:
-        if (
-            not applies(known, result, environment)
-            or (result.scenario != "forward" and not known.scenarios)
-            or is_shown(table)
-        ):
+        is_required = applies(known, result, environment) and (result.scenario == "forward" or known.scenarios)
+        if not is_required or is_shown(table):
             return False
         # A pass on a GPU, say, leaves the same failure on the CPU standing.
         narrower = {key: _FLAGGED[key] for key in scope_of(result) if getattr(known, key) is None}
@@ -90,16 +87,13 @@ def pass_change(result: Result, environment: Environment, scope: Scope) -> Chang
         _drop_known_failures(entry, is_withdrawn)
         if scope or ("failure" in entry and is_shown(entry)):
             return
-        # Where the flag's own failure is gone, the next one that shows takes its place.
-        heir = next((known for _, known in _known_failures(entry) if result.failure and _is_unscoped(known)), None)
-        evidence = dict.fromkeys(_EVIDENCE) | (heir.model_dump(exclude_defaults=True) if heir else {})
-        set_keys(
-            entry,
-            _flag(entry, result, supported=result.failure is None, evidence=evidence)
-            if heir or not result.failure
-            else {},
-        )
-        _drop_known_failures(entry, lambda known, _: known == heir)
+        if result.failure is None:
+            set_keys(entry, _flag(entry, result, supported=True, evidence=dict.fromkeys(_EVIDENCE)))
+        elif heir := next((known for _, known in _known_failures(entry) if _is_unscoped(known)), None):
+            # The flag's own failure is gone, so the next one takes its place.
+            evidence = dict.fromkeys(_EVIDENCE) | heir.model_dump(exclude_defaults=True)
+            set_keys(entry, _flag(entry, result, supported=False, evidence=evidence))
+            _drop_known_failures(entry, lambda known, _: known == heir)
 
     return change
 

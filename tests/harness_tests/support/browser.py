@@ -58,7 +58,7 @@ def _chromium(binary):
 
 def _firefox(binary):
     options, errors = webdriver.FirefoxOptions(), []
-    options.binary_location, options.enable_bidi = os.path.realpath(binary), True
+    options.binary_location, options.enable_bidi = binary, True
     options.add_argument("--headless")
     driver = webdriver.Firefox(options, webdriver.FirefoxService(_find("geckodriver")))
     driver.script.add_javascript_error_handler(errors.append)
