@@ -44,8 +44,9 @@ def _placed(spec: PromptSpec, inputs: Prompt, modality: Modality = "image") -> M
         count = spec.count_features(modality, inputs) if spec.encoder(modality) else _size(spec, "latent_query_num")
         span = [SPECIAL_TOKENS - 1] * count
         return Media(modality, inputs, span, arrange=lambda _, mask: {"image_embeds_position_mask": mask.long()})
-    # Where an encoder takes the image alone, input_ids would be the decoder's prompt.
-    if not spec.takes("input_ids") or (spec.kind == "encoder-decoder" and spec.model.main_input_name in inputs):
+    # Where an encoder takes the image alone, input_ids would be the decoder's prompt. A Q-Former's output joins text.
+    is_alone = spec.model.main_input_name in inputs and not spec.setting("num_query_tokens", default=None)
+    if not spec.takes("input_ids") or (spec.kind == "encoder-decoder" and is_alone):
         return Media(modality, inputs, replaces_text=True)
     return Media(modality, inputs, spec.placeholders(modality, inputs) if spec.encoder(modality) else [])
 

@@ -98,3 +98,9 @@ def test_encoder_output_that_fits_the_decoders_cache_is_refused(zoo, tmp_path):
     entry = f'[{name}]\nkind = "encoder-decoder"\n{TRUE}\nconfig = {{ max_source_positions = 8 }}'
     zoo.registry = load_registry(write_registry(tmp_path, entry))
     assert "8 outputs fit in the decoder's cache" in zoo.run(Case(architecture=name, backend="none"))[0].failure.message
+
+
+@pytest.mark.usefixtures("reference_versions")
+def test_a_q_former_before_an_encoder_decoder_gets_text_too(zoo):
+    result, _ = zoo.run(Case(architecture="Blip2ForConditionalGeneration", variant="t5", backend="none"))
+    assert (result.outcome, result.inputs) == ("pass", ["text", "image"])

@@ -36,14 +36,16 @@ SCRIPT_SAYS = {
 # By cause: the first class and known failure that have it.
 EXAMPLES = {}
 for _name in CHANGES:
-    for _known in REGISTRY.known_failures(_name):
-        if _known.scenarios and _known.cause and not _known.variant:
+    _architecture, _, _variant = _name.partition(".")
+    for _known in REGISTRY.known_failures(_architecture):
+        if _known.scenarios and (_known.variant or "default") == (_variant or "default"):
             EXAMPLES.setdefault(_known.cause, (_name, _known))
 
 
 def prepared(cause, change=lambda model: None, **config):
-    architecture, known = EXAMPLES[cause]
-    model = create(architecture, written_config(architecture) | config)
+    name, known = EXAMPLES[cause]
+    architecture = name.partition(".")[0]
+    model = create(architecture, written_config(name) | config)
     redraw_weights(model, seed=0)  # gates that start at zero would hide some causes
     with torch.no_grad():
         change(model)

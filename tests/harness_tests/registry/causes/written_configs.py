@@ -23,6 +23,7 @@ CHANGES = {
     "WhisperForConditionalGeneration": BART_LIKE
     | {"max_source_positions": 24, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     | {"decoder_start_token_id": 1, "begin_suppress_tokens": None},
+    "BartForConditionalGeneration": BART_LIKE,
     "MambaForCausalLM": {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2},
     "Qwen3_5ForCausalLM": GROUPED
     | {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8, "linear_value_head_dim": 8},
@@ -34,6 +35,7 @@ CHANGES = {
     | {"num_key_value_heads": 2, "head_dim": 8, "swa_num_attention_heads": 4, "swa_num_key_value_heads": 2}
     | {"swa_head_dim": 8, "sliding_window_size": 6, "n_routed_experts": 4, "unpadded_vocab_size": 99},
     "RecurrentGemmaForCausalLM": TEXT_STACK | {"num_hidden_layers": 3},
+    "FalconForCausalLM.alibi": {},
     "MllamaForCausalLM": MLLAMA,
     "Gemma3ForConditionalGeneration": GEMMA_IMAGES | {"text_config": GROUPED | ALTERNATING, "vision_config": VISION},
     "Gemma3nForCausalLM": GROUPED
