@@ -31,7 +31,7 @@ def run_llava_like(zoo, folder, name):
 
 @pytest.mark.parametrize("name", sorted(set(get_args(InputBuilder)) - {"text"}))
 def test_every_name_has_its_builder(name):
-    assert next(iter(inspect.signature(find_builder(name)).parameters)).endswith("draft")
+    assert next(iter(inspect.signature(find_builder(name)).parameters)).endswith("spec")
 
 
 def test_calls_have_one_shape_and_other_images_that_span_several_tokens():

@@ -15,7 +15,7 @@ class TraceableGenerate(LlamaForCausalLM):
         if not torch.compiler.is_exporting():
             return super().generate(input_ids=input_ids, attention_mask=attention_mask, **options)
         config, cache, steps = options["generation_config"], DynamicCache(config=self.config), []
-        tokens = input_ids
+        tokens = sequences = input_ids
         for _ in range(config.max_new_tokens):
             positions = (attention_mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
             inputs = {"attention_mask": attention_mask, "position_ids": positions, CACHE_ARGUMENT: cache}
@@ -23,7 +23,8 @@ class TraceableGenerate(LlamaForCausalLM):
             first_allowed = len(config.suppress_tokens)
             tokens = steps[-1][:, first_allowed:].argmax(dim=1, keepdim=True) + first_allowed
             attention_mask = torch.cat([attention_mask, torch.ones_like(tokens)], dim=1)
-        return GenerateDecoderOnlyOutput(sequences=tokens, logits=tuple(steps))
+            sequences = torch.cat([sequences, tokens], dim=1)
+        return GenerateDecoderOnlyOutput(sequences=sequences, logits=tuple(steps))
 
 
 class Hoarder(LlamaForCausalLM):
