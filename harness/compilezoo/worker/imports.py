@@ -20,14 +20,13 @@ class ImportLog:
 
     def imports(self) -> Imports:
         loaded = sys.modules.keys() - self._before
-        # Inductor loads the code that it generates under torch's name.
-        modules = (sys.modules[name] for name in loaded if not name.startswith("torch."))
-        files = {getattr(module, "__dict__", {}).get("__file__") for module in modules}
+        files = {name: getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in loaded}
+        outside = {
+            name: file for name, file in files.items() if isinstance(file, str) and not file.startswith(self._folders)
+        }
+        # Inductor loads the code that it generates from its cache: Python under torch's name, and built kernels.
+        generated = {name for name, file in outside.items() if name.startswith("torch.") or not file.endswith(".py")}
         return Imports(
-            modules=sorted(name for name in self._asked | loaded if not _is_generated(name)),
-            files=sorted(file for file in files if isinstance(file, str) and not file.startswith(self._folders)),
+            modules=sorted((self._asked | loaded) - generated),
+            files=sorted({file for name, file in outside.items() if name not in generated}),
         )
-
-
-def _is_generated(name: str) -> bool:
-    return name.startswith("torch.") and ".compile_tasks." in name

@@ -10,7 +10,7 @@ import pytest
 from compilezoo.results.record import RunRecord
 from helpers import broken_entry, write_registry
 from pages import ROOT
-from pytest_process import PYTHONPATH
+from pytest_process import PYTHONPATH, run_command
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +71,10 @@ def test_commit_job_reuses_results_until_their_source_changes(script, tmp_path):
         code, output = script("commit.sh", parent)
         assert (code, counts in output) == (expected_code, True), output
     assert "Edited" in (tmp_path / "out" / "commit.md").read_text()
+
+
+def test_an_earlier_record_elsewhere_does_not_change_what_is_collected(tmp_path):
+    (record := tmp_path / "run.json").write_text("earlier")
+    options = ["-k", "test_generate_compile", "--collect-only", "-q", "--zoo-arch=gpt2", "--zoo-backend=none"]
+    code, output = run_command("pytest", *options, "--zoo-report", str(record), cwd=ROOT)
+    assert (code, output.count("[GPT2LMHeadModel-cpu-none]"), "examples" in output) == (0, 1, False), output

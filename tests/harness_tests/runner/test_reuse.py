@@ -187,3 +187,12 @@ def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_
     assert with_store("empty").may_keep(result)
     helper.write_text("SCALE = 2\n")
     assert not with_store("also empty").may_keep(result)
+
+
+@pytest.mark.slow
+def test_kernels_that_inductor_builds_are_no_source(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    registry = load_registry(write_registry(tmp_path / "registry", broken_entry("Healthy")))
+    with RememberingZoo(registry, store=Store(tmp_path / "store"), tier="commit") as zoo:
+        result, _ = zoo.run(Case(architecture="Healthy", backend="inductor"))
+        assert (result.imports.files, zoo.may_keep(result), bool(zoo.reuse(result))) == ([], True, True)

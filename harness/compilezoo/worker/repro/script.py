@@ -30,18 +30,14 @@ _INDENT = "\n" + " " * len("CONFIG = ")
 
 def write_scripts(request: ReproRequest, scenario: ScenarioFunction, fixture: Fixture) -> None:
     wanted = request.failure
-    assert wanted.stage
+    is_fatal = wanted.kind in ("crash", "timeout", "memory") and not wanted.symptom
 
     def write(run: PathRun, finding: Finding | None = None) -> None:
         for target in (request.drawn, request.saved):
             _write(target, request, run.part.specimen or fixture.specimen, run, finding)
 
     def on_start(run: PathRun) -> None:
-        if (
-            wanted.kind in ("crash", "timeout", "memory")
-            and not wanted.symptom
-            and run.path == path_of(wanted.stage or run.stage)
-        ):
+        if is_fatal and run.path == path_of(wanted.stage or run.stage):
             write(run)  # the process will not survive the calls
 
     for runs in Engine(fixture, request.compilation, on_start=on_start).run(scenario, lambda name: name == wanted.part):
