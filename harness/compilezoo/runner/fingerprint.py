@@ -112,7 +112,7 @@ class Sources:
             if spec is None:
                 return []
             own_file = [spec.origin] if spec.origin and spec.origin.endswith(".py") else []
-            self._homes[top] = list(spec.submodule_search_locations or own_file)
+            self._homes[top] = list(map(str, spec.submodule_search_locations or own_file))
         return self._homes[top]
 
     def _listing(self, folder: Path) -> list[str]:

@@ -14,7 +14,7 @@ def codebooks(spec: PromptSpec) -> Media:
     return Media("text", {"input_ids": distinct_tokens(rows, spec.length, spec.generator)})
 
 
-def prefix(_slot: PromptSpec) -> Media:
+def prefix(_spec: PromptSpec) -> Media:
     """Token types that make the whole prompt one block, in which every token sees every other."""
     return Media("text", arrange=lambda prompt, _: {"token_type_ids": torch.zeros_like(prompt["input_ids"])})
 
@@ -82,5 +82,5 @@ class _OneStepScheduler:
         return SimpleNamespace(prev_sample=sample - noise / 2)
 
 
-def diffusion(_slot: PromptSpec) -> Media:
+def diffusion(_spec: PromptSpec) -> Media:
     return Media("text", {"noise_scheduler": _OneStepScheduler()})

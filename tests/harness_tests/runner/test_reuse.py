@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import transformers  # noqa: F401 - once imported, its search path holds Path objects
 
 from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
