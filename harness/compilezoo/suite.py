@@ -6,7 +6,7 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
 from compilezoo.pytest_plugin.summary import CaseReport
 from compilezoo.reports import text
-from compilezoo.results.result import Case, Result
+from compilezoo.results.result import Case
 from compilezoo.runner.plan import completeness_problems
 from compilezoo.runner.verdict import is_unlisted_overclaim
 from compilezoo.terminal import one_line, printable
@@ -43,7 +43,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         is_red=overclaims or is_too_flaky or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
     )
     request.node.stash[CASE_REPORT] = report.model_dump_json()
-    request.node.user_properties += _counters(result)
+    request.node.user_properties += result.counters.items()
 
     if report.is_red:
         pytest.fail(report.description, pytrace=False)
@@ -51,17 +51,6 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         pytest.xfail(one_line(f"{verdict.recorded.pin.describe()}: {verdict.recorded.reason}"))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
-
-
-def _counters(result: Result) -> list[tuple[str, object]]:
-    """For --junitxml."""
-    fields = ("outcome", "expected", "reused", "attempts", "graphs")
-    counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
-    return [
-        *((name, getattr(result, name)) for name in fields),
-        *((name, sum(getattr(call, name) for call in result.calls)) for name in counts),
-        *([("max_gap", result.max_gap)] if result.max_gap is not None else []),
-    ]
 
 
 def test_generate_compile_registry_is_complete(request: pytest.FixtureRequest) -> None:

@@ -168,7 +168,7 @@ FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
 EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # traced, and given to no backend
 COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", *EXPORTS)  # without a compiler they are plain decoding
-HALF_DTYPES: tuple[Dtype, ...] = ("bfloat16", "float16")
+SEARCHED: tuple[Scenario, ...] = ("no_cache", "padding", "chunked_prefill")  # `search` draws what these vary
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
 SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -177,6 +177,11 @@ PATHS: tuple[PathName, ...] = get_args(PathName)
 UNCOMPILED: tuple[PathName, ...] = ("dynamic_cache", "static_cache")
 STATUSES: tuple[Status, ...] = get_args(Status)
 UNEXPECTED = STATUSES[:3]
+
+
+def dtypes_of(scenario: Scenario) -> tuple[Dtype, ...]:
+    """Those in which it runs unless another is asked for."""
+    return ("bfloat16", "float16") if scenario == "half" else ("float32",)
 
 
 def path_of(stage: Stage) -> PathName:

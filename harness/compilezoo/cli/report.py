@@ -8,7 +8,7 @@ import typer
 from compilezoo.cli.common import RegistryOption
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
-from compilezoo.files import require_writable, write_atomically
+from compilezoo.files import write_atomically
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports.findings import count_statuses, headline, judge_all
 from compilezoo.reports.html import html_page
@@ -18,6 +18,7 @@ from compilezoo.reports.support import support_table
 from compilezoo.results.merging import merge
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, printable
+from compilezoo.workflows.records import require_outputs
 
 
 def report(
@@ -30,7 +31,7 @@ def report(
     json: Annotated[Path | None, typer.Option(metavar="MERGED.json", help="Write the merged run record.")] = None,
 ) -> None:
     """Merge run records and write reports. A missing, unfinished or mismatched shard exits 2."""
-    _check_outputs([path for path in (support, html, markdown, junit, json) if path], records)
+    require_outputs([path for path in (support, html, markdown, junit, json) if path], records)
     loaded = open_registry(registry)
     merged = merge({path: RunRecord.read(path) for path in with_progress(records, len(records), "reading")})
     record = merged.record
@@ -53,12 +54,3 @@ def report(
     if merged.gaps:
         raise UsageError(f"{'; '.join(merged.gaps)}{'. The reports are marked incomplete' if pages or json else ''}")
     record.require_checked(", ".join(map(str, records)))
-
-
-def _check_outputs(outputs: list[Path], records: list[Path]) -> None:
-    taken = {path.resolve(): "one of the run records" for path in records}
-    for path in outputs:
-        require_writable(path)
-        if path.resolve() in taken:
-            raise UsageError(f"{path}: cannot write: it is {taken[path.resolve()]}")
-        taken[path.resolve()] = "named for two reports"

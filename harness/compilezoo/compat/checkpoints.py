@@ -40,9 +40,8 @@ def declared_keys(config_class: Any) -> dict[str, Any]:
 
 def declared_values(config: Any) -> dict[str, Any]:
     stored = vars(config)
-    return {key: stored.get(key, default) for key, default in declared_keys(type(config)).items()} | config_values(
-        config
-    )
+    values = {key: stored.get(key, default) for key, default in declared_keys(type(config)).items()}
+    return values | config_values(config)
 
 
 def configured_attention(config: Any) -> str | None:

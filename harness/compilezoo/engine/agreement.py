@@ -66,9 +66,9 @@ class Comparison:
             return None
         against = "the default cache" if cache == "default_cache" else "decoding without a cache"
         symptom: Symptom = "wrong_logits" if at.gap is not None else "missing_logits"
-        symptom, message = (
-            (symptom, f"differ from {against}") if is_finite(actual) else ("not_finite", "are not finite")
-        )
+        message = f"differ from {against}"
+        if not is_finite(actual):
+            symptom, message = "not_finite", "are not finite"
         assertion = f"compare(logits(expected){_source(self.of_reference)}, logits(output){_source(self.of_call)})"
         at = at.model_copy(update={"row": at.row + (self.of_call[0].start or 0)})
         return Violation("mismatch", symptom, f"the logits {message}", assertion, at, call)

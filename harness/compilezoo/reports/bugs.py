@@ -8,6 +8,7 @@ from pathlib import Path
 from compilezoo.files import write_atomically
 from compilezoo.registry.loading import Registry, load_registry
 from compilezoo.reports.support import escape, table
+from compilezoo.terminal import some
 from compilezoo.terms import SCENARIOS, FailureKind
 
 # A cause stands under the first heading that has one of its kinds.
@@ -32,9 +33,7 @@ class _Bug:
         self.classes[name] = None
 
     def row(self, reason: str) -> tuple[str, str, str]:
-        names, more = list(self.classes)[:_NAMES_SHOWN], len(self.classes) - _NAMES_SHOWN
-        classes = ", ".join(names) + (f" and {more} more" if more > 0 else "")
-        return classes, ", ".join(name for name in SCENARIOS if name in self.scenarios), reason
+        return some(self.classes, _NAMES_SHOWN), ", ".join(name for name in SCENARIOS if name in self.scenarios), reason
 
 
 def bug_list(registry: Registry) -> str:

@@ -10,7 +10,6 @@ from compilezoo.reports.findings import Judged, headline, judge_all
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import one_line
 
-_COUNTERS = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -40,9 +39,7 @@ def _case(item: Judged, strict: bool) -> Element:
     result, status = item.result, item.status
     name = f"{result.scenario}-{result.device}-{result.backend}-{result.dtype}-seed{result.seed}"
     case = Element("testcase", classname=result.name, name=name, time=f"{result.seconds:.2f}")
-    facts = {"outcome", "expected", "graphs", "max_gap", "attempts", "reused", "upstream_flag"}
-    counters = {counter: sum(getattr(call, counter) for call in result.calls) for counter in _COUNTERS}
-    _add_properties(case, result.model_dump(include=facts) | counters)
+    _add_properties(case, result.counters)
     if status == "pass":
         return case
     cause = item.cause

@@ -143,9 +143,8 @@ def _pass_rows(result: Result) -> list[Row]:
         rows.append(
             ("paths", ", ".join(_PATHS[path_of(each)] if each in UNCOMPILED else compiled for each in result.paths))
         )
-        rows += [("parts", ", ".join(dict.fromkeys(part.name for part in result.parts if not part.skip)))] * bool(
-            result.parts
-        )
+        if parts := dict.fromkeys(part.name for part in result.parts if not part.skip):
+            rows.append(("parts", ", ".join(parts)))
     rows += [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
     sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
     return [*rows, *(("memory", sizes.format(use)) for use in result.memory), *_speed_rows(result.speed)]
@@ -200,11 +199,8 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
         rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
     rows.append(("reproduce", _command("check", result, verdict, registry)))
     if verdict.status == "harness error":
-        rows += (
-            []
-            if result.skip
-            else [("to mend", "if the tiny config is at fault, override its keys under `config` in the entry")]
-        )
+        if not result.skip:
+            rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
     elif verdict.is_unexpected_failure:
         rows.append(("to record", _command("tag", result, verdict, registry, '--reason "..."')))
         rows.append(("to report", _command("repro", result, verdict, registry)))

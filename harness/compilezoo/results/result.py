@@ -239,6 +239,14 @@ class Result(Measurement, Case):
         return self.passed or self.outcome == "fail"
 
     @property
+    def counters(self) -> dict[str, object]:
+        """For JUnit XML."""
+        facts = {"outcome", "expected", "reused", "attempts", "graphs", "max_gap", "upstream_flag"}
+        counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
+        sums = {name: sum(getattr(call, name) for call in self.calls) for name in counts}
+        return self.model_dump(include=facts, exclude_none=True) | sums
+
+    @property
     def status(self) -> Status:
         """As the run saw it."""
         return status_of(self.outcome, is_expected=self.expected, has_missed=bool(self.missed))

@@ -8,7 +8,7 @@ from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import COMPILED_ONLY, HALF_DTYPES, SCENARIOS, Backend, Device, Dtype, Scenario, Tier
+from compilezoo.terms import COMPILED_ONLY, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
 
 ALL = "all"
 
@@ -48,7 +48,7 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
         for architecture in architectures
         for scenario in _scenarios(zoo, selection, architecture)
         for variant in _variants(zoo, selection, architecture, scenario)
-        for dtype in (HALF_DTYPES if (scenario, selection.dtype) == ("half", "float32") else [selection.dtype])
+        for dtype in (dtypes_of(scenario) if selection.dtype == "float32" else [selection.dtype])
         for device in devices
         for backend in (
             _backends(zoo, selection, architecture, device)

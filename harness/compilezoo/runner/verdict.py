@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -11,7 +12,7 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin, ScopedFailure, SharedFailure
 from compilezoo.results import format1
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
-from compilezoo.terms import SCENARIOS, UNEXPECTED, Status, Trait, path_of, stages_reached
+from compilezoo.terms import SCENARIOS, SEARCHED, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,11 @@ class Expected:
     reason: str
     cause: str | None = None  # the name of the reason, where it is a shared one
     required: bool = True  # otherwise the run may show it, and need not
-    is_from_core: bool = False  # the core check's, in another scenario: that may meet it in any part
+    borrowed_from: Scenario | None = None  # another scenario, whose failure this one may meet in any part
     is_shared: bool = False  # recorded with its cause, and not in the entry
 
     def explains(self, failure: Failure) -> bool:
-        return matches(self.pin, failure, anywhere=self.is_from_core)
+        return matches(self.pin, failure, anywhere=self.borrowed_from is not None)
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,20 @@ def expected_failures(
 ) -> list[Expected]:
     expected = []
     entry = registry.entry(case.architecture)
+    core: Scenario | None = None if case.is_core else "forward"
     if entry and entry.failure:
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
         required = case.is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
         required = required and _reaches(case, entry.failure)
-        expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, not case.is_core))
+        expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, core))
     for known in entry.known_failures if entry else ():
+        recorded = partial(Expected, known.failure, registry.reason(known) or "", known.cause)
         if _is_in_scope(known, case, environment):
             required = (case.is_core or bool(known.scenarios)) and _reaches(case, known.failure)
-            reason = registry.reason(known) or ""
-            is_from_core = not (case.is_core or known.scenarios or known.failure.during)
-            expected.append(Expected(known.failure, reason, known.cause, required, is_from_core))
+            expected.append(recorded(required, None if known.scenarios or known.failure.during else core))
+        elif case.scenario == "search":
+            others = (case.model_copy(update={"scenario": name}) for name in SEARCHED)
+            expected += [recorded(False, each.scenario) for each in others if _is_in_scope(known, each, environment)]
     # Nobody has measured a user's own class, so it may be spared what transformers' classes share.
     is_native = (entry is None or entry.module == "transformers") and not own_target(case.variant)
     for cause, shared_failures in registry.shared_failures.items():

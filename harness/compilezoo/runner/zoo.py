@@ -200,7 +200,7 @@ class Zoo:
     def _core_pins(self, case: Case, measurement: Measurement, stages: Sequence[Stage]) -> list[Pin]:
         """A scenario may only have met the core check's failure. That is measured where the registry does not say."""
         expected = expected_failures(case, measurement.traits, self.registry, self.environment())
-        pins = [item.pin for item in expected if item.is_from_core]
+        pins = [item.pin for item in expected if item.borrowed_from == "forward"]
         unexpected = self._judge(case, measurement).unexpected
         if last := max((STAGES.index(failure.stage) for failure in unexpected if failure.stage), default=0):
             core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})

@@ -70,9 +70,8 @@ def chunked_prefill(fixture: Fixture) -> Iterator[Part]:
     if fixture.has_encoder:
         need_plain_tokens(fixture)
         prompts = [extended(prompt, fixture.tokens(6, salt), decoder=True) for salt, prompt in enumerate(prompts)]
-    length = (prompts[0]["decoder_input_ids"] if fixture.has_encoder else token_inputs(prompts[0])["input_ids"]).shape[
-        1
-    ]
+    tokens = prompts[0]["decoder_input_ids"] if fixture.has_encoder else token_inputs(prompts[0])["input_ids"]
+    length = tokens.shape[1]
     for name, size in (("one_chunk", length), ("several_chunks", max(_CHUNK, -(-length // 3)))):
         first, second = (Call(prompt, _SHORT).varied(options={"prefill_chunk_size": size}) for prompt in prompts)
         yield Part(name, [first, replace(second, rules=[adds_no_graph])])

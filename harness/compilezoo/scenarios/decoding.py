@@ -17,7 +17,8 @@ from compilezoo.scenarios.prompts import take_rows, token_inputs
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 BEAMS: dict[str, Any] = {"num_beams": 3}
-SAMPLING: dict[str, Any] = {"do_sample": True, "top_k": 0, "num_return_sequences": 2}
+# Whisper samples only where a temperature is given.
+SAMPLING: dict[str, Any] = {"do_sample": True, "temperature": 1.0, "top_k": 0, "num_return_sequences": 2}
 _ENDS = (3, 8)  # the new tokens with which the two rows end
 _WRONG_DRAFTS = (1, 2, 8)
 

@@ -34,9 +34,8 @@ def part_for(fixture: Fixture, layout: Layout) -> Part:
         )
     except Exception as error:
         raise Refused(f"the config refuses this head layout or window: {cause_of(error)}") from error
-    tokens = distinct_tokens(layout.batch, layout.prompt, torch.Generator().manual_seed(fixture.draw)).to(
-        specimen.device
-    )
+    generator = torch.Generator().manual_seed(fixture.draw)
+    tokens = distinct_tokens(layout.batch, layout.prompt, generator).to(specimen.device)
     mask = torch.ones_like(tokens)
     mask[0, slice(layout.prompt - layout.padding, None) if fixture.has_encoder else slice(layout.padding)] = 0
     prompt = {

@@ -84,8 +84,6 @@ def _piles_nothing_up(use: MemoryProfile) -> Violation | None:
     growth, steps = min(beside[half:]) - min(beside[:half]), len(beside) - half
     if growth <= steps * use.step_logits / 2:
         return None
-    problem, allowed = (
-        f"{growth:,} bytes pile up beside the cache in {steps} steps",
-        use.cache[-1] - use.cache[1] + growth / 2,
-    )
+    problem = f"{growth:,} bytes pile up beside the cache in {steps} steps"
+    allowed = use.cache[-1] - use.cache[1] + growth / 2
     return _violation("piles_up", problem, "meter.steps[-1] - meter.steps[1]", allowed)

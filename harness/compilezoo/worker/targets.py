@@ -46,9 +46,8 @@ def open_target(target: Target) -> Opened | Measurement:
         return Measurement.skipped("missing_package", f"needs {', '.join(missing)}")
     module = entry.module if entry else "transformers"
     own = open_source(target.source) if target.source else None
-    if (
-        model_class := own.model_class if own else load_class(target.architecture, module, target.import_folders)
-    ) is not None:
+    model_class = own.model_class if own else load_class(target.architecture, module, target.import_folders)
+    if model_class is not None:
         return Opened(model_class, entry or Entry(kind=kind_of(model_class), reason="not in the registry"), own)
     gone = Measurement.skipped("no_such_class", f"the installed {module} has no such class")
     if module == "transformers":  # another release may well lack it

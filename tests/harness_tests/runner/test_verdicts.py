@@ -150,3 +150,17 @@ def test_a_shared_cause_holds_where_its_condition_does(tmp_path, condition, modu
         for failures in ([WRONG], [])
     ]
     assert statuses == [when_it_fails, when_it_passes]
+
+
+@pytest.mark.parametrize(
+    ("recorded_for", "failures", "status"),
+    [
+        ("padding", [WRONG], "known failure"),
+        ("chunked_prefill", [], "pass"),  # a seed need not draw it
+        ("padding", [WRONG.model_copy(update={"symptom": "not_finite"})], "unexpected failure"),
+        ("beam", [WRONG], "unexpected failure"),
+    ],
+)
+def test_the_search_may_meet_the_failures_of_the_sizes_that_it_draws(tmp_path, recorded_for, failures, status):
+    entry = f'{TRUE}\nknown_failures = [{{ scenario = "{recorded_for}", reason = "Why.", failure = {PIN} }}]'
+    assert judged(tmp_path, entry, ("drawn_layouts", "static_cache", *failures), scenario="search").status == status

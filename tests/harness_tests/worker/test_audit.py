@@ -46,6 +46,20 @@ def test_scenario_catches_its_fault(zoo, tmp_path, kind):
     assert trial.caught
 
 
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize(
+    ("architecture", "kind", "caught"),
+    [
+        ("WhisperForConditionalGeneration", "random_number_drawn", [True]),  # it ignores do_sample
+        ("T5ForConditionalGeneration", "cache_in_float8", [True]),  # in float16
+        ("MistralForCausalLM", "first_length_kept", []),  # every layer is as long as its window
+        ("WhisperForConditionalGeneration", "eager_attention_unmasked", []),  # it never reads that mask
+    ],
+)
+def test_scenario_fault_is_caught_wherever_it_changes_something(zoo, architecture, kind, caught):
+    assert [trial.caught for trial in zoo.audit(architecture, [kind], seed=0).trials] == caught
+
+
 def test_rounding_when_compiled_is_caught_but_flips_no_token(zoo):
     (trial,) = zoo.audit("LlamaForCausalLM", ["compiled_rounding"], seed=0).trials
     assert (trial.caught, trial.caught_by_tokens) == (True, False)

@@ -27,6 +27,7 @@ class ScenarioFault:
     method: str
     faulty: Method
     stage: Stage = "static_cache"
+    may_go_unread: bool = False  # it changes what some models never read, so it counts only where the logits change
     struck: bool = False
 
     @contextmanager
@@ -120,9 +121,11 @@ def _lose_start_token(fault: ScenarioFault, real: Method, model: Any, *arguments
 
 def _keep_first_length(fault: ScenarioFault, real: Method, cache: Any, *arguments: Any, **keywords: Any) -> None:
     first = vars(keywords["config"]).setdefault("_first_cache_length", keywords["max_cache_len"])
-    if not keywords["config"].is_encoder_decoder:
-        fault.struck, keywords["max_cache_len"] = fault.struck or first < keywords["max_cache_len"], first
     real(cache, *arguments, **keywords)
+    if not keywords["config"].is_encoder_decoder:
+        # A sliding layer is no longer than its window, whatever is asked for.
+        fault.struck |= any(getattr(layer, "max_cache_len", 0) > first for layer in cache.layers)
+        real(cache, *arguments, **keywords | {"max_cache_len": first})
 
 
 def _damage_returned_cache(_model: Any, output: Any) -> bool:
@@ -172,7 +175,9 @@ SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
     "crop_skipped": ScenarioFault("assisted", StaticCache, "crop", _skipped),
     "embeddings_rolled": ScenarioFault("embeds", GenerationMixin, "generate", _roll_embeddings),
     "outputs_overwritten": ScenarioFault("outputs", GenerationMixin, "generate", _on_output(_alias_hidden_states)),
-    "eager_attention_unmasked": ScenarioFault("attention", GenerationMixin, _PREPARE, _on_inputs(_unmask_eager)),
+    "eager_attention_unmasked": ScenarioFault(
+        "attention", GenerationMixin, _PREPARE, _on_inputs(_unmask_eager), may_go_unread=True
+    ),
     "cache_in_float8": ScenarioFault(
         "half", StaticCache, "update", _on_write(lambda *_: True, lambda x: x.to(torch.float8_e5m2).to(x.dtype))
     ),

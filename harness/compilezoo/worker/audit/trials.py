@@ -18,7 +18,16 @@ from compilezoo.scenarios.catalogue import prepare
 from compilezoo.scenarios.forward import forward
 from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.media import Prompt
-from compilezoo.terms import CORE_FAULTS, SCENARIO_FAULT_KINDS, CoreFaultKind, FaultKind, ScenarioFaultKind, path_of
+from compilezoo.terms import (
+    CORE_FAULTS,
+    SCENARIO_FAULT_KINDS,
+    CoreFaultKind,
+    Dtype,
+    FaultKind,
+    ScenarioFaultKind,
+    dtypes_of,
+    path_of,
+)
 from compilezoo.worker.audit.faults import FAULTS, CompiledRounding, Fault
 from compilezoo.worker.audit.scenario_faults import SCENARIO_FAULTS
 
@@ -32,20 +41,25 @@ def audit_specimen(specimen: Specimen, kinds: Sequence[FaultKind]) -> Audited:
 def _scenario_trial(specimen: Specimen, kind: ScenarioFaultKind) -> Iterator[Trial]:
     """None where no part of the scenario passes anyway, or the fault is never executed."""
     fault = SCENARIO_FAULTS[kind]
-    case = Case(architecture="", scenario=fault.scenario, dtype="bfloat16" if fault.scenario == "half" else "float32")
 
-    def run() -> Measurement:
-        scenario, fixture = prepare(specimen, case)
+    def run(dtype: Dtype) -> Measurement:
+        scenario, fixture = prepare(specimen, Case(architecture="", scenario=fault.scenario, dtype=dtype))
         return measure(Engine(fixture, Compilation.up_to(fault.stage)), scenario)
 
-    healthy = {(part.name, part.path) for part in run().parts if part.outcome == "pass"}
-    if not any(path == path_of(fault.stage) for _, path in healthy):
-        return
-    with fault.planted():
-        result = run()
-    if fault.struck:
-        caught = any(part.failure for part in result.parts if (part.name, part.path) in healthy)
-        yield Trial(kind=kind, site=fault.scenario, caught=caught, caught_by_tokens=False, gap=result.max_gap)
+    trials = []
+    for dtype in dtypes_of(fault.scenario):
+        healthy = run(dtype)
+        passed = {(part.name, part.path) for part in healthy.parts if part.outcome == "pass"}
+        if not any(path == path_of(fault.stage) for _, path in passed):
+            continue
+        with fault.planted():
+            result = run(dtype)
+        if fault.struck and not (fault.may_go_unread and result.max_gap == healthy.max_gap):
+            caught = any(part.failure for part in result.parts if (part.name, part.path) in passed)
+            trials.append(
+                Trial(kind=kind, site=fault.scenario, caught=caught, caught_by_tokens=False, gap=result.max_gap)
+            )
+    yield from sorted(trials, key=lambda trial: not trial.caught)[:1]  # one red case makes the scenario red
 
 
 def _core_trials(fixture: Fixture, kinds: Sequence[CoreFaultKind]) -> Iterator[Trial]:
