@@ -236,7 +236,7 @@ def test_a_hub_id_downloads_no_weights_by_default(tmp_path):
         "distilbert/distilgpt2",
         "google-t5/t5-small",
         "openai/whisper-tiny",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "google/flan-t5-small",
     ]
     code, output = run_command("compilezoo", "check", *models, "--backend=none", cwd=tmp_path, HF_HUB_CACHE="hub")
     assert (code, "4 pass" in output) == (0, True), output

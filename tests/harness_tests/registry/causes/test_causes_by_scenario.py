@@ -5,9 +5,11 @@ from unittest.mock import patch
 
 import pytest
 import torch
-import transformers
+import transformers.integrations.flex_attention
+import transformers.masking_utils
+from torch.nn.attention import flex_attention as flex
 
-from compilezoo.engine.blame import failure_from
+from compilezoo.engine import blame
 from compilezoo.engine.measuring import measure
 from compilezoo.engine.run import Engine
 from compilezoo.protocol.requests import Compilation, Limits, ReproRequest
@@ -76,16 +78,19 @@ def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harnes
     about = {"case": case, "target": None, "limits": Limits(), "compilation": engine.compilation, "title": cause}
     request = ReproRequest(**about, failure=failure, drawn=tmp_path / "drawn.py", saved=tmp_path / "saved.py")
     write_scripts(request, scenario, engine.fixture)
-    with (
+    with (  # undoes what a script changes
         torch.compiler.set_stance("default"),
         patch.object(transformers.StaticCache, "update", transformers.StaticCache.update),
+        patch.object(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", False),
+        patch.dict(vars(transformers.masking_utils)),
+        patch.dict(vars(transformers.integrations.flex_attention)),
         pytest.raises(Exception, match=SCRIPT_SAYS[failure.symptom] if failure.symptom else None) as raised,
     ):
         runpy.run_path(str(request.saved))
     if not failure.symptom:
-        assert failure_from(raised.value, failure.stage).signature == failure.signature.model_copy(
-            update={"in_reference": False}
-        )
+        with patch.object(blame, "_NOT_THE_MODEL", (*blame._NOT_THE_MODEL, tmp_path)):
+            found = blame.failure_from(raised.value, failure.stage)
+        assert found.signature == failure.signature.model_copy(update={"in_reference": False})
 
 
 def test_flex_attention_is_right_when_the_query_offset_is_a_copy(monkeypatch):

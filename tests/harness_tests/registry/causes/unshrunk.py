@@ -5,7 +5,7 @@ from unittest.mock import patch
 import pytest
 import torch
 import transformers
-from transformers import StaticLayer
+from transformers import StaticCache
 
 from compilezoo.engine.blame import failure_from
 
@@ -61,7 +61,7 @@ def assert_shows(failure, model, inputs=TEXT, budget=1):
         assert failure.symptom == "wrong_logits"
         assert 1e-2 < static_gap(model, inputs) < torch.inf
     elif failure.kind == "never_compiled":
-        with patch.object(StaticLayer, "update", autospec=True, side_effect=StaticLayer.update) as update:
+        with patch.object(StaticCache, "update", autospec=True, side_effect=StaticCache.update) as update:
             model.generate(**GREEDY | inputs, cache_implementation="static")
         assert update.called == (failure.symptom != "no_static_cache")
         assert failure.symptom == "no_static_cache" or compiled_graphs(model, inputs) == 0
