@@ -39,6 +39,11 @@ def backend_compiler(compilation: Compilation) -> Compiler:
     return compiler
 
 
+def key_caches_by_processor() -> None:
+    """Inductor's key leaves the vector width out, and a kernel written for another width can loop for ever."""
+    torch.compiler.config.cache_key_tag += torch.backends.cpu.get_cpu_capability()
+
+
 def reset_compiler() -> None:
     torch._dynamo.reset()
     dynamo_utils.counters.clear()

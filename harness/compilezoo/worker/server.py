@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 import torch
 import transformers
 
-from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_options, warm_up
+from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_options, key_caches_by_processor, warm_up
 from compilezoo.compat.configs import exported_modules
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
@@ -52,6 +52,7 @@ def serve(device: str, client: Connection) -> None:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     disable_tf32()
+    key_caches_by_processor()
     client.send(_survey(device, client))
 
     warm: list[Compilation | None] = []
