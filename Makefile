@@ -1,11 +1,14 @@
 PYTHON ?= python3
+MINUTES ?= 9
+GPU_PYTHON ?= 3.12
+GPU_MACHINE ?= x86_64
 BIN := .venv/bin
 READY := .venv/.ready
 # Without -c, pytest would take an existing file among ARGS, such as an earlier record, for the project's root.
 PYTEST := $(BIN)/pytest -c pyproject.toml
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly causes support scenarios bugs history bench audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios bugs history bench audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -39,14 +42,22 @@ lint: $(READY)
 nightly: setup
 	ci/nightly.sh $(ARGS)
 
+# The same for a rented machine: offline, within a time limit, and resumable. It installs nothing.
+gpu:
+	@PYTHON="$(PYTHON)" ci/gpu.sh --minutes $(MINUTES) $(ARGS)
+
+# The wheels that `gpu` needs on a machine that has only torch and transformers.
+gpu-bundle:
+	PYTHON="$(PYTHON)" ci/gpu-bundle.sh $(GPU_PYTHON) $(GPU_MACHINE)
+
 # Reproduces every recorded failure without the shrinker, the slow ones included.
 causes: setup
 	$(PYTEST) tests/harness_tests/registry/causes $(ARGS)
 
-# The run from which the flags come: every architecture with Inductor, on the CPU.
+# The run from which the flags come: every architecture with Inductor on the CPU, and the predictions of `capture`.
 support: setup
-	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward --zoo-upstream \
-		--zoo-report reports/inductor-cpu.json $(ARGS)
+	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward,capture \
+		--zoo-upstream --zoo-report reports/inductor-cpu.json $(ARGS)
 	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
 
 # The whole nightly tier on the CPU, every scenario included.

@@ -26,12 +26,12 @@ jobs:
       - id: seed
         run: echo "seed=$(date -u +%Y%m%d)" >> "$GITHUB_OUTPUT"
       - id: previous
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: ${{ env.ZOO_PREVIOUS }}
           key: nightly-${{ github.run_id }}
           restore-keys: nightly-
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: steps.previous.outputs.cache-matched-key != ''
         with:
           name: previous
@@ -47,11 +47,11 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         if: needs.plan.outputs.previous != ''
         with:
           name: previous
@@ -61,7 +61,7 @@ jobs:
           SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
           ZOO_NEW_SEED: ${{ needs.plan.outputs.seed }}
           ZOO_CACHE: ${{ runner.tool_cache }}/compilezoo # outlives the checkout, with the compile cache
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -74,16 +74,16 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
           path: reports/local/shards
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         if: needs.plan.outputs.previous != ''
         with:
           name: previous
@@ -91,7 +91,7 @@ jobs:
       - run: ci/nightly-report.sh
         env:
           PIP_EXTRA_INDEX_URL: ${{ env.CPU_INDEX }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: nightly-record
@@ -114,7 +114,7 @@ jobs:
           } >> "$GITHUB_STEP_SUMMARY"
       # Only a whole night, red or green, becomes the previous one.
       - run: cp reports/local/nightly.json "$ZOO_PREVIOUS"
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         with:
           path: ${{ env.ZOO_PREVIOUS }}
           key: nightly-${{ github.run_id }}-${{ github.run_attempt }}
@@ -123,8 +123,8 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 90
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: ci/latest.sh
@@ -132,7 +132,7 @@ jobs:
           PIP_EXTRA_INDEX_URL: ${{ env.CPU_INDEX }}
       - if: ${{ !cancelled() && hashFiles('reports/local/latest/commit.md') != '' }}
         run: cat reports/local/latest/commit.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: latest-record

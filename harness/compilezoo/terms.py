@@ -25,6 +25,9 @@ Scenario = Literal[
     "export",
     "export_generate",
     "search",
+    "capture",
+    "experts",
+    "dynamic",
 ]
 Device = Literal["cpu", "cuda"]
 Backend = Literal["none", "eager", "aot_eager", "inductor"]
@@ -86,12 +89,14 @@ ReferenceCache = Literal["default_cache", "no_cache"]
 Tier = Literal["commit", "nightly"]
 Outcome = Literal["pass", "flaky", "fail", "not_applicable", "not_run", "error"]
 FailureKind = Literal[
-    "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout"
+    "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout", "not_captured"
 ]
 Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs"]
 PathName = Literal["dynamic_cache", "static_cache", "compiled"]
 # Tells apart the failures of one kind. An exception or a graph break is known by its type and function instead.
 Symptom = Literal[
+    # exception: one that CUDA reports late, from no function of the model
+    "device_assert",
     # mismatch
     "wrong_logits",
     "not_finite",
@@ -100,6 +105,7 @@ Symptom = Literal[
     "wrong_sequences",
     "wrong_cache",
     "wrong_outputs",
+    "overwritten_outputs",
     # never_compiled
     "no_static_cache",
     "no_graph",
@@ -115,6 +121,12 @@ Symptom = Literal[
     "prefill_logits_held",
     "held_beside_cache",
     "piles_up",
+    # not_captured
+    "data_dependent_shape",
+    "unsafe_operator",
+    "host_tensor",
+    "mutated_input",
+    "moved_buffer",
 ]
 # What a tiny model turns out to have. A shared cause names those on which it depends.
 Trait = Literal["decoder_only", "encoder_decoder", "full_layer", "sliding_layer", "recurrent_layer"]
@@ -162,13 +174,22 @@ ScenarioFaultKind = Literal[
     "exported_write_lost",
     "exported_generate_write_lost",
     "third_row_rounds",
+    "scalar_read_back",
+    "batched_experts_round",
+    "symbolic_write_lost",
 ]
 FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
-EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # traced, and given to no backend
-COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", *EXPORTS)  # without a compiler they are plain decoding
-SEARCHED: tuple[Scenario, ...] = ("no_cache", "padding", "chunked_prefill")  # `search` draws what these vary
+EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # by torch.export
+TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend
+COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", "dynamic", *TRACED_ONLY)  # without a compiler they add nothing
+IN_HALF_PRECISION: dict[Scenario, tuple[Dtype, ...]] = {"half": ("bfloat16", "float16"), "dynamic": ("bfloat16",)}
+# A scenario that makes the calls of others may meet their known failures.
+INCLUDES: dict[Scenario, tuple[Scenario, ...]] = {
+    "search": ("no_cache", "padding", "chunked_prefill"),
+    "dynamic": ("half",),
+}
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
 SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -181,7 +202,7 @@ UNEXPECTED = STATUSES[:3]
 
 def dtypes_of(scenario: Scenario) -> tuple[Dtype, ...]:
     """Those in which it runs unless another is asked for."""
-    return ("bfloat16", "float16") if scenario == "half" else ("float32",)
+    return IN_HALF_PRECISION.get(scenario, ("float32",))
 
 
 def path_of(stage: Stage) -> PathName:

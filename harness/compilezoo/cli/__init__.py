@@ -26,6 +26,7 @@ _COMMANDS = {
     "diff": "diff.diff",
     "audit": "audit.audit",
     "repeat": "repeat.repeat",
+    "gpu": "gpu.gpu",
 }
 _PASSES_ARGUMENTS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 

@@ -100,6 +100,11 @@ def own_layers(cache: Any) -> list[Any]:
     return list(getattr(cache_parts(cache)["cache"], "layers", ()))
 
 
+def has_further_states(cache: Any) -> bool:
+    """Beside keys and values, which are all that early_initialization() allocates."""
+    return any(len(list(layer_states(layer))) > 2 or list(recurrent_states(layer)) for layer in own_layers(cache))
+
+
 def key_dtypes(cache: Any) -> set[torch.dtype]:
     layers = (layer for part in cache_parts(cache).values() for layer in getattr(part, "layers", ()))
     return {states.dtype for layer in layers if holds_keys(layer) for states in (layer.keys, layer.values)}

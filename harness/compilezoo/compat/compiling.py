@@ -3,7 +3,6 @@
 import os
 import sys
 import traceback
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -18,6 +17,7 @@ from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 
+from compilezoo.compat.fx import name_of
 from compilezoo.protocol.requests import Compilation
 
 Compiler = Callable[..., Callable[..., Any]]
@@ -117,27 +117,13 @@ def take_failed_guards() -> list[str]:
 
 
 def reads_scalars(graph: torch.fx.GraphModule) -> bool:
-    names = (getattr(node.target, "__name__", node.target) for node in graph.graph.nodes if node.op.startswith("call"))
-    return any(name in ("item", "tolist", "_local_scalar_dense") for name in names)
+    return any(name_of(node) in ("item", "tolist", "_local_scalar_dense") for node in graph.graph.nodes)
 
 
-def cuda_graph_recordings() -> Counter[int]:
-    """How many CUDA graphs have been recorded for each compiled function."""
-    from torch._inductor.cudagraph_trees import get_manager
-
-    manager = get_manager(torch.cuda.current_device(), create_if_none_exists=False)
-    recordings: Counter[int] = Counter()
-    nodes = list(manager.get_roots()) if manager else []
-    while nodes:
-        node = nodes.pop()
-        recordings[node.wrapped_function.id.id] += 1
-        nodes.extend(child for children in node.children.values() for child in children)
-    return recordings
-
-
-def disable_tf32() -> None:
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+def raising_at_graph_breaks() -> AbstractContextManager[Any]:
+    """Unlike fullgraph, it makes Dynamo capture nothing more than by default."""
+    raising: AbstractContextManager[Any] = torch._dynamo.error_on_graph_break(True)
+    return raising
 
 
 def is_graph_break(error: BaseException) -> bool:

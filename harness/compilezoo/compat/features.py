@@ -11,13 +11,16 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+import torch.nn.functional as F
 from transformers import GenerationMixin, PreTrainedModel
 from transformers.generation.utils import GenerateDecoderOnlyOutput
+from transformers.utils import is_flash_attn_2_available
 
 from compilezoo.compat.generating import generating_modules
 
 CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
 
+_TRITON_HEAD = 16
 # Only a message that says plainly that the feature is not offered belongs here; any other error is a failure.
 _REFUSALS = re.compile(
     "|".join(
@@ -73,6 +76,21 @@ def attention_of(model: Any) -> str:
     return str(model.config._attn_implementation)
 
 
+def has_switchable_experts(model: Any) -> bool:
+    return bool(_switchable_experts(model))
+
+
+def set_experts(model: Any, implementation: str) -> None:
+    model.set_experts_implementation(implementation)
+    if any(module.config._experts_implementation != implementation for module in _switchable_experts(model)):
+        raise Refused("set_experts_implementation() does not reach all of its experts")
+
+
+def _switchable_experts(model: Any) -> list[Any]:
+    """The decorator use_experts_implementation leaves these attributes."""
+    return [module for module in model.modules() if {"config", "has_bias", "is_transposed"} <= vars(module).keys()]
+
+
 def use_plain_experts(model: Any) -> None:
     """The grouped kernels take no float64."""
     for module in model.modules():
@@ -119,6 +137,27 @@ def plain_flex_attention() -> Iterator[None]:
         patch("transformers.integrations.flex_attention.compile_friendly_flex_attention", plain_attention),
     ):
         yield
+
+
+@contextmanager
+def padded_flex_attention() -> Iterator[None]:
+    """Triton's kernel takes no head narrower than 16, as tiny models have. Zeros widen them and change no result."""
+    integration = import_module("transformers.integrations.flex_attention")
+    attend = integration.compile_friendly_flex_attention
+
+    def padded(query: Any, key: Any, value: Any, scale: float | None = None, **keywords: Any) -> Any:
+        states = [F.pad(each, (0, max(_TRITON_HEAD - each.shape[-1], 0))) for each in (query, key, value)]
+        output = attend(*states, scale=query.shape[-1] ** -0.5 if scale is None else scale, **keywords)
+        width = value.shape[-1]
+        return (output[0][..., :width], *output[1:]) if isinstance(output, tuple) else output[..., :width]
+
+    with patch.object(integration, "compile_friendly_flex_attention", padded):
+        yield
+
+
+def has_flash_attention() -> bool:
+    """Without the package transformers turns to a kernel from the Hub, which no check downloads."""
+    return bool(is_flash_attn_2_available())
 
 
 def export_decode_steps(model: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:

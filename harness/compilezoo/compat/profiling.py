@@ -1,13 +1,15 @@
-"""Tensor bytes, from the profiler's allocation events. Unlike a dispatch mode, it sees into compiled code."""
+"""Tensor bytes during a call, those of compiled code included."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch._C._autograd import _disable_profiler, _enable_profiler, _prepare_profiler
 from torch._C._profiler import ProfilerActivity, RecordScope
+
+from compilezoo.compat.cuda import cuda_tensor_bytes
 
 _MARK = "compilezoo mark"
 
@@ -16,18 +18,33 @@ _MARK = "compilezoo mark"
 class Allocations:
     """Bytes above those that were in use at the start. Filled in when the recording ends."""
 
+    mark: Callable[[], None]
     at_marks: list[int] = field(default_factory=list)
-    peaks: list[int] = field(default_factory=list)  # before each mark, since the one before
+    peak: int = 0
 
 
-def mark() -> None:
+def recording_allocations(device: str) -> AbstractContextManager[Allocations]:
+    return reading_allocations(cuda_tensor_bytes) if device == "cuda" else _profiling_allocations()
+
+
+@contextmanager
+def reading_allocations(live_bytes: Callable[[], int]) -> Iterator[Allocations]:
+    """Asks an allocator at each mark, and so sees no peak between two."""
+    start = live_bytes()
+    allocations: Allocations = Allocations(lambda: allocations.at_marks.append(live_bytes() - start))
+    yield allocations
+    allocations.peak = max(allocations.at_marks, default=0)
+
+
+def _mark_the_profile() -> None:
     with torch.profiler.record_function(_MARK):
         pass
 
 
 @contextmanager
-def recording_allocations(device: str) -> Iterator[Allocations]:
-    allocations, activities = Allocations(), {ProfilerActivity.CPU}
+def _profiling_allocations() -> Iterator[Allocations]:
+    """The CPU's allocator keeps no count, but it tells the profiler."""
+    allocations, activities = Allocations(_mark_the_profile), {ProfilerActivity.CPU}
     config = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True).config()
     _prepare_profiler(config, activities)
     # Without the scope it records every operator too, which is much slower.
@@ -36,12 +53,10 @@ def recording_allocations(device: str) -> Iterator[Allocations]:
         yield allocations
     finally:
         events: list[Any] = _disable_profiler().events()
-    live = peak = 0
+    live = 0
     for event in sorted(events, key=lambda event: event.start_ns()):
-        if (name := event.name()) == "[memory]" and event.device_type().name.lower() == device:
+        if (name := event.name()) == "[memory]":
             live += event.nbytes()
-            peak = max(peak, live)
+            allocations.peak = max(allocations.peak, live)
         elif name == _MARK:
             allocations.at_marks.append(live)
-            allocations.peaks.append(peak)
-            peak = live

@@ -5,11 +5,13 @@ import re
 import sysconfig
 import traceback
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
 
 from compilezoo.compat.compiling import is_graph_break, is_recompile_limit, traced_stack, unwrap
+from compilezoo.compat.cuda import is_device_assert
 from compilezoo.compat.sources import syntax_nodes
 from compilezoo.results.result import UNKNOWN, Failure
 from compilezoo.terminal import encodable
@@ -24,10 +26,14 @@ _NOT_THE_MODEL = (
 )
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|std::bad_alloc")
 _MESSAGE_LINES = 6
+_DEVICE_ASSERT = "device-side assert, mostly an index out of range. The same case on the CPU names the line"
 
 
 def failure_from(error: BaseException, stage: Stage | None) -> Failure:
     cause = unwrap(error)
+    if is_device_assert(cause):
+        raised: dict[str, Any] = {"exception": "AcceleratorError", "function": UNKNOWN, "symptom": "device_assert"}
+        return Failure(kind="exception", stage=stage, message=_DEVICE_ASSERT, **raised)
     frames = [*traceback.extract_tb(error.__traceback__), *traced_stack(error)]
     if cause is not error:
         frames += traceback.extract_tb(cause.__traceback__)
@@ -44,9 +50,18 @@ def failure_from(error: BaseException, stage: Stage | None) -> Failure:
 
 def where_in_dump(dump: str) -> str | None:
     """The model's innermost line in a stack that faulthandler printed."""
-    found = re.findall(r'File "(.+)", line (\d+) in (\S+)', dump)
-    frames = [traceback.FrameSummary(file, int(line), name, lookup_line=False) for file, line, name in found]
-    return _where(_innermost_in_model(frames[::-1]))
+    return _where(_innermost_in_model(_printed_frames(dump)[::-1]))
+
+
+def place_in_stack(stack: str) -> dict[str, str | None]:
+    """A failure's `where` and `function`, from a printed traceback."""
+    frame = _innermost_in_model(_printed_frames(stack))
+    return {"where": _where(frame), "function": _qualified_name(frame) if frame else None}
+
+
+def _printed_frames(text: str) -> list[traceback.FrameSummary]:
+    found = re.findall(r'File "(.+)", line (\d+),? in (\S+)', text)
+    return [traceback.FrameSummary(file, int(line), name, lookup_line=False) for file, line, name in found]
 
 
 def _where(frame: traceback.FrameSummary | None) -> str | None:

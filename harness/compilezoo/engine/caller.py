@@ -11,12 +11,15 @@ import torch
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, StaticCache
 
 from compilezoo.compat.caches import cache_content
+from compilezoo.compat.compiling import raising_at_graph_breaks
 from compilezoo.compat.features import (
     Refused,
     cache_argument,
     can_set_attention,
     export_decode_steps,
+    padded_flex_attention,
     plain_flex_attention,
+    set_experts,
 )
 from compilezoo.compat.generating import generating_modules
 from compilezoo.engine.calls import Call, Context, OwnCache
@@ -90,7 +93,11 @@ class Caller:
             if call.banned_drafts is not None:
                 self._objects["assistant_model"] = self._assistant(call.banned_drafts)
         options = generate_options(call, self._context, self._cache_options, self._objects)
-        with self._flex_attention(), self._counter.call() if self._counter else nullcontext():
+        with (
+            self._flex_attention(),
+            self._counter.call() if self._counter else nullcontext(),
+            nullcontext() if self._context.fullgraph else raising_at_graph_breaks(),
+        ):
             return self._steered(call, options, along) if call.is_steered else self._unsteered(call, options)
 
     def _set_up(self, model: Any) -> None:
@@ -99,12 +106,15 @@ class Caller:
             if context.attention != "eager" and not can_set_attention(model):
                 raise Refused("its attention does not go through the attention interface")
             model.set_attn_implementation(context.attention)
+        if context.experts:
+            set_experts(model, context.experts)
         if context.start_token is not None:
             model.generation_config.decoder_start_token_id = context.start_token
         if context.cache:
             self._cache = self._objects[cache_argument(model)] = self._own_cache(model, context.cache)
         if counter is None:
             return
+        counter.inspector.note_host_tensors(model)
         self._objects["compile_config"] = counter.compile_config
         if context.compiled == "forward":  # graph breaks are allowed, as they are for those who type this
             for decoder in self._subject.decoders or [model]:
@@ -115,13 +125,13 @@ class Caller:
     def _own_cache(self, model: Any, own: OwnCache) -> Any:
         config = model.config.get_text_config(decoder=True)
         is_static = "cache_implementation" in self._cache_options
-        first, *cross = (
+        first, *cross = halves = [
             StaticCache(config=config, max_cache_len=length) if is_static else DynamicCache(config=config)
             for length in (own.length, own.encoder_length)
             if length is not None
-        )
-        if own.early_shape:
-            first.early_initialization(*own.early_shape, model.dtype, torch.device(model.device))
+        ]
+        for half, shape in zip(halves, own.early_shapes if is_static else (), strict=False):
+            half.early_initialization(*shape, model.dtype, torch.device(model.device))
         return EncoderDecoderCache(first, *cross) if cross else first
 
     def _assistant(self, banned: Sequence[int]) -> Any:
@@ -131,8 +141,11 @@ class Caller:
         return assistant
 
     def _flex_attention(self) -> AbstractContextManager[None]:
-        is_fused = self._counter is not None and self._counter.compilation.backend == "inductor"
-        return plain_flex_attention() if self._context.attention == "flex_attention" and not is_fused else nullcontext()
+        if self._context.attention != "flex_attention":
+            return nullcontext()
+        if self._counter is None or self._counter.compilation.backend != "inductor":
+            return plain_flex_attention()
+        return padded_flex_attention() if self._specimen.device == "cuda" else nullcontext()
 
     def _steered(self, call: Call, options: dict[str, Any], along: Trace | None) -> Generation:
         contents: list[tuple[int, list[torch.Tensor]]] = []

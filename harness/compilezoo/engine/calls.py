@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 import torch
 
+from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.trace import Generation
 from compilezoo.protocol.layout import Layout
+from compilezoo.protocol.requests import Compilation
 from compilezoo.registry.schema import Entry
 from compilezoo.results.result import CallCounts, Divergence
 from compilezoo.specimens.build import Specimen
@@ -25,7 +27,8 @@ class OwnCache:
 
     length: int
     encoder_length: int | None = None
-    early_shape: tuple[int, int, int] | None = None  # rows, heads and head size, for early_initialization()
+    # Rows, heads and head size, for early_initialization() of the decoder's own cache and then of the encoder's.
+    early_shapes: tuple[tuple[int, int, int], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,14 @@ class Context:
     cache: OwnCache | None = None
     compiled: Compiled = "decode_step"
     start_token: int | None = None  # put into the model's generation config
+    experts: str | None = None
+    cuda_graphs: bool = True  # otherwise Inductor runs without them
+    fullgraph: bool = True  # otherwise as by default, but the first graph break raises, so that it has a line
+    dynamic: bool | None = None
+
+    def compilation(self, asked: Compilation) -> Compilation:
+        mode = asked.mode if self.cuda_graphs else None
+        return replace(asked, mode=mode, fullgraph=self.fullgraph, dynamic=self.dynamic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,10 +112,13 @@ class Observation:
     generation: Generation
     expected: Generation | None  # of its first reference
     stage: Stage
-    counts: CallCounts | None  # on the compiled path
     entry: Entry
-    earlier_cuda_graphs: int = 0
+    counter: GraphCounter | None = None  # on the compiled path
     is_right_so_far: bool = True
+
+    @property
+    def counts(self) -> CallCounts | None:
+        return self.counter.calls[-1] if self.counter else None
 
 
 @dataclass(frozen=True)
@@ -117,6 +131,7 @@ class Violation:
     assertion: str  # the lines with which a script shows it
     divergence: Divergence | None = None
     reference: Call | None = None  # the one that the assertion calls `expected`
+    stack: str = ""  # of the model's line that is at fault
 
 
 Rule = Callable[[Observation], Violation | None]

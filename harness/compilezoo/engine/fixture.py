@@ -28,6 +28,7 @@ class Fixture:
     dtype: Dtype = "float32"
     layout: str | None = None  # replay this case rather than search
     is_own: bool = False  # a user's model, which cannot be rebuilt with other sizes
+    is_for_gpu: bool = False  # whether scenarios make the calls that CUDA graphs and Triton need
     draw: int = 0  # goes up when a part's prompts meet a tie
     references: References = field(default_factory=References)
     fed: set[int | None] = field(default_factory=set)  # the prompts that were asked for; None is text alone
@@ -41,6 +42,13 @@ class Fixture:
     def plain_cache(self) -> ReferenceCache:
         """With which the tiny model is known to generate."""
         return self.specimen.entry.reference
+
+    @property
+    def on_host(self) -> "Fixture":
+        """For probes that may raise: on a GPU, an index out of range would cost the process."""
+        if self.specimen.device == "cpu":
+            return self
+        return self.once("host", lambda: Fixture(replace(self.specimen, device="cpu")))
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if key not in self._kept:

@@ -1,8 +1,8 @@
 """Counts what the compiler builds and runs."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import gc
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,13 +10,14 @@ import torch
 from compilezoo.compat.compiling import (
     backend_compiler,
     compile_config,
-    cuda_graph_recordings,
     is_graph_break,
     reads_scalars,
     reset_compiler,
     take_failed_guards,
     timing_compiles,
 )
+from compilezoo.compat.cuda import CudaGraphEvents, watching_cuda_graphs
+from compilezoo.engine.capture import GraphInspector
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import CallCounts
@@ -31,15 +32,18 @@ class GraphCounter:
         self.reads_scalars = False
         self.reached_backend = False
         self._graphs = self._executions = 0
-        self._cuda_graphs = compilation.stage == "cudagraphs"
+        self._recorded: set[int] = set()  # the functions that have a CUDA graph
+        self._earlier_addresses: set[int] = set()
+        self.inspector = GraphInspector()
         reset_compiler()
         backend = backend_compiler(compilation)
 
         # A closure, because CompileConfig deep-copies its backend: an object would count on its copy.
         def compiler(graph: torch.fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
             self.reached_backend = True
-            self.reads_scalars |= reads_scalars(graph)
-            return self.counted(backend(graph, example_inputs))
+            self.reads_scalars |= reads_scalars(graph) and not compilation.dynamic  # then Python's floats are read so
+            watch = self.inspector.inspect(graph, example_inputs)  # before the backend rewrites the graph
+            return self.counted(watch(backend(graph, example_inputs)))
 
         self.compiler = compiler
         self.compile_config = compile_config(compiler, compilation)
@@ -53,18 +57,26 @@ class GraphCounter:
 
         return run
 
+    @property
+    def has_new_addresses(self) -> bool:
+        """Whether this call's cache lies elsewhere than the last call's. That is up to the allocator, not the model."""
+        return bool(self.inspector.addresses - self._earlier_addresses)
+
     @contextmanager
     def call(self) -> Iterator[None]:
-        graphs, executions, recordings = self._graphs, self._executions, self._recordings()
-        broke = False
+        if self.calls:
+            gc.collect()  # tracing leaves the last call's cache in a cycle, where it would keep its addresses
+        graphs, executions, broke = self._graphs, self._executions, False
+        self._earlier_addresses = self.inspector.addresses
+        self.inspector.start_call()
+        watching = watching_cuda_graphs() if self.compilation.stage == "cudagraphs" else nullcontext(CudaGraphEvents())
         try:
-            with timing_compiles() as seconds:
+            with timing_compiles() as seconds, watching as events:
                 yield
         except ModelRaised as raised:
-            broke = is_graph_break(raised.error)  # under fullgraph the first break raises
+            broke = is_graph_break(raised.error)  # the first break raises
             raise
         finally:
-            added = self._recordings() - recordings
             self.calls.append(
                 CallCounts(
                     graphs=self._graphs - graphs,
@@ -73,11 +85,15 @@ class GraphCounter:
                     executions=self._executions - executions,
                     failed_guards=list(dict.fromkeys(take_failed_guards())),
                     compile_cpu_seconds=round(sum(seconds), 2),
-                    cuda_graphs=added.total(),
-                    # A graph that ran once in call 1 was only warmed up: its first recording comes in call 2.
-                    cuda_rerecords=sum(count for function, count in added.items() if function in recordings),
+                    cuda_graphs=events.recordings.total(),
+                    cuda_rerecords=rerecords(events.recordings, () if self.has_new_addresses else self._recorded),
+                    cuda_replays=events.replays,
+                    cuda_skips=events.skips,
                 )
             )
+            self._recorded.update(events.recordings)
 
-    def _recordings(self) -> Counter[int]:
-        return cuda_graph_recordings() if self._cuda_graphs else Counter()
+
+def rerecords(recordings: Mapping[int, int], still_valid: Collection[int]) -> int:
+    """A function needs one recording for each place at which its cache lies."""
+    return sum(count - (function not in still_valid) for function, count in recordings.items())

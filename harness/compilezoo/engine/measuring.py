@@ -24,6 +24,7 @@ def with_runs(so_far: Measurement, runs: Sequence[PathRun]) -> Measurement:
     calls = [*so_far.calls, *(counts for run in runs for counts in run.counts)]
     found = [gap for gap in (so_far.max_gap, *(gap for run in runs for gap in run.gaps)) if gap is not None]
     checked = {*so_far.paths, *(run.stage for run in runs if run.findings or not run.refusal)}
+    counters = [run.counter for run in runs if run.counter]
     changes = {
         "parts": [*so_far.parts, *(run.result() for run in runs)],
         "paths": [stage for stage in STAGES if stage in checked],
@@ -31,7 +32,8 @@ def with_runs(so_far: Measurement, runs: Sequence[PathRun]) -> Measurement:
         "graphs": sum(counts.graphs for counts in calls),
         "max_gap": max(found, default=None),
         "memory": [*so_far.memory, *(use for run in runs for use in run.memory)],
-        "reads_scalars": so_far.reads_scalars or any(run.reads_scalars for run in runs),
+        "reads_scalars": so_far.reads_scalars or any(counter.reads_scalars for counter in counters),
+        "hinders_capture": so_far.hinders_capture or any(counter.inspector.obstacles for counter in counters),
     }
     return so_far.model_copy(update=changes)
 

@@ -13,7 +13,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from compilezoo.compat.caches import cache_tensors, find_cache, is_cache_like
 from compilezoo.compat.features import Refused
 from compilezoo.compat.generating import Step, generating_modules, tap_decoding
-from compilezoo.compat.profiling import mark, recording_allocations
+from compilezoo.compat.profiling import recording_allocations
 from compilezoo.terms import Device
 
 
@@ -45,6 +45,7 @@ class _Meter:
     """Marks the start of the main loop and the end of each of its forward calls."""
 
     model: Any
+    mark: Callable[[], None]
     main: Any = None
     caches: dict[str, Any] = field(default_factory=dict)
     cache_bytes: list[int] = field(default_factory=list)
@@ -56,7 +57,7 @@ class _Meter:
     def start(self, decoder: Any) -> None:
         if self.main is None:
             self.main = decoder
-            mark()
+            self.mark()
 
     def step(self, step: Step) -> None:
         if step.decoder is not self.main:
@@ -70,7 +71,7 @@ class _Meter:
         self.logits_bytes.append(logits.untyped_storage().nbytes())
         self.prefill_logits = self.prefill_logits or StorageWeakRef(logits.untyped_storage())
         self.prefill_is_held = len(self.cache_bytes) > 2 and not self.prefill_logits.expired()
-        mark()
+        self.mark()
 
     def drafted(self, generate: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         output = generate(*arguments, **keywords)
@@ -83,8 +84,8 @@ class _Meter:
 
 
 def profile_memory(call: Callable[[], object], model: Any, assistant: Any, device: Device) -> MemoryProfile:
-    meter = _Meter(model)
     with ExitStack() as taps, recording_allocations(device) as allocations:
+        meter = _Meter(model, allocations.mark)
         if assistant:
             taps.enter_context(patch.object(assistant, "generate", partial(meter.drafted, assistant.generate)))
         for decoder in generating_modules(model):
@@ -93,7 +94,7 @@ def profile_memory(call: Callable[[], object], model: Any, assistant: Any, devic
         meter.caches.clear()
         if meter.cache_is_alive:
             gc.collect()
-        mark()
+        meter.mark()
     if len(meter.cache_bytes) < 4 or not meter.storages:
         raise Refused("it decodes without a cache object")
     at_start, *at_steps, retained = allocations.at_marks
@@ -102,7 +103,7 @@ def profile_memory(call: Callable[[], object], model: Any, assistant: Any, devic
         at_steps=at_steps,
         cache=meter.cache_bytes,
         logits=meter.logits_bytes,
-        peak=max(allocations.peaks),
+        peak=allocations.peak,
         retained=retained,
         cache_outlives_call=meter.cache_is_alive,
         holds_prefill_logits=meter.prefill_is_held,

@@ -5,9 +5,10 @@ from typing import Any
 
 from compilezoo.compat.features import is_refusal
 from compilezoo.engine.agreement import Comparison
-from compilezoo.engine.blame import failure_from
+from compilezoo.engine.blame import failure_from, place_in_stack
 from compilezoo.engine.calls import Part, Violation
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.registry.schema import RAISED
 from compilezoo.results.result import CallCounts, Failure, MemoryUse, PartResult, Skip
@@ -33,12 +34,13 @@ class PathRun:
     reference_cache: ReferenceCache = "no_cache"
     findings: list[Finding] = field(default_factory=list)
     refusal: str | None = None
+    error: Exception | None = None  # what the model raised
     followed: list[Trace | None] = field(default_factory=list)  # by call
     traces: list[Trace] = field(default_factory=list)  # by call
     gaps: list[float | None] = field(default_factory=list)  # None: not finite
     counts: list[CallCounts] = field(default_factory=list)
     memory: list[MemoryUse] = field(default_factory=list)
-    reads_scalars: bool = False
+    counter: GraphCounter | None = None
 
     @property
     def failures(self) -> list[Failure]:
@@ -54,10 +56,12 @@ class PathRun:
         failure = Failure(
             kind=violation.kind, stage=self.stage, symptom=violation.symptom, message=violation.message, divergence=at
         )
+        failure = failure.model_copy(update=place_in_stack(violation.stack))
         self.findings.append(Finding(self._placed(failure, index), violation, comparison))
 
     def add_error(self, index: int, raised: ModelRaised) -> None:
-        error, excuses = raised.error, self.part.excuses
+        self.error = error = raised.error
+        excuses = self.part.excuses
         failure = self._placed(failure_from(error, self.stage), index)
         if excuses != "nothing" and is_refusal(error):
             self.refusal = encodable(str(error).strip().split(". ")[0])

@@ -1,6 +1,7 @@
 """What must hold of a call besides equal logits."""
 
 from compilezoo.engine.calls import Observation, Rule, Violation
+from compilezoo.errors import HarnessError
 
 SLIDING_BUDGET = 3  # a sliding layer's length is a Python int: its first value, then filling, then rolling
 
@@ -47,14 +48,24 @@ def adds_no_graph(seen: Observation) -> Violation | None:
 
 
 def keeps_its_cuda_graphs(seen: Observation) -> Violation | None:
-    """For a call of a shape that has run before."""
-    if seen.stage != "cudagraphs" or seen.counts is None or not seen.counts.executions:
+    if seen.counts is None or not seen.counts.cuda_rerecords:
         return None
-    if not seen.counts.cuda_graphs + seen.earlier_cuda_graphs:
-        return Violation("never_compiled", "no_cuda_graph", "no CUDA graph was captured", "")
-    if again := seen.counts.cuda_rerecords:
-        return Violation("recompile", "recorded_again", f"the call recorded {again} of the CUDA graphs again", "")
-    return None
+    message = f"the call recorded {seen.counts.cuda_rerecords} of the CUDA graphs again"
+    return Violation("recompile", "recorded_again", message, "")
+
+
+def replays_a_cuda_graph(seen: Observation) -> Violation | None:
+    """For the last call of a part in which some step has run three times."""
+    if seen.stage != "cudagraphs" or seen.counter is None:
+        return None
+    calls = seen.counter.calls
+    if not calls[-1].executions or any(call.cuda_replays for call in calls):
+        return None
+    is_captured = any(call.cuda_graphs for call in calls)
+    if is_captured and seen.counter.has_new_addresses:
+        raise HarnessError("the allocator gave each call's cache other addresses, so no CUDA graph could be replayed")
+    message = "a CUDA graph was captured, and none was replayed" if is_captured else "no CUDA graph was captured"
+    return Violation("never_compiled", "no_cuda_graph", message, "")
 
 
 ALWAYS: tuple[Rule, ...] = (uses_static_cache, runs_a_graph)

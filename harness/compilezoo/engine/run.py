@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from compilezoo.compat.cuda import is_device_error
 from compilezoo.compat.features import Refused
 from compilezoo.engine.agreement import comparisons, tokens_to_follow, uninformative
 from compilezoo.engine.caller import Caller
@@ -32,8 +33,8 @@ _DOUBTS: dict[ReferenceCache, str] = {
 }
 
 
-class Spoiled(Exception):
-    """Nothing runs in this process any more, as after a device-side assert."""
+class Spoiled(BaseException):
+    """Nothing runs in this process any more, as after a device-side assert. No Exception, or Hypothesis would go on."""
 
     def __init__(self, run: PathRun) -> None:
         super().__init__(run.part.name)
@@ -95,7 +96,7 @@ class Engine:
         cache, *fallback = part.reference_caches
         runs = [self._run_path(part, path, cache) for path in part.paths if path != "compiled"]
         is_wrong = any(failure.kind in ("mismatch", "exception") for run in runs for failure in run.failures)
-        if not (is_wrong and fallback and (doubted := self.fixture.doubted_cache)):
+        if not (is_wrong and fallback and (doubted := self.fixture.on_host.doubted_cache)):
             return runs
         if doubted == cache:
             self.fixture.references.notes[_DOUBTS[doubted]] = None
@@ -109,7 +110,7 @@ class Engine:
     def _run_path(self, part: Part, path: PathName, cache: ReferenceCache) -> PathRun:
         run = self._new_run(part, path, reference_cache=cache)
         if death := next((each for each in self.deaths if (each.name, each.path) == (part.name, path)), None):
-            run.findings = list(map(Finding, death.failures))
+            run.findings, run.refusal = list(map(Finding, death.failures)), death.skip.reason if death.skip else None
             return run
         self.on_start(run)
         try:
@@ -120,7 +121,7 @@ class Engine:
                 self._make_calls(run, references)
         except Refused as refusal:
             run.refusal = str(refusal)
-        if any(finding.raised_after is not None for finding in run.findings) and not self.fixture.generates():
+        if run.error and (is_device_error(run.error) or (run.findings and not self.fixture.generates())):
             raise Spoiled(run)
         return run
 
@@ -140,9 +141,10 @@ class Engine:
 
     def _make_calls(self, run: PathRun, references: Sequence[Sequence[ReferenceRun]]) -> None:
         part = run.part
-        counter = GraphCounter(self.compilation) if self.compilation and run.path == "compiled" else None
+        asked = self.compilation if run.path == "compiled" else None
+        counter = GraphCounter(part.context.compilation(asked)) if asked else None
         cache_options = DEFAULT_CACHE if run.path == "dynamic_cache" else STATIC_CACHE
-        run.counts = counter.calls if counter else []
+        run.counts, run.counter = counter.calls if counter else [], counter
         try:
             caller = Caller(self._specimen(part), part.context, cache_options, counter)
             for call, its_references in zip(part.calls, references, strict=True):
@@ -150,10 +152,8 @@ class Engine:
                 self._judge(run, call, its_references, caller.make(call, run.followed[-1]))
         except ModelRaised as raised:
             run.add_error(len(run.traces), raised)
-        if counter:
-            run.reads_scalars = counter.reads_scalars
-            if not counter.reached_backend:
-                run.blame(stage="dynamo")
+        if counter and not counter.reached_backend:
+            run.blame(stage="dynamo")
 
     def _judge(self, run: PathRun, call: Call, references: Sequence[ReferenceRun], generation: Generation) -> None:
         index = len(run.traces)
@@ -162,16 +162,8 @@ class Engine:
             run.gaps.append(comparison.gap(generation.trace))
             if violation := comparison.violation(generation.trace, run.reference_cache):
                 run.add_violation(index, violation, comparison)
-        seen = Observation(
-            call,
-            generation,
-            references[0].generation if references else None,
-            run.stage,
-            run.counts[-1] if run.counts else None,
-            self.fixture.specimen.entry,
-            earlier_cuda_graphs=sum(counts.cuda_graphs for counts in run.counts[:-1]),
-            is_right_so_far=not run.findings,
-        )
+        expected, entry = references[0].generation if references else None, self.fixture.specimen.entry
+        seen = Observation(call, generation, expected, run.stage, entry, run.counter, is_right_so_far=not run.findings)
         for rule in (*ALWAYS, *call.rules):
             if violation := rule(seen):
                 run.add_violation(index, violation)
@@ -189,7 +181,7 @@ class Engine:
 
     def _blame_both_caches(self, run: PathRun) -> None:
         """Where no cache, the default cache and the static cache give three results, the default cache errs first."""
-        uncached = self.fixture.replayed(NO_CACHE)
+        uncached = self.fixture.on_host.replayed(NO_CACHE)
         for index, finding in enumerate(run.findings):
             if uncached and finding.comparison and (at := finding.failure.divergence):
                 default = finding.comparison.reference.generation.trace

@@ -3,16 +3,18 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from transformers import GenerationMixin, LogitsProcessor
 
 from compilezoo.compat.caches import CacheShape, cache_shape, key_dtypes
+from compilezoo.compat.cuda import pending_device_assert, wait_for_device
 from compilezoo.compat.features import Refused
 from compilezoo.compat.generating import Step, generating_modules, tap_decoding
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.copies import OutputCopies
 from compilezoo.engine.memory import MemoryProfile
 from compilezoo.errors import HarnessError
 from compilezoo.registry.schema import NONE, Adapter
@@ -43,10 +45,11 @@ class ModelRaised(Exception):
 def blaming_the_model(steps: Callable[[], int] = lambda: 0) -> Iterator[None]:
     try:
         yield
-    except (ModelRaised, HarnessError, Refused):
-        raise
+        wait_for_device()
     except Exception as error:
-        raise ModelRaised(error, steps()) from error
+        if not (asserted := pending_device_assert()) and isinstance(error, ModelRaised | HarnessError | Refused):
+            raise
+        raise ModelRaised(asserted or error, steps()) from error
 
 
 class Finished(BaseException):
@@ -64,6 +67,7 @@ class Generation:
     key_dtypes: Collection[torch.dtype] = ()
     cache_contents: Sequence[tuple[int, list[torch.Tensor]]] = ()  # after each step, only where that was asked for
     memory: MemoryProfile | None = None
+    overwritten: Sequence[str] = ()  # fields of the output that later steps spoiled; `output` has their copies
 
     @property
     def decode_steps(self) -> int:
@@ -143,6 +147,7 @@ class _Recorder:
     ) -> None:
         self._loop = loop
         self.loops: dict[torch.nn.Module, _Loop] = {}
+        self.copies = OutputCopies()
         self._along, self._after_step, self._steps, self._decoders = along, after_step, steps, decoders
 
     def start(self, decoder: torch.nn.Module) -> _Loop | None:
@@ -155,6 +160,8 @@ class _Recorder:
 
     def step(self, step: Step) -> None:
         self._record(step.decoder, step.last_logits, step.cache)
+        if step.decoder in self.loops:
+            self.copies.add(step.outputs)
 
     def _record(self, decoder: torch.nn.Module, output: torch.Tensor, cache: Any) -> None:
         if loop := self.loops.get(decoder):
@@ -192,7 +199,7 @@ def generate(
                 taps.enter_context(tap_decoding(module, recorder.start, recorder.step))
             else:
                 taps.enter_context(module.register_forward_hook(recorder.head_step))
-        with suppress(Finished), blaming_the_model(lambda: sum(len(loop.outputs) for loop in recorder.loops.values())):
+        with blaming_the_model(lambda: sum(len(loop.outputs) for loop in recorder.loops.values())), suppress(Finished):
             output = model.generate(**copy.deepcopy(prompt) | call_arguments(adapter, options, steps))
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
@@ -200,7 +207,10 @@ def generate(
     trace = _joined([loop.trace(steps) for loop in loops])
     caches = [cache_shape(loop.cache) for loop in loops]
     is_steered = all(loop.choices for loop in loops)
-    return Generation(trace, caches, output if keep_output else None, is_steered, key_dtypes(loops[0].cache))
+    generation = Generation(trace, caches, is_steered=is_steered, key_dtypes=key_dtypes(loops[0].cache))
+    return (
+        replace(generation, output=output, overwritten=recorder.copies.restore(output)) if keep_output else generation
+    )
 
 
 @contextmanager

@@ -113,8 +113,11 @@ class Pin(Table):
     def _exceptions_are_pinned(self) -> Self:
         if self.kind == "exception" and not (self.exception and self.function):
             raise ValueError("a failure of kind 'exception' needs `exception` (its type) and `function`")
-        if self.kind not in RAISED and (self.exception or self.function):
-            raise ValueError("`exception` and `function` go with the kinds 'exception' and 'graph_break' only")
+        if self.kind not in RAISED and (self.exception or (self.function and self.kind != "not_captured")):
+            raise ValueError(
+                "`exception` and `function` go with the kinds 'exception' and 'graph_break' only, "
+                "and `function` also with 'not_captured'"
+            )
         if self.part and self.during:
             raise ValueError("give `part` or `during`, not both")
         return self

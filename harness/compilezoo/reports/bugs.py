@@ -17,6 +17,7 @@ _HEADINGS: dict[str, set[FailureKind]] = {
     "Errors": {"exception", "crash", "timeout"},
     "Memory": {"memory"},
     "Not compiled, or compiled again": {"graph_break", "recompile", "never_compiled"},
+    "Predicted not to be captured as a CUDA graph": {"not_captured"},
 }
 _NAMES_SHOWN = 6
 

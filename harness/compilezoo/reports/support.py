@@ -26,7 +26,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def support_table(record: RunRecord, registry: Registry) -> str:
-    """About the scenario `forward` alone, by which the flag is defined."""
+    """About the scenario `forward`, by which the flag is defined, and the predictions of `capture`."""
 
     def why(result: Result) -> str:
         if recorded := judge(result, result, registry, record.environment).recorded:
@@ -52,6 +52,10 @@ def support_table(record: RunRecord, registry: Registry) -> str:
     )
     claimed = [result for result in failures if result.upstream_flag]
     denied = [result.name for result in classes if result.passed and not result.upstream_flag]
+    predictions = {result.name: result for result in record.results if result.scenario == "capture"}
+    uncaptured = [
+        each for each in (predictions.get(result.name) for result in results if result.passed) if each and each.failure
+    ]
     runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
     sections = [
         "# Support",
@@ -66,10 +70,18 @@ def support_table(record: RunRecord, registry: Registry) -> str:
         "## Failures that upstream expects",
         "Wrong output without an error comes first.",
         table(("Classes", "Failure", "Reason"), by_reason(result for result in failures if not result.upstream_flag)),
+        "## Classes that pass, and that CUDA graphs would not capture",
+        "This is a prediction from the CPU, under users' default settings."
+        if predictions
+        else "`capture` did not run.",
+        table(("Classes", "Failure", "Reason"), by_reason(uncaptured)),
         "## Without a verdict",
         table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
         "## Every case",
-        table(("Class", "Outcome", "Upstream flag", "Inputs", "Graphs"), map(_row, results)),
+        table(
+            ("Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"),
+            ([*_row(result), prediction(predictions.get(result.name))] for result in results),
+        ),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -78,3 +90,9 @@ def _row(result: Result) -> Sequence[object]:
     flag = "" if result.upstream_flag is None else str(result.upstream_flag).lower()
     outcome = result.failure.kind if result.failure and result.was_checked else result.outcome
     return result.name, outcome, flag, ", ".join(result.inputs), result.graphs or ""
+
+
+def prediction(result: Result | None) -> str:
+    if result is None or not result.was_checked:
+        return ""
+    return f"no: {result.failure.symptom or result.failure.kind}" if result.failure else "yes"

@@ -21,6 +21,7 @@ _TITLES: dict[FailureKind, str] = {
     "memory": "it holds too much memory",
     "crash": "the process crashed",
     "timeout": "timed out",
+    "not_captured": "CUDA graphs would not capture the decode step",
 }
 _PATHS: dict[PathName, str] = {
     "dynamic_cache": "the default cache",
@@ -108,6 +109,8 @@ def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: li
 
 
 def failure_title(case: Case, failure: Failure) -> str:
+    if case.scenario == "capture" and failure.kind in ("not_captured", "graph_break"):
+        return f"prediction: {_TITLES['not_captured']}"
     if failure.symptom == "no_static_cache":
         return "generate() does not use the static cache"
     if failure.kind == "mismatch" and case.is_core:
@@ -125,7 +128,9 @@ def _title(result: Result, verdict: Verdict) -> str:
     if verdict.status == "unexpected pass":
         return f"passes, but the registry {'expects a failure' if verdict.recorded else 'has no flag for it'}"
     titles = {"pass": "compiled output matches eager", "flaky": "flaky: failed, then passed with the same seed"}
-    if not result.is_core:
+    if result.scenario == "capture":
+        titles["pass"] = "prediction: CUDA graphs would capture the decode step"
+    elif not result.is_core:
         titles["pass"] = "agrees with the reference"
     elif result.backend == "none":
         titles["pass"] = "the static cache matches eager"
@@ -138,6 +143,8 @@ def _pass_rows(result: Result) -> list[Row]:
     rows = [("inputs", ", ".join(result.inputs))]
     if result.is_core:
         rows.append(("graphs", _graphs(result) or "none: only the static cache was checked"))
+        if result.device == "cuda" and result.backend == "inductor":
+            rows.append(("replays", f"{result.counters['cuda_replays']} of CUDA graphs"))
     else:
         compiled = "exported" if result.scenario in EXPORTS else f"compiled ({counted(result.graphs, 'graph')})"
         rows.append(
@@ -203,7 +210,8 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
             rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
     elif verdict.is_unexpected_failure:
         rows.append(("to record", _command("tag", result, verdict, registry, '--reason "..."')))
-        rows.append(("to report", _command("repro", result, verdict, registry)))
+        if result.failure and result.failure.kind != "not_captured":
+            rows.append(("to report", _command("repro", result, verdict, registry)))
     elif recorded and recorded.is_shared:
         advice = (
             f"under [{recorded.cause}] in {CAUSES_FILE}, add {result.name} to `spares`, or delete the known failure"

@@ -90,6 +90,8 @@ class Failure(Data):
         raised = {"exception": self.exception, "function": self.function} if self.kind in RAISED else {}
         if self.kind == "exception":  # a record need not name them, and a pin must
             raised = {key: (value or "").strip() or UNKNOWN for key, value in raised.items()}
+        elif self.kind == "not_captured":
+            raised = {"function": self.function}
         call = self.call if self.call != 1 else None
         place: dict[str, Any] = {"part": self.part, "call": call} if self.part else {"during": self.during}
         facts: dict[str, Any] = {key: getattr(self, key) for key in ("kind", "stage", "symptom", "in_reference")}
@@ -143,7 +145,9 @@ class CallCounts(Data):
     executions: int = 0
     failed_guards: list[str] = []
     cuda_graphs: int = 0
-    cuda_rerecords: int = 0
+    cuda_rerecords: int = 0  # beyond those that a cache at new addresses needs
+    cuda_replays: int = 0
+    cuda_skips: int = 0
     compile_cpu_seconds: float = 0.0
 
 
@@ -193,6 +197,7 @@ class Measurement(Data):
     graphs: int = 0
     max_gap: float | None = None
     reads_scalars: bool = False
+    hinders_capture: bool = False  # a graph held something that the scenario `capture` reports
     cpp_wrapper: bool = False  # Inductor's code was called from C++, where its default is Python
     notes: list[str] = []
     paths: list[Stage] = []  # the stage of each path that was checked
@@ -242,7 +247,7 @@ class Result(Measurement, Case):
     def counters(self) -> dict[str, object]:
         """For JUnit XML."""
         facts = {"outcome", "expected", "reused", "attempts", "graphs", "max_gap", "upstream_flag"}
-        counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords")
+        counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords", "cuda_replays")
         sums = {name: sum(getattr(call, name) for call in self.calls) for name in counts}
         return self.model_dump(include=facts, exclude_none=True) | sums
 

@@ -8,7 +8,7 @@ from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import COMPILED_ONLY, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
+from compilezoo.terms import COMPILED_ONLY, EXPORTS, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
 
 ALL = "all"
 
@@ -75,7 +75,10 @@ def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Sc
         return ["forward"]
     if selection.tier == "nightly":
         return SCENARIOS
-    return ["forward", "prefill"] if entry and entry.covers and selection.backend != "none" else ["forward"]
+    if entry is None or selection.backend == "none":
+        return ["forward"]
+    further: dict[Scenario, object] = {"prefill": entry.covers, "capture": entry.supports_static_cache}
+    return ["forward", *(name for name, is_wanted in further.items() if is_wanted)]
 
 
 def _variants(zoo: Zoo, selection: Selection, architecture: str, scenario: Scenario = "forward") -> list[str]:
@@ -100,16 +103,20 @@ def _scenario_backends(
     zoo: Zoo, selection: Selection, architecture: str, device: Device, scenario: Scenario
 ) -> list[Backend]:
     """Uncompiled on every architecture, since that takes a fraction of a second, and compiled on a few."""
+    if scenario == "capture" and device != "cpu" and selection.scenarios is None:
+        return []
     if selection.backend:
         return [selection.backend]
+    if scenario == "capture":
+        return ["eager"]
     entry = zoo.registry.entry(architecture)
     compiler: Backend = "inductor" if device == "cuda" else "aot_eager"
-    if entry and entry.compiles_scenarios:
+    if scenario == "experts" or (entry and entry.compiles_scenarios):
         return [compiler]
     is_named = selection.architectures is not None and selection.scenarios is not None
     is_covering = entry is not None and entry.covers is not None
     if scenario in COMPILED_ONLY:
-        return [compiler] if is_named or (is_covering and scenario == "prefill") else []
+        return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
     return ["none"] if scenario != "search" or is_named or is_covering else []
 
 

@@ -1,7 +1,9 @@
 """Spreads work over several runners, for the commands that have no xdist."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -15,9 +17,26 @@ Answer = TypeVar("Answer")
 def spread(
     zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
-    """The answers in the order of `items`. Threads suffice: each only waits for its own fork server."""
+    """The answers in the order of `items`."""
+    with _started(zoo, work, items, workers) as futures:
+        yield from (future.result() for future in futures)
+
+
+def spread_until(
+    deadline: float, zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None = None
+) -> Iterator[Answer]:
+    """The answers as they come. What still runs when time.monotonic() reaches `deadline` is dropped."""
+    with _started(zoo, work, items, workers) as futures, suppress(TimeoutError):
+        yield from (future.result() for future in as_completed(futures, deadline - time.monotonic()))
+
+
+@contextmanager
+def _started(
+    zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None
+) -> Iterator[list[Future[Answer]]]:
+    """Threads suffice: each only waits for its own fork server."""
     count = max(min(workers or usable_cores(), len(items)), 1)
-    zoos = [zoo, *(Zoo(zoo.registry, zoo.limits, zoo.retries) for _ in range(count - 1))]
+    zoos = [zoo, *(zoo.twin() for _ in range(count - 1))]
     idle: SimpleQueue[Zoo] = SimpleQueue()
     for each in zoos:
         idle.put(each)
@@ -30,9 +49,13 @@ def spread(
             idle.put(borrowed)
 
     executor = ThreadPoolExecutor(count)
+    futures = [executor.submit(borrow, item) for item in items]
     try:
-        yield from executor.map(borrow, items)
+        yield futures
     finally:
-        executor.shutdown(cancel_futures=True)
+        executor.shutdown(wait=False, cancel_futures=True)
+        for each in zoos if any(future.running() for future in futures) else ():
+            each.abort()
+        executor.shutdown()
         for each in zoos[1:]:
             each.close()

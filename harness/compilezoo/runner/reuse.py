@@ -1,15 +1,16 @@
 """A runner that remembers what each result depended on, and can tell whether it still holds."""
 
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
 from compilezoo.protocol.requests import Reply, Request, Survey
-from compilezoo.results.result import Case, Imports, Result
+from compilezoo.results.result import Case, Imports, Measurement, Result
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
@@ -27,6 +28,7 @@ class Saved(BaseModel):
     setting: str
     sources: dict[str, str]  # the name of a stored `Imports`: the digest of its files
     result: Result
+    time_ns: int = 0
 
 
 class _TracingSandbox(Sandbox):
@@ -59,40 +61,64 @@ class RememberingZoo(Zoo):
     def __init__(self, *arguments: Any, store: Store, tier: str, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._store, self._tier = store, tier
-        self._sources = Sources()
-        self._tracing = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
-        self._sandboxes.update(self._tracing)
+        self._sources, self._started_ns = Sources(), time.time_ns()
+        self._sandboxes = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
         self._contents: dict[str, str] = {}
         self._noted: dict[str, tuple[str, str] | None] = {}
+
+    @property
+    def _tracing(self) -> Mapping[Device, _TracingSandbox]:
+        return cast("Mapping[Device, _TracingSandbox]", self._sandboxes)
 
     def run(self, case: Case) -> tuple[Result, Verdict]:
         setting, sandbox = self._setting(case), self._tracing[case.device]
         self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        sandbox.used.clear()
+        sandbox.used = []
         result, verdict = super().run(case)
         imports = _beside_the_libraries(list(filter(None, sandbox.used)))
-        used = [
-            self._note(each) if each else None for each in (*sandbox.used, *[sandbox.preloaded] * bool(sandbox.used))
-        ]
+        preloaded = [sandbox.preloaded] if sandbox.used and sandbox.preloaded else []
+        used = [self._note(each) if each else None for each in (*sandbox.used, *preloaded)]
         is_in_doubt = any(self._sources.were_edited(each) for each in sandbox.used if each)
         fingerprint = None if is_in_doubt else self._fingerprint(case, imports)
         result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
         # Saved even when in doubt, under no setting: an earlier pass must not outlive this result.
-        saved = Saved(setting="" if None in used else setting, sources=dict(filter(None, used)), result=result)
+        saved = Saved(
+            setting="" if None in used else setting,
+            sources=dict(filter(None, used)),
+            result=result,
+            time_ns=time.time_ns(),
+        )
         if not self._store.put(digest(case.key), saved):
             self._store.drop(Saved, digest(case.key))
         return result, verdict
 
     def reuse(self, case: Case) -> tuple[Result, Verdict] | None:
         """The last result, if it was as expected at the first attempt and nothing that it depends on has changed."""
-        saved = self._store.get(Saved, digest(case.key))
-        if saved is None or saved.setting != self._setting(case) or self._has_changed(saved):
+        if (saved := self._unchanged(case)) is None:
             return None
         verdict = self.judge(saved.result)
         if not (saved.result.expected and verdict.agrees) or saved.result.earlier_failures:
             return None
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
         return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), verdict
+
+    def _quick_pass(self, case: Case) -> Measurement | None:
+        return self._pass_from_core_trace(case) or super()._quick_pass(case)
+
+    def _pass_from_core_trace(self, case: Case) -> Measurement | None:
+        """This run's core check has made the calls of `capture`, under the same inspection. Only a pass is taken."""
+        if (case.scenario, self._tier) != ("capture", "commit") or self._skipped(case):
+            return None
+        for backend in ("aot_eager", case.backend):
+            saved = self._unchanged(case.model_copy(update={"scenario": "forward", "backend": backend}))
+            if saved and saved.time_ns > self._started_ns and (passed := as_capture(saved.result)):
+                self._tracing["cpu"].used += [self._store.get(Imports, name) for name in saved.sources]
+                return passed
+        return None
+
+    def _unchanged(self, case: Case) -> Saved | None:
+        saved = self._store.get(Saved, digest(case.key))
+        return saved if saved and saved.setting == self._setting(case) and not self._has_changed(saved) else None
 
     def may_keep(self, result: Result) -> bool:
         """Whether a result of an interrupted run stands. A red one does, unless the interruption may have caused it."""
@@ -150,3 +176,13 @@ class RememberingZoo(Zoo):
 def _beside_the_libraries(used: Sequence[Imports]) -> Imports:
     packages = {name.partition(".")[0] for imports in used for name in imports.modules} - _LIBRARIES
     return Imports(modules=sorted(packages), files=sorted({file for imports in used for file in imports.files}))
+
+
+def as_capture(core: Result) -> Measurement | None:
+    """With fullgraph, a scalar that is read back stays in the graph. By default it would break it."""
+    if core.outcome != "pass" or core.reads_scalars or core.hinders_capture:
+        return None
+    parts = [part.model_copy(update={"name": "decode_step"}) for part in core.parts if part.name == "short_prompts"]
+    facts = core.model_dump(include={"model_type", "kind", "upstream_flag", "traits", "inputs", "graphs", "calls"})
+    notes = ["from the core check's trace"]
+    return Measurement(outcome="pass", parts=parts, paths=["static_cache", "dynamo"], notes=notes, **facts)

@@ -1,13 +1,15 @@
 """The runner's side of a fork server. Imports no torch."""
 
+import copy
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, Self
 
 from compilezoo.errors import HarnessError
 from compilezoo.protocol.requests import Reply, Request, Survey
@@ -40,6 +42,13 @@ class Sandbox:
         self._device = device
         self._server: _Server | None = None
         self._survey: Survey | None = None
+        self._is_aborted = False
+
+    def twin(self) -> Self:
+        """With a server of its own."""
+        other = copy.copy(self)
+        other._server = None
+        return other
 
     def survey(self) -> Survey:
         if self._survey is None:
@@ -61,8 +70,17 @@ class Sandbox:
             self._server.stop()
             self._server = None
 
+    def abort(self) -> None:
+        """From another thread: the request at hand, and every later one, ends in an error at once."""
+        self._is_aborted = True
+        if server := self._server:
+            server.hang_up()
+
     def _running(self) -> "_Server":
-        self._server = self._server or _Server(self._device)
+        if not (self._server or self._is_aborted):
+            self._server = _Server(self._device)
+        if self._is_aborted or self._server is None:  # also while the server started
+            raise HarnessError("the run was stopped")
         return self._server
 
 
@@ -96,6 +114,11 @@ class _Server:
             self._connection.send(request)
         reply: Reply = self._receive(_PATIENCE * request.limits.seconds + _SERVER_SECONDS)
         return reply
+
+    def hang_up(self) -> None:
+        """Both ends see the end of the stream, and the server kills its fork."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self._connection.fileno())) as ours:
+            ours.shutdown(socket.SHUT_RDWR)
 
     def stop(self) -> None:
         self._connection.close()

@@ -57,16 +57,23 @@ def take_shard(cases: Sequence[Case], durations: Durations, index: int, count: i
     """Each case, longest first, goes to the shard with the least work."""
     shards: list[list[Case]] = [[] for _ in range(min(count, len(cases)))]
     loads = [0.0] * len(shards)
+    traced_in: dict[str, int] = {}
     for seconds, case in _timed(cases, durations):
-        lightest = loads.index(min(loads))
-        shards[lightest].append(case)
-        loads[lightest] += seconds
+        chosen = loads.index(min(loads))
+        if case.is_core and case.device == "cpu":
+            traced_in[case.name] = chosen
+        elif case.scenario == "capture":
+            chosen = traced_in.get(case.name, chosen)
+        shards[chosen].append(case)
+        loads[chosen] += seconds
     plan = digest([[case.key for case in shard] for shard in shards], count)
     return shards[index - 1] if index <= len(shards) else [], Shard(index=index, count=count, plan=plan)
 
 
 def _timed(cases: Sequence[Case], durations: Durations) -> list[tuple[float, Case]]:
-    return sorted(zip(durations.estimate(cases), cases, strict=True), key=lambda pair: (-pair[0], pair[1].key))
+    """`capture` comes last, since it can use the core check's trace."""
+    pairs = zip(durations.estimate(cases), cases, strict=True)
+    return sorted(pairs, key=lambda pair: (pair[1].scenario == "capture", -pair[0], pair[1].key))
 
 
 def _kind(case: Case) -> str:

@@ -12,7 +12,7 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin, ScopedFailure, SharedFailure
 from compilezoo.results import format1
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
-from compilezoo.terms import SCENARIOS, SEARCHED, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
+from compilezoo.terms import INCLUDES, SCENARIOS, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ def expected_failures(
         if _is_in_scope(known, case, environment):
             required = (case.is_core or bool(known.scenarios)) and _reaches(case, known.failure)
             expected.append(recorded(required, None if known.scenarios or known.failure.during else core))
-        elif case.scenario == "search":
-            others = (case.model_copy(update={"scenario": name}) for name in SEARCHED)
+        else:
+            others = (case.model_copy(update={"scenario": name}) for name in INCLUDES.get(case.scenario, ()))
             expected += [recorded(False, each.scenario) for each in others if _is_in_scope(known, each, environment)]
     # Nobody has measured a user's own class, so it may be spared what transformers' classes share.
     is_native = (entry is None or entry.module == "transformers") and not own_target(case.variant)
@@ -110,7 +110,8 @@ def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:
     if (found := failure.pin) is None or found.kind != pin.kind or not format1.same_stage(pin, found):
         return False
     details = ((getattr(pin, key), getattr(found, key)) for key in ("symptom", "exception", "function"))
-    if any(wanted and given and wanted != given for wanted, given in details):
+    is_index_error = (pin.exception, found.symptom) == ("IndexError", "device_assert")  # as a GPU reports one
+    if not is_index_error and any(wanted and given and wanted != given for wanted, given in details):
         return False
     if anywhere or (pin.part and not failure.part):
         return True

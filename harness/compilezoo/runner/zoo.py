@@ -26,7 +26,16 @@ from compilezoo.results.result import Case, Environment, Failure, Measurement, R
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked
 from compilezoo.runner.verdict import Verdict, expected_failures, judge
-from compilezoo.terms import COMPILED_ONLY, EXPORTS, STAGES, Device, FaultKind, Stage, stages_reached
+from compilezoo.terms import (
+    COMPILED_ONLY,
+    IN_HALF_PRECISION,
+    STAGES,
+    TRACED_ONLY,
+    Device,
+    FaultKind,
+    Stage,
+    stages_reached,
+)
 
 DEFAULT_RETRIES = 1
 _SWITCHES = ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE")
@@ -51,6 +60,16 @@ class Zoo:
     def close(self) -> None:
         for sandbox in self._sandboxes.values():
             sandbox.close()
+
+    def abort(self) -> None:
+        for sandbox in self._sandboxes.values():
+            sandbox.abort()
+
+    def twin(self) -> Self:
+        """A runner like this one, with servers of its own."""
+        other = copy.copy(self)
+        other._sandboxes = {device: sandbox.twin() for device, sandbox in self._sandboxes.items()}
+        return other
 
     def about(self, source: Source, registry: Registry, limits: Limits) -> Self:
         """A runner on the same servers, whose cases are those of a user's own model."""
@@ -104,7 +123,8 @@ class Zoo:
             else:
                 advice = f"torch {self.environment().torch} is built without CUDA. Install a CUDA build"
             raise UsageError(f"the device cuda was asked for, but {advice}, or use the device cpu.")
-        if any(case.backend == "inductor" for case in cases) and not self.environment().cxx:
+        needs_compiler = any(case.backend == "inductor" and case.scenario not in TRACED_ONLY for case in cases)
+        if needs_compiler and not self.environment().cxx:
             raise UsageError(
                 "Inductor needs a C++ compiler and none works. Install g++ or point CXX at one, "
                 "or use the backend aot_eager, which needs none."
@@ -114,7 +134,7 @@ class Zoo:
         """Measures a case, again while it fails unexpectedly: with the same seed, in fresh processes."""
         started = time.monotonic()
         earlier: list[Failure] = []
-        quick = self._pass_with_cpp_wrapper(case)
+        quick = self._quick_pass(case)
         while True:
             measurement = quick or self._attempt(case)
             verdict = self._judge(case, measurement)
@@ -173,10 +193,10 @@ class Zoo:
     def _judge(self, case: Case, measurement: Measurement) -> Verdict:
         return judge(case, measurement, self.registry, self.environment())
 
-    def _pass_with_cpp_wrapper(self, case: Case) -> Measurement | None:
-        """Only an expected pass counts. Anything else is measured on Inductor's defaults, as users get them."""
+    def _quick_pass(self, case: Case) -> Measurement | None:
+        """With the C++ wrapper. Anything but an expected pass is measured on Inductor's defaults, as users get them."""
         is_eligible = self.cpp_wrapper and (case.backend, case.device) == ("inductor", "cpu")
-        if not is_eligible or case.scenario in EXPORTS or self._skipped(case):
+        if not is_eligible or case.scenario in TRACED_ONLY or self._skipped(case):
             return None
         if not self._judge(case, Measurement(outcome="pass")).agrees:
             return None
@@ -187,7 +207,7 @@ class Zoo:
     def _attempt(self, case: Case) -> Measurement:
         if skipped := self._skipped(case):
             return skipped
-        stages = stages_reached("eager" if case.scenario in EXPORTS else case.backend, case.device)
+        stages = stages_reached("eager" if case.scenario in TRACED_ONLY else case.backend, case.device)
         if case.is_core:
             return self._measure(case, stages, is_timed=bool(self.source and self.source.real_weights))
         measurement = self._measure(case, stages)
@@ -208,8 +228,10 @@ class Zoo:
         return pins
 
     def _skipped(self, case: Case) -> Measurement | None:
-        if case.dtype != "float32" and case.scenario not in ("forward", "half"):
-            return Measurement.skipped("not_offered", "only `forward` and `half` run in half precision")
+        if case.dtype != "float32" and case.scenario not in ("forward", *IN_HALF_PRECISION):
+            return Measurement.skipped("not_offered", "only `forward`, `half` and `dynamic` run in half precision")
+        if case.scenario == "capture" and case.device != "cpu":
+            return Measurement.skipped("not_offered", "it is a prediction from the CPU; `forward` asks the GPU itself")
         if case.scenario in COMPILED_ONLY and case.backend == "none":
             return Measurement.skipped("not_offered", "it is about the compiled path, and the backend is none")
         if (entry := self.registry.entry(case.architecture)) is None:

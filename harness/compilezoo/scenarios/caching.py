@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from compilezoo.compat.caches import cache_parts, holds_keys, own_layers
-from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, Context, NotOffered, OwnCache, Part
+from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph, within_budget
 from compilezoo.scenarios.needs import if_offered, need_cache, need_one_loop, need_own_prompt, need_plain_tokens
+from compilezoo.scenarios.own_caches import own_cache, shape_of_keys
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.terms import UNCOMPILED
@@ -36,11 +35,11 @@ def padding(fixture: Fixture) -> Iterator[Part]:
 
 def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
-    cache = _own_cache(fixture, NEW_TOKENS)
+    cache = own_cache(fixture, NEW_TOKENS)
     calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1)).varied(resets_cache=True, rules=[adds_no_graph])]
 
     def early(name: str) -> Part:
-        context = Context(cache=replace(cache, early_shape=_shape_of_keys(fixture)))
+        context = Context(cache=replace(cache, early_shapes=(shape_of_keys(fixture),)))
         return Part(name, calls, context, paths=["static_cache", "compiled"])
 
     yield Part("lazy_cache", calls, Context(cache=cache))
@@ -50,7 +49,7 @@ def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
 def multi_turn(fixture: Fixture) -> Iterator[Part]:
     """The second turn crosses the window, and the third meets a full one."""
     need_own_prompt(fixture)
-    cache, history = _own_cache(fixture, sum(map(sum, _TURNS))), fixture.started(fixture.prompt())
+    cache, history = own_cache(fixture, sum(map(sum, _TURNS))), fixture.started(fixture.prompt())
     calls: list[Call] = []
     for asked, answered in _TURNS:
         history = extended(history, fixture.tokens(asked), decoder=fixture.has_encoder)
@@ -91,22 +90,3 @@ def shapes(fixture: Fixture) -> Iterator[Part]:
         Call(take_rows(long, [1, 0]), 6, rules=[adds_no_graph]),  # an earlier batch size
     ]
     yield Part("changing_shapes", calls)
-
-
-def _own_cache(fixture: Fixture, room: int) -> OwnCache:
-    """Sized by the default cache after prefill, which tells what a user would know."""
-    need_cache(fixture)
-    own, *cross = (
-        max((int(layer.get_seq_length()) for layer in half.layers if holds_keys(layer)), default=0)
-        for half in cache_parts(fixture.prefilled[1]).values()
-    )
-    return OwnCache(own + room, next(iter(cross), 0) if fixture.has_encoder else None)
-
-
-def _shape_of_keys(fixture: Fixture) -> tuple[int, int, int]:
-    held = [layer for layer in own_layers(fixture.prefilled[1]) if holds_keys(layer) and layer.keys.ndim == 4]
-    sizes = {(*states.shape[:2], states.shape[-1]) for layer in held for states in (layer.keys, layer.values)}
-    if len(sizes) != 1:
-        raise Refused("early_initialization() takes one shape for all keys and values")
-    rows, heads, width = sizes.pop()
-    return rows, heads, width

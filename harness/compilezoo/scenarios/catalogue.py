@@ -7,7 +7,7 @@ from compilezoo.engine.calls import Part, Search
 from compilezoo.engine.fixture import Fixture, first_decoder_only
 from compilezoo.engine.run import ScenarioFunction
 from compilezoo.results.result import Case
-from compilezoo.scenarios import caching, decoding, memory, numerics, outputs, tracing
+from compilezoo.scenarios import caching, capture, decoding, memory, numerics, outputs, tracing
 from compilezoo.scenarios.forward import forward
 from compilezoo.specimens.build import Specimen
 from compilezoo.terms import Scenario
@@ -41,10 +41,14 @@ FUNCTIONS: dict[Scenario, ScenarioFunction] = {
     "export": tracing.export,
     "export_generate": tracing.export_generate,
     "search": _search,
+    "capture": capture.capture,
+    "experts": numerics.experts,
+    "dynamic": numerics.dynamic,
 }
 
 
 def prepare(specimen: Specimen, case: Case, **settings: Any) -> tuple[ScenarioFunction, Fixture]:
     # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
-    scenario = FUNCTIONS[case.scenario if case.dtype == "float32" else "half"]
-    return scenario, Fixture(specimen if case.is_core else first_decoder_only(specimen), case.dtype, **settings)
+    scenario = FUNCTIONS["half" if case.scenario == "forward" and not case.is_core else case.scenario]
+    specimen = specimen if case.is_core or case.scenario == "capture" else first_decoder_only(specimen)
+    return scenario, Fixture(specimen, case.dtype, is_for_gpu=case.device == "cuda", **settings)

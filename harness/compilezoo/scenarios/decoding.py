@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from compilezoo.compat.caches import cache_content, find_cache
-from compilezoo.compat.features import CACHE_ARGUMENT, Refused
-from compilezoo.engine.calls import Call, Context, Observation, Part, Rule, Violation
+from compilezoo.compat.features import CACHE_ARGUMENT
+from compilezoo.engine.calls import Call, Observation, Part, Rule, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
-from compilezoo.scenarios.needs import need_cache, need_one_loop, need_own_prompt
+from compilezoo.scenarios.needs import need_cache, need_one_loop, need_own_prompt, text_alone
+from compilezoo.scenarios.own_caches import compiled_by_hand
 from compilezoo.scenarios.prompts import take_rows, token_inputs
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
@@ -25,7 +26,7 @@ _WRONG_DRAFTS = (1, 2, 8)
 
 def beam(fixture: Fixture) -> Iterator[Part]:
     need_one_loop(fixture)
-    by_hand = Context(compiled="forward")  # generate() does not compile beam search
+    by_hand = compiled_by_hand(fixture, BEAMS["num_beams"])  # generate() does not compile beam search
     yield Part("three_beams", [Call(fixture.prompt(), options=BEAMS)], by_hand)
 
 
@@ -103,9 +104,7 @@ def assisted_call(fixture: Fixture) -> Call:
 def embeds(fixture: Fixture) -> Iterator[Part]:
     """Text alone: beside embeddings a model cannot find the placeholders of its media."""
     need_own_prompt(fixture)
-    token_inputs(fixture.specimen.prompt(0))
-    if not fixture.generates(prompt := fixture.prompt(media=False)):
-        raise Refused("it does not generate from text alone")
+    prompt = text_alone(fixture)
     with torch.no_grad():
         embedded = fixture.specimen.subject().model.get_input_embeddings()(prompt["input_ids"])
     given = {name: value for name, value in prompt.items() if name != "input_ids"} | {"inputs_embeds": embedded}

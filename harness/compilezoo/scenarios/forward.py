@@ -3,10 +3,21 @@
 from collections.abc import Iterator
 from functools import partial
 
-from compilezoo.engine.calls import Call, Part
+from compilezoo.compat.features import Refused
+from compilezoo.engine.calls import Call, Context, Part, Rule
 from compilezoo.engine.fixture import Fixture
-from compilezoo.engine.rules import adds_no_graph, compiles_every_step, keeps_its_cuda_graphs, within_budget
+from compilezoo.engine.rules import (
+    adds_no_graph,
+    compiles_every_step,
+    keeps_its_cuda_graphs,
+    replays_a_cuda_graph,
+    within_budget,
+)
+from compilezoo.scenarios.needs import need_one_loop
+from compilezoo.scenarios.own_caches import own_cache
 from compilezoo.scenarios.sensitivity import could_have_failed, require_sound_reference
+from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
 from compilezoo.terms import ReferenceCache
 
 
@@ -19,10 +30,27 @@ def forward(fixture: Fixture) -> Iterator[Part]:
     )
     part = partial(Part, reference_caches=caches, excuses="nothing")
 
+    # Where a cache's length is a Python int, each length has a CUDA graph of its own, which runs once in a call.
+    replays_late = fixture.is_for_gpu and ("sliding_layer" in fixture.traits or fixture.specimen.entry.budget)
+    always: list[Rule] = [compiles_every_step, keeps_its_cuda_graphs]
     calls = [
-        Call(first, rules=[compiles_every_step, within_budget, partial(could_have_failed, fixture)]),
-        Call(second, rules=[compiles_every_step, adds_no_graph, keeps_its_cuda_graphs]),
+        Call(first, rules=[*always, within_budget, partial(could_have_failed, fixture)]),
+        Call(second, rules=[*always, adds_no_graph, *([] if replays_late else [replays_a_cuda_graph])]),
     ]
     yield part("short_prompts", calls, paths=["static_cache", "compiled"])
+    if replays_late:
+        yield part("replayed_steps", *_three_calls(fixture, first, second), paths=["static_cache", "compiled"])
     if long:  # it is about prefill, which generate() does not compile
         yield part("long_prompt", [Call(long[0])], paths=["static_cache"], first_call=3)
+
+
+def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[Call], Context]:
+    """One to warm up, one to record and one to replay, on one cache if the model takes the caller's."""
+    try:
+        need_one_loop(fixture)
+        cache = own_cache(fixture, NEW_TOKENS)
+    except Refused:
+        cache = None
+    again = partial(Call.varied, resets_cache=cache is not None)
+    calls = [Call(first), again(Call(second)), again(Call(first), rules=[keeps_its_cuda_graphs, replays_a_cuda_graph])]
+    return calls, Context(cache=cache)

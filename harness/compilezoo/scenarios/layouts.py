@@ -11,8 +11,8 @@ from compilezoo.engine.calls import Call, Part, Search
 from compilezoo.engine.fixture import Fixture
 from compilezoo.errors import cause_of
 from compilezoo.protocol.layout import Layout
-from compilezoo.scenarios.needs import need_plain_tokens
-from compilezoo.scenarios.prompts import token_inputs, unpadded
+from compilezoo.scenarios.needs import need_plain_tokens, text_alone
+from compilezoo.scenarios.prompts import unpadded
 from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.inputs import distinct_tokens
 
@@ -21,8 +21,7 @@ _NAME = "drawn_layouts"
 
 def layouts(fixture: Fixture) -> Iterator[Part | Search]:
     need_plain_tokens(fixture)
-    token_inputs(fixture.specimen.prompt(0))
-    fixture.fed.add(None)
+    text_alone(fixture)
     yield Search(_NAME, st.just(Layout.parse(fixture.layout)) if fixture.layout else _layouts(fixture), part_for)
 
 
@@ -73,7 +72,7 @@ def _keys(fixture: Fixture) -> dict[str, str]:
     names = {"window": "sliding_window", "heads": "num_attention_heads", "kv_heads": "num_key_value_heads"}
     keys = {size: config.attribute_map.get(name, name) for size, name in names.items()}
     keys = {size: key for size, key in keys.items() if isinstance(vars(config).get(key), int)}
-    if "kv_heads" in keys and vars(config)[keys["kv_heads"]] == config.num_attention_heads:
+    if "kv_heads" in keys and vars(config)[keys["kv_heads"]] == vars(config).get(keys.get("heads", "")):
         return {size: key for size, key in keys.items() if size == "window"}  # the two counts are tied
     if "kv_heads" in keys and vars(config)[keys["kv_heads"]] == 1:
         del keys["kv_heads"]  # a multi-query model may not read it
@@ -89,4 +88,7 @@ def _rebuilt(fixture: Fixture, layout: Layout) -> Specimen:
     if name := next((name for name, part in vars(config).items() if part is config.get_text_config()), None):
         sizes = {name: overrides.get(name, {}) | sizes}
     entry = specimen.entry.model_copy(update={"config": overrides | sizes})
-    return build_specimen(type(specimen.original), entry, specimen.device, specimen.seed)
+    rebuilt = build_specimen(type(specimen.original), entry, specimen.device, specimen.seed)
+    if not fixture.generates(fixture.prompt(media=False), rebuilt):
+        raise Refused("other sizes of the config depend on them")
+    return rebuilt

@@ -30,7 +30,8 @@ def memory(fixture: Fixture) -> Iterator[Part | NotOffered]:
     # Sampling, beams and drafts have scenarios of their own, which report their errors.
     yield Part("greedy_memory", _metered(call({})))
     yield Part("sampling_memory", _metered(call(SAMPLING)), excuses="errors")
-    yield Part("beam_memory", _metered(call(BEAMS)), Context(compiled="forward"), excuses="errors")
+    by_hand = Context(compiled="forward", cuda_graphs=False)  # those need a cache that outlives the call
+    yield Part("beam_memory", _metered(call(BEAMS)), by_hand, excuses="errors")
     yield if_offered("assisted_memory", lambda name: Part(name, _metered(assisted_call(fixture)), excuses="errors"))
 
 

@@ -7,7 +7,8 @@ from compilezoo.compat.caches import cache_states
 from compilezoo.compat.features import Refused, has_own_loop, takes_cache_objects
 from compilezoo.engine.calls import NotOffered, Part
 from compilezoo.engine.fixture import Fixture
-from compilezoo.specimens.media import BATCH
+from compilezoo.scenarios.prompts import token_inputs
+from compilezoo.specimens.media import BATCH, Prompt
 
 
 def need_one_loop(fixture: Fixture) -> None:
@@ -40,3 +41,10 @@ def if_offered(name: str, build: Callable[[str], Part]) -> Part | NotOffered:
         return build(name)
     except Refused as refusal:
         return NotOffered(name, str(refusal))
+
+
+def text_alone(fixture: Fixture) -> Prompt:
+    token_inputs(fixture.specimen.prompt(0))
+    if not fixture.generates(prompt := fixture.prompt(media=False)):
+        raise Refused("it does not generate from text alone")
+    return prompt

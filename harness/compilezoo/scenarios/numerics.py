@@ -6,16 +6,23 @@ from functools import partial
 
 import torch
 
-from compilezoo.compat.features import CACHE_ARGUMENT, cast_like_a_checkpoint
-from compilezoo.engine.calls import Call, Context, Observation, Part, Violation
+from compilezoo.compat.features import (
+    CACHE_ARGUMENT,
+    Refused,
+    cast_like_a_checkpoint,
+    has_flash_attention,
+    has_switchable_experts,
+)
+from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.precision import cast_media
 from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.terms import PATHS, UNCOMPILED
 
 _STEPS = 5  # with the prompt, past the window
 
 
-def attention(fixture: Fixture) -> Iterator[Part]:
+def attention(fixture: Fixture) -> Iterator[Part | NotOffered]:
     prompt, eager = fixture.prompt(), Context("eager")
     call = Call(prompt, NEW_TOKENS if fixture.has_encoder else _STEPS)
     # Models may drop a detail, a soft cap say, under SDPA. That is no fault of the cache, so SDPA is its own reference.
@@ -25,17 +32,38 @@ def attention(fixture: Fixture) -> Iterator[Part]:
     if not fixture.has_encoder and "attention_mask" in prompt:  # a padding mask also hides the cache's empty slots
         call = replace(call, inputs=prompt | {"attention_mask": torch.ones_like(prompt["attention_mask"])})
         yield Part("flex_unpadded", [call], Context("flex_attention"), reference_context=eager)
-    if fixture.specimen.device == "cuda":
+    if fixture.is_for_gpu and not has_flash_attention():
+        yield NotOffered("flash", "the package flash-attn is not installed")
+    elif fixture.is_for_gpu:
         yield replace(_in_half_precision("flash", fixture, torch.bfloat16), context=Context("flash_attention_2"))
+
+
+def experts(fixture: Fixture) -> Iterator[Part]:
+    """The CPU's default is grouped_mm, and a GPU mostly decodes with batched_mm."""
+    if not has_switchable_experts(fixture.specimen.original):
+        raise Refused("it has no experts that go through the experts interface")
+    part = partial(Part, calls=[Call(fixture.prompt(), _STEPS)], reference_context=Context(experts="eager"))
+    # Its loop over the experts that were chosen is not meant to be traced.
+    yield part("eager_experts", context=Context(experts="eager"), paths=UNCOMPILED)
+    for name in ("batched_mm", "grouped_mm"):
+        yield part(name, context=Context(experts=name))
+
+
+def dynamic(fixture: Fixture) -> Iterator[Part]:
+    """Two calls of different lengths, traced with symbolic shapes from the first."""
+    first, second = (
+        _in_half_precision("symbolic_shapes", fixture, getattr(torch, fixture.dtype), index) for index in (0, -1)
+    )
+    yield replace(first, calls=[*first.calls, *second.calls], context=Context(dynamic=True), paths=PATHS[1:])
 
 
 def half(fixture: Fixture) -> Iterator[Part]:
     yield _in_half_precision("half_precision", fixture, getattr(torch, fixture.dtype))
 
 
-def _in_half_precision(name: str, fixture: Fixture, dtype: torch.dtype) -> Part:
+def _in_half_precision(name: str, fixture: Fixture, dtype: torch.dtype, prompt_index: int = 0) -> Part:
     specimen = replace(fixture.specimen, original=cast_like_a_checkpoint(fixture.specimen.original, dtype))
-    cast = cast_media(plain := fixture.prompt(), dtype)
+    cast = cast_media(plain := fixture.prompt(prompt_index), dtype)
     # A tower that stays in float32 wants its media so.
     has_media = any(cast[name] is not plain[name] for name in plain)
     prompt = (

@@ -18,8 +18,15 @@ _FIELDS = ("scores", "logits", "attentions", "hidden_states")
 def outputs(fixture: Fixture) -> Iterator[Part]:
     need_one_loop(fixture)
     flags = {f"output_{name}": True for name in _FIELDS}
-    call = Call(fixture.prompt(), _STEPS, flags, rules=[returns_equal_outputs], keeps="output")
+    call = Call(fixture.prompt(), _STEPS, flags, rules=[_keeps_earlier_outputs, returns_equal_outputs], keeps="output")
     yield Part("all_outputs", [call], Context("eager"), reference_context=Context("eager"))
+
+
+def _keeps_earlier_outputs(seen: Observation) -> Violation | None:
+    if not (names := seen.generation.overwritten):
+        return None
+    message = f"later steps overwrite the returned {' and '.join(names)}"
+    return Violation("mismatch", "overwritten_outputs", message, f"compare_field({names[0]!r})", reference=seen.call)
 
 
 def returns_equal_outputs(seen: Observation) -> Violation | None:

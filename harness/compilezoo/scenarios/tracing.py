@@ -7,6 +7,7 @@ from compilezoo.engine.calls import Call, Compiled, Context, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph
 from compilezoo.scenarios.needs import need_plain_tokens
+from compilezoo.scenarios.own_caches import compiled_by_hand
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 _PREFILL_STEPS = 4
@@ -15,8 +16,10 @@ _START = SPECIAL_TOKENS + 1  # unlike the padding and beginning tokens, which a 
 
 
 def prefill(fixture: Fixture) -> Iterator[Part]:
-    calls = [Call(fixture.prompt(0), _PREFILL_STEPS), Call(fixture.prompt(1), _PREFILL_STEPS, rules=[adds_no_graph])]
-    yield Part("compiled_by_hand", calls, Context(compiled="forward"))
+    context = compiled_by_hand(fixture)
+    first, second = (Call(fixture.prompt(index), _PREFILL_STEPS) for index in (0, 1))
+    second = second.varied(rules=[adds_no_graph], resets_cache=context.cache is not None)
+    yield Part("compiled_by_hand", [first, second], context)
 
 
 def export(fixture: Fixture) -> Iterator[Part]:
@@ -37,4 +40,5 @@ def _whole(name: str, fixture: Fixture, compiled: Compiled) -> Part:
     options = {"suppress_tokens": list(range(SPECIAL_TOKENS)), "output_logits": True}
     plain = Context(start_token=_START if fixture.has_encoder else None)
     call = Call(fixture.prompt(), _WHOLE_STEPS, options, is_steered=False)
-    return Part(name, [call], replace(plain, compiled=compiled), reference_context=plain)
+    # The cache is made inside the traced code, where a CUDA graph would overwrite it.
+    return Part(name, [call], replace(plain, compiled=compiled, cuda_graphs=False), reference_context=plain)

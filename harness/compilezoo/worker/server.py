@@ -15,8 +15,9 @@ from multiprocessing.connection import Connection
 import torch
 import transformers
 
-from compilezoo.compat.compiling import disable_tf32, index_sources, inductor_options, key_caches_by_processor, warm_up
+from compilezoo.compat.compiling import index_sources, inductor_options, key_caches_by_processor, warm_up
 from compilezoo.compat.configs import exported_modules
+from compilezoo.compat.cuda import disable_tf32
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans

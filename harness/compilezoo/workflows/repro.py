@@ -28,6 +28,8 @@ def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
         raise HarnessError("the check reached no verdict, so there is nothing to reproduce")
     if result.failure is None:
         raise UsageError(f"{result.name} passes, so there is nothing to reproduce")
+    if result.failure.kind == "not_captured":
+        raise UsageError("that is a prediction, which only a GPU can show: use --scenario forward --device cuda")
     with tempfile.TemporaryDirectory() as scratch:
         scripts = [Path(scratch, folder, target.name) for folder in ("drawn", "saved")]
         zoo.write_scripts(result, result.failure, f"{result.name}: {failure_title(result, result.failure)}", *scripts)

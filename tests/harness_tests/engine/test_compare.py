@@ -3,11 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilezoo.engine.calls import Observation
 from compilezoo.engine.compare import TOLERANCE, Trace, first_divergence, is_informative, spread
 from compilezoo.engine.references import TieWatch
-from compilezoo.engine.rules import keeps_its_cuda_graphs
-from compilezoo.results.result import CallCounts
 
 ROWS, STEPS, VOCABULARY = 2, 5, 16
 seeds = st.integers(0, 2**31)
@@ -100,19 +97,3 @@ def test_only_a_tie_at_the_edge_of_the_top_two_counts(scores, is_tie):
     with (watch := TieWatch()):
         torch.tensor([scores]).topk(k=2, dim=1)
     assert watch.saw_tie == is_tie
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "kind"),
-    [
-        ({"cuda_graphs": 1}, {}, None),
-        ({"cuda_graphs": 1}, {"cuda_graphs": 1}, None),
-        ({}, {}, "never_compiled"),
-        ({"cuda_graphs": 1}, {"cuda_graphs": 1, "cuda_rerecords": 1}, "recompile"),
-    ],
-)
-def test_cuda_graphs_must_be_captured_and_not_recorded_again(first, second, kind):
-    counts = CallCounts(executions=11, **second)
-    seen = Observation(None, None, None, "cudagraphs", counts, None, earlier_cuda_graphs=first.get("cuda_graphs", 0))
-    violation = keeps_its_cuda_graphs(seen)
-    assert (violation and violation.kind) == kind

@@ -19,6 +19,11 @@ class PoisonsItsProcess(Healthy):
             torch.nn.functional.linear = fail
 
 
+class AssertsInShortPrompts(PoisonsItsProcess):
+    def on_decode(self, inputs, static):
+        super().on_decode(inputs, static and inputs["position_ids"].max() == 6)
+
+
 class AssertsOnTheDevice(Healthy):
     def on_decode(self, inputs, static):
         if static:

@@ -39,6 +39,7 @@ def test_scenario_catches_its_fault(zoo, tmp_path, kind):
     others = {
         "attention": "GPT2LMHeadModel",
         "whole_generate": "T5ForConditionalGeneration",
+        "experts": "MixtralForCausalLM",
         "export_generate": "TraceableGenerate",
     }
     zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("TraceableGenerate")))

@@ -8,8 +8,10 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch.fx.experimental.symbolic_shapes import has_static_value
 from transformers import GenerationMixin, StaticCache
 from transformers.cache_utils import Cache
+from transformers.integrations.moe import ExpertsInterface
 
 from compilezoo.compat.caches import cache_parts, find_cache, holds_keys, is_static
 from compilezoo.compat.features import attention_of
@@ -150,6 +152,22 @@ def _keep_cache(model: Any, output: Any) -> bool:
     return model.kept_cache is not None
 
 
+def _read_back(states: torch.Tensor) -> torch.Tensor:
+    return states + 0 * states.argmax().item()
+
+
+def _round_batched(fault: ScenarioFault, real: Method, interface: Any, name: str, default: Method) -> Method:
+    forward: Method = real(interface, name, default)
+    if name != "batched_mm":
+        return forward
+    fault.struck = True
+    return lambda *arguments, **keywords: _rounded(forward(*arguments, **keywords))
+
+
+def _is_symbolic(_cache: Any, keys: torch.Tensor, _layer: int) -> bool:
+    return not has_static_value(len(keys))
+
+
 _PREPARE = "prepare_inputs_for_generation"
 _LOSE_EXPORTED_WRITE = _on_write(lambda *_: torch.compiler.is_exporting(), torch.zeros_like)
 
@@ -187,5 +205,10 @@ SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
     "exported_generate_write_lost": ScenarioFault("export_generate", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
     "third_row_rounds": ScenarioFault(
         "search", Cache, "update", _on_write(lambda _cache, keys, _layer: len(keys) > 2, _rounded)
+    ),
+    "scalar_read_back": ScenarioFault("capture", Cache, "update", _on_write(lambda *_: True, _read_back), "dynamo"),
+    "batched_experts_round": ScenarioFault("experts", ExpertsInterface, "get_interface", _round_batched),
+    "symbolic_write_lost": ScenarioFault(
+        "dynamic", Cache, "update", _on_write(_is_symbolic, torch.zeros_like), "dynamo"
     ),
 }

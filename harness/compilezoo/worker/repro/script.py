@@ -30,7 +30,9 @@ _INDENT = "\n" + " " * len("CONFIG = ")
 
 def write_scripts(request: ReproRequest, scenario: ScenarioFunction, fixture: Fixture) -> None:
     wanted = request.failure
-    is_fatal = wanted.kind in ("crash", "timeout", "memory") and not wanted.symptom
+    is_fatal = wanted.symptom == "device_assert" or (
+        wanted.kind in ("crash", "timeout", "memory") and not wanted.symptom
+    )
 
     def write(run: PathRun, finding: Finding | None = None) -> None:
         for target in (request.drawn, request.saved):
@@ -87,7 +89,7 @@ def _names(source: str) -> set[str]:
 
 
 def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun, finding: Finding | None) -> None:
-    violation, inputs = finding and finding.violation, Inputs(specimen.device)
+    violation, inputs, asked = finding and finding.violation, Inputs(specimen.device), request.compilation
     compares = bool(violation and (violation.reference or "output" in _names(violation.assertion)))
     blocks = _body(Writer(run, specimen, inputs, compares), finding)
     body = "\n\n".join(block.strip() for block in ["\n".join(inputs.lines), *blocks]).strip()
@@ -112,7 +114,7 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         config=config.replace("\n", _INDENT),
         setup=_setup(specimen),
         is_half=run.part.half_dtype is not None,
-        compilation=request.compilation if run.path == "compiled" else None,
+        compilation=run.part.context.compilation(asked) if asked and run.path == "compiled" else None,
         is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
         error_factor=ERROR_FACTOR,

@@ -95,6 +95,10 @@ class Writer:
         lines = [f"model = build({self.run.part.half_dtype or ''})"]
         if context.attention:
             lines.append(f"model.set_attn_implementation({context.attention!r})")
+        if context.experts:
+            lines.append(f"model.set_experts_implementation({context.experts!r})")
+        if is_compiled and not context.fullgraph:
+            lines.append("torch._dynamo.error_on_graph_break(True).__enter__()  # or the break would pass in silence")
         if context.start_token is not None:
             lines.append(f"model.generation_config.decoder_start_token_id = {context.start_token}")
         if context.cache:
@@ -147,13 +151,11 @@ class Writer:
 
 
 def _own_cache(own: OwnCache, is_static: bool) -> list[str]:
-    sizes = [
-        f", max_cache_len={length}" * is_static for length in (own.length, own.encoder_length) if length is not None
-    ]
-    first, *cross = (
-        f"transformers.{'Static' if is_static else 'Dynamic'}Cache(config=decoder_config{size})" for size in sizes
-    )
-    lines = ["decoder_config = model.config.get_text_config(decoder=True)", f"cache = {first}"]
-    if own.early_shape:
-        lines.append(f"cache.early_initialization(*{own.early_shape}, model.dtype, model.device)")
-    return lines + [f"cache = transformers.EncoderDecoderCache(cache, {source})" for source in cross]
+    lines = ["decoder_config = model.config.get_text_config(decoder=True)"]
+    halves = {"cache": own.length} | ({} if own.encoder_length is None else {"cross_cache": own.encoder_length})
+    for name, length in halves.items():
+        kind, size = ("Static", f", max_cache_len={length}") if is_static else ("Dynamic", "")
+        lines.append(f"{name} = transformers.{kind}Cache(config=decoder_config{size})")
+    for name, shape in zip(halves, own.early_shapes if is_static else (), strict=False):
+        lines.append(f"{name}.early_initialization(*{shape}, model.dtype, model.device)")
+    return lines + ["cache = transformers.EncoderDecoderCache(cache, cross_cache)"] * ("cross_cache" in halves)

@@ -1,0 +1,55 @@
+"""The predictions of `capture` against what CUDA did, as Markdown."""
+
+from collections import Counter
+
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.reports import text
+from compilezoo.reports.support import escape, prediction, table
+from compilezoo.results.record import RunRecord
+from compilezoo.results.result import Case, Result
+from compilezoo.runner.verdict import expected_failures
+
+_HEAD = ("Class", "Predicted", "Prediction from", "With CUDA graphs", "Agrees")
+
+
+def prediction_table(record: RunRecord, registry: Registry) -> str:
+    measured = {result.name: result for result in record.results if result.scenario == "capture"}
+    rows = []
+    for result in record.results:
+        if not result.is_core or result.variant != DEFAULT_VARIANT:
+            continue
+        own = measured.get(result.name)
+        predicted = prediction(own) if own else _recorded_prediction(result.name, record, registry)
+        happened = _what_cuda_did(result)
+        agrees = ("yes" if (predicted == "yes") == (happened == "captured") else "NO") if predicted and happened else ""
+        rows.append((result.name, predicted, "this run" if own else "the registry", happened or "no answer", agrees))
+    counts = Counter(row[-1] for row in rows)
+    sections = [
+        "# Would CUDA graphs capture the decode step?",
+        escape(text.describe_environment(record.environment)),
+        f"{counts['yes']} predictions held, {counts['NO']} did not, and {counts['']} classes lack one side. "
+        f"The registry's predictions were made with transformers {escape(registry.reference.transformers)}.",
+        table(_HEAD, sorted(rows, key=lambda row: (row[-1] != "NO", not row[-1], row[0]))),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _recorded_prediction(architecture: str, record: RunRecord, registry: Registry) -> str:
+    case = Case(architecture=architecture, scenario="capture", backend="eager")
+    pins = [item.pin for item in expected_failures(case, (), registry, record.environment) if item.required]
+    entry = registry.entry(architecture)
+    return f"no: {pins[0].symptom or pins[0].kind}" if pins else "yes" if entry and entry.supports_static_cache else ""
+
+
+def _what_cuda_did(result: Result) -> str:
+    """Empty where the run did not get as far as CUDA graphs."""
+    if (result.device, result.backend) != ("cuda", "inductor"):
+        return ""
+    for failure in result.failures:
+        is_uncaptured = failure.stage == "cudagraphs" and failure.kind != "mismatch"
+        if is_uncaptured or failure.kind in ("graph_break", "never_compiled"):
+            return f"not captured: {failure.symptom or failure.kind}"
+    if any(call.cuda_skips for call in result.calls):
+        return "skipped, or cut into partitions"
+    return "captured" if any(call.cuda_replays for call in result.calls) else ""
