@@ -101,10 +101,11 @@ class GraphInspector:
 
 
 def _by_storage(values: Iterable[tuple[Node, Any]]) -> dict[StorageWeakRef, Node]:
+    """On a GPU nothing is predicted, and the storages are left to CUDA graphs, which count their users."""
     return {
         StorageWeakRef(value.untyped_storage()): node
         for node, value in values
-        if isinstance(value, torch.Tensor) and value.layout == torch.strided and value.numel()
+        if isinstance(value, torch.Tensor) and value.is_cpu and value.layout == torch.strided and value.numel()
     }
 
 

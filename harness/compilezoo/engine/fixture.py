@@ -28,7 +28,7 @@ class Fixture:
     dtype: Dtype = "float32"
     layout: str | None = None  # replay this case rather than search
     is_own: bool = False  # a user's model, which cannot be rebuilt with other sizes
-    is_for_gpu: bool = False  # whether scenarios make the calls that CUDA graphs and Triton need
+    for_cuda_graphs: bool = False  # whether scenarios make their calls as CUDA graphs need them
     draw: int = 0  # goes up when a part's prompts meet a tie
     references: References = field(default_factory=References)
     fed: set[int | None] = field(default_factory=set)  # the prompts that were asked for; None is text alone

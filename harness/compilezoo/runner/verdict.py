@@ -14,6 +14,9 @@ from compilezoo.results import format1
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
 from compilezoo.terms import INCLUDES, SCENARIOS, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
 
+# A part that only a GPU runs, and the part whose calls it repeats: the CPU's pins cannot name it.
+_REPEATS = {"replayed_steps": "short_prompts"}
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -118,7 +121,8 @@ def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:
     if not pin.part:
         return pin.during == failure.during
     is_late_enough = failure.call is None or failure.call >= (pin.call or 1)
-    return failure.part in pin.parts and pin.in_reference == failure.in_reference and is_late_enough
+    is_in_part = failure.part in pin.parts or _REPEATS.get(failure.part or "") in pin.parts
+    return is_in_part and pin.in_reference == failure.in_reference and is_late_enough
 
 
 def _is_missed(item: Expected, measurement: Measurement) -> bool:

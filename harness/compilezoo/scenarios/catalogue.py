@@ -10,7 +10,7 @@ from compilezoo.results.result import Case
 from compilezoo.scenarios import caching, capture, decoding, memory, numerics, outputs, tracing
 from compilezoo.scenarios.forward import forward
 from compilezoo.specimens.build import Specimen
-from compilezoo.terms import Scenario
+from compilezoo.terms import Scenario, stages_reached
 
 
 def _search(fixture: Fixture) -> Iterable[Part | Search]:
@@ -51,4 +51,5 @@ def prepare(specimen: Specimen, case: Case, **settings: Any) -> tuple[ScenarioFu
     # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
     scenario = FUNCTIONS["half" if case.scenario == "forward" and not case.is_core else case.scenario]
     specimen = specimen if case.is_core or case.scenario == "capture" else first_decoder_only(specimen)
-    return scenario, Fixture(specimen, case.dtype, is_for_gpu=case.device == "cuda", **settings)
+    for_cuda_graphs = "cudagraphs" in stages_reached(case.backend, case.device)
+    return scenario, Fixture(specimen, case.dtype, for_cuda_graphs=for_cuda_graphs, **settings)

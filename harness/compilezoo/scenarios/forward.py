@@ -13,7 +13,7 @@ from compilezoo.engine.rules import (
     replays_a_cuda_graph,
     within_budget,
 )
-from compilezoo.scenarios.needs import need_one_loop
+from compilezoo.scenarios.needs import need_reusable_cache
 from compilezoo.scenarios.own_caches import own_cache
 from compilezoo.scenarios.sensitivity import could_have_failed, require_sound_reference
 from compilezoo.specimens.inputs import NEW_TOKENS
@@ -31,7 +31,7 @@ def forward(fixture: Fixture) -> Iterator[Part]:
     part = partial(Part, reference_caches=caches, excuses="nothing")
 
     # Where a cache's length is a Python int, each length has a CUDA graph of its own, which runs once in a call.
-    replays_late = fixture.is_for_gpu and ("sliding_layer" in fixture.traits or fixture.specimen.entry.budget)
+    replays_late = fixture.for_cuda_graphs and ("sliding_layer" in fixture.traits or fixture.specimen.entry.budget)
     always: list[Rule] = [compiles_every_step, keeps_its_cuda_graphs]
     calls = [
         Call(first, rules=[*always, within_budget, partial(could_have_failed, fixture)]),
@@ -47,7 +47,7 @@ def forward(fixture: Fixture) -> Iterator[Part]:
 def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[Call], Context]:
     """One to warm up, one to record and one to replay, on one cache if the model takes the caller's."""
     try:
-        need_one_loop(fixture)
+        need_reusable_cache(fixture)
         cache = own_cache(fixture, NEW_TOKENS)
     except Refused:
         cache = None

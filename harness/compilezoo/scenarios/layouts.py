@@ -11,7 +11,7 @@ from compilezoo.engine.calls import Call, Part, Search
 from compilezoo.engine.fixture import Fixture
 from compilezoo.errors import cause_of
 from compilezoo.protocol.layout import Layout
-from compilezoo.scenarios.needs import need_plain_tokens, text_alone
+from compilezoo.scenarios.needs import has_cache, need_plain_tokens, text_alone
 from compilezoo.scenarios.prompts import unpadded
 from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.inputs import distinct_tokens
@@ -57,7 +57,7 @@ def _layouts(draw: st.DrawFn, fixture: Fixture) -> Layout:
         prompt=prompt,
         new=draw(st.integers(2, 8)),
         padding=draw(st.integers(0, prompt - 1)),
-        chunk=0 if fixture.has_encoder else draw(st.integers(0, prompt)),
+        chunk=0 if fixture.has_encoder or not has_cache(fixture) else draw(st.integers(0, prompt)),
         window=draw(st.integers(2, 12)) if "window" in keys else 0,
         heads=heads,
         kv_heads=draw(st.sampled_from([n for n in (1, 2, 4, 8) if n <= heads])) if "kv_heads" in keys else 0,

@@ -1,4 +1,4 @@
-"""What a scenario may need of a model. Each function raises Refused where the model lacks it."""
+"""What a scenario may need of a model. Where the model lacks it, Refused is raised."""
 
 import inspect
 from collections.abc import Callable
@@ -16,6 +16,12 @@ def need_one_loop(fixture: Fixture) -> None:
         raise Refused("its generate() is a pipeline of models, and takes or returns something else")
 
 
+def need_reusable_cache(fixture: Fixture) -> None:
+    need_one_loop(fixture)
+    if any("cache_reuse" in item.scenario for item in fixture.specimen.entry.not_applicable):
+        raise Refused("a caller cannot bring its cache")
+
+
 def need_plain_tokens(fixture: Fixture) -> None:
     need_one_loop(fixture)
     if has_own_loop(fixture.specimen.original) or fixture.prefilled[0] != BATCH:
@@ -30,8 +36,12 @@ def need_own_prompt(fixture: Fixture) -> None:
         raise Refused("its generate() makes a prompt of its own from an image, for an inner model")
 
 
+def has_cache(fixture: Fixture) -> bool:
+    return takes_cache_objects(fixture.specimen.original) and bool(list(cache_states(fixture.prefilled[1])))
+
+
 def need_cache(fixture: Fixture) -> None:
-    if not takes_cache_objects(fixture.specimen.original) or not list(cache_states(fixture.prefilled[1])):
+    if not has_cache(fixture):
         raise Refused("it keeps no cache, or one of its own kind")
 
 

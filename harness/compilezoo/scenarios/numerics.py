@@ -32,10 +32,14 @@ def attention(fixture: Fixture) -> Iterator[Part | NotOffered]:
     if not fixture.has_encoder and "attention_mask" in prompt:  # a padding mask also hides the cache's empty slots
         call = replace(call, inputs=prompt | {"attention_mask": torch.ones_like(prompt["attention_mask"])})
         yield Part("flex_unpadded", [call], Context("flex_attention"), reference_context=eager)
-    if fixture.is_for_gpu and not has_flash_attention():
-        yield NotOffered("flash", "the package flash-attn is not installed")
-    elif fixture.is_for_gpu:
-        yield replace(_in_half_precision("flash", fixture, torch.bfloat16), context=Context("flash_attention_2"))
+    if fixture.specimen.device == "cuda":
+        yield flash(fixture)
+
+
+def flash(fixture: Fixture) -> Part | NotOffered:
+    if not has_flash_attention():
+        return NotOffered("flash", "the package flash-attn is not installed")
+    return replace(_in_half_precision("flash", fixture, torch.bfloat16), context=Context("flash_attention_2"))
 
 
 def experts(fixture: Fixture) -> Iterator[Part]:

@@ -7,7 +7,7 @@ from compilezoo.compat.caches import cache_parts, has_further_states, holds_keys
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Context, OwnCache
 from compilezoo.engine.fixture import Fixture
-from compilezoo.scenarios.needs import need_cache, need_one_loop
+from compilezoo.scenarios.needs import need_cache, need_reusable_cache
 from compilezoo.specimens.inputs import NEW_TOKENS
 
 
@@ -36,10 +36,10 @@ def compiled_by_hand(fixture: Fixture, beams: int = 1) -> Context:
     So on a GPU the cache is allocated beforehand, and where it cannot be, Inductor runs without CUDA graphs.
     """
     context = Context(compiled="forward")
-    if not fixture.is_for_gpu:
+    if not fixture.for_cuda_graphs:
         return context
     with suppress(Refused):
-        need_one_loop(fixture)
+        need_reusable_cache(fixture)
         cache, halves = own_cache(fixture, NEW_TOKENS), cache_parts(fixture.prefilled[1])
         shapes = tuple(shape_of_keys(fixture, half, beams) for half in halves)
         if not has_further_states(fixture.prefilled[1]):

@@ -28,6 +28,7 @@ from compilezoo.protocol.requests import Compilation
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import CallCounts, Case
 from compilezoo.scenarios.catalogue import FUNCTIONS
+from compilezoo.scenarios.numerics import flash
 from compilezoo.specimens.build import build_specimen
 from helpers import broken_entry, write_registry
 
@@ -38,7 +39,7 @@ DYNAMO = Compilation.up_to("dynamo")
 def for_gpu(bundled):
     def for_gpu(name, model_class=None):
         specimen = build_specimen(model_class or getattr(transformers, name), bundled.resolved(name))
-        return Fixture(specimen, is_for_gpu=True)
+        return Fixture(specimen, for_cuda_graphs=True)
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -153,8 +154,7 @@ def test_a_cache_that_cannot_be_allocated_beforehand_gets_no_cuda_graphs(for_gpu
 
 @pytest.mark.skipif(has_flash_attention(), reason="it is about a machine without")
 def test_a_missing_flash_attention_is_not_the_model_s_fault(for_gpu):
-    *_, flash = FUNCTIONS["attention"](for_gpu("LlamaForCausalLM"))
-    assert flash == NotOffered("flash", "the package flash-attn is not installed")
+    assert flash(for_gpu("LlamaForCausalLM")) == NotOffered("flash", "the package flash-attn is not installed")
 
 
 @pytest.mark.parametrize("name", ["WhisperForConditionalGeneration", "DeepseekV3ForCausalLM"])

@@ -18,7 +18,11 @@ from pytest_process import run_command
 pytestmark = pytest.mark.usefixtures("reference_versions")
 
 FIRST, *OTHERS = [step for step in steps("../README.md") if step[0][0] == "compilezoo"]
-OTHERS += [*steps("checks.md"), *steps("reference.md", "A script for a bug report")]
+OTHERS += [
+    *steps("checks.md"),
+    *steps("gpu.md", "Predict without a GPU"),
+    *steps("reference.md", "A script for a bug report"),
+]
 
 
 @pytest.mark.parametrize(
