@@ -28,7 +28,7 @@ def prediction_table(record: RunRecord, registry: Registry) -> str:
     sections = [
         "# Would CUDA graphs capture the decode step?",
         escape(text.describe_environment(record.environment)),
-        f"{counts['yes']} predictions held, {counts['NO']} did not, and {counts['']} classes lack one side. "
+        f"{counts['yes']} predictions held, {counts['NO']} did not, and {counts['']} could not be tested. "
         f"The registry's predictions were made with transformers {escape(registry.reference.transformers)}.",
         table(_HEAD, sorted(rows, key=lambda row: (row[-1] != "NO", not row[-1], row[0]))),
     ]

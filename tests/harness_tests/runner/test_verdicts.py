@@ -164,3 +164,9 @@ def test_a_shared_cause_holds_where_its_condition_does(tmp_path, condition, modu
 def test_the_search_may_meet_the_failures_of_the_sizes_that_it_draws(tmp_path, recorded_for, failures, status):
     entry = f'{TRUE}\nknown_failures = [{{ scenario = "{recorded_for}", reason = "Why.", failure = {PIN} }}]'
     assert judged(tmp_path, entry, ("drawn_layouts", "static_cache", *failures), scenario="search").status == status
+
+
+def test_a_pin_from_the_cpu_covers_the_part_that_a_gpu_adds(tmp_path):
+    parts = [(name, "static_cache", WRONG) for name in ("short_prompts", "replayed_steps")]
+    entry = FLAG.replace('["a", "b"]', '"short_prompts"')
+    assert judged(tmp_path, entry, *parts, device="cuda").status == "known failure"

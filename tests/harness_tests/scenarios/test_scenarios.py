@@ -27,11 +27,12 @@ def run(zoo, tmp_path):
     return run
 
 
-def test_commit_tier_gains_prefill_on_the_covering_set_only(zoo):
+def test_commit_tier_gains_prefill_on_the_covering_set_and_capture_on_the_supported(zoo):
     cases = plan_cases(zoo, Selection(device="cpu", scenarios=None))
-    covering = {name for name, listing in zoo.registry.listings.items() if listing.entry.covers}
+    entries = {name: listing.entry for name, listing in zoo.registry.listings.items()}
     assert {(case.architecture, case.scenario) for case in cases if not case.is_core} == {
-        (name, "prefill") for name in covering
+        *((name, "prefill") for name in entries if entries[name].covers),
+        *((name, "capture") for name in entries if entries[name].supports_static_cache),
     }
 
 
@@ -42,7 +43,7 @@ def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(zoo
         mine = [case for case in cases if case.scenario == scenario]
         compiled = {case.architecture for case in mine if case.backend != "none"}
         assert {f"{name}ForConditionalGeneration" for name in ("T5", "Bart", "Whisper")} <= compiled
-        assert len(compiled) < 20
+        assert compiled == in_scope if scenario in ("capture", "experts") else len(compiled) < 20
         if scenario not in (*COMPILED_ONLY, "search"):
             assert {case.architecture for case in mine} >= in_scope
     assert set(Counter(case.key for case in cases).values()) == {1}
@@ -62,6 +63,28 @@ def test_result_says_which_paths_ran(run):
     assert "can be cropped" in result.notes[0]
     result, _ = run("LlamaForCausalLM", "no_cache", "eager")
     assert (result.paths, result.graphs) == (["dynamic_cache", "static_cache", "dynamo"], 1)
+
+
+@pytest.mark.usefixtures("reference_versions")
+def test_each_implementation_of_experts_is_a_part(run):
+    result, _ = run("MixtralForCausalLM", "experts")
+    assert {part.name for part in result.parts if part.outcome == "pass"} == {
+        "eager_experts",
+        "batched_mm",
+        "grouped_mm",
+    }
+    assert run("LlamaForCausalLM", "experts")[0].outcome == "not_applicable"
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("BlipForConditionalGeneration", "from text alone"), ("HeliumForCausalLM", "none of the layouts")],
+)
+def test_the_search_blames_no_model_for_a_call_that_it_never_took(run, zoo, name, reason):
+    zoo.layout = "prompt=2,heads=2,kv_heads=1"
+    result, _ = run(name, "search")
+    assert (result.outcome, reason in result.skip.reason) == ("not_applicable", True)
 
 
 def test_scenario_that_compared_nothing_is_no_pass(run):

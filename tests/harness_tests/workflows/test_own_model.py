@@ -248,7 +248,7 @@ def test_another_repository_gets_the_suite_for_its_own_models(tmp_path):
     suite, listed, checked = [
         run_command(*command, cwd=project) for command in commands(code_blocks("own-models.md", "sh")[1])
     ]
-    assert (suite[0], "2 in all: 1 pass, 0 flaky, 1 fail (1 as recorded)" in suite[1]) == (0, True), suite[1]
+    assert (suite[0], "3 in all: 2 pass, 0 flaky, 1 fail (1 as recorded)" in suite[1]) == (0, True), suite[1]
     assert [line.split()[0] for line in listed[1].splitlines()] == ["architecture", "CheckedForCausalLM"]
     assert (checked[0], "CappedForCausalLM.uncapped" in checked[1], "2 pass" in checked[1]) == (0, True, True)
 

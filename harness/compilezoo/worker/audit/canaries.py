@@ -36,8 +36,8 @@ class MovesACacheBuffer(HealthyCanary):
 
 
 class IndexesOutOfRange(HealthyCanary):
-    def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **keywords: Any) -> Any:
-        inputs = super().prepare_inputs_for_generation(input_ids, **keywords)
+    def prepare_inputs_for_generation(self, input_ids: torch.Tensor, **kwargs: Any) -> Any:
+        inputs = super().prepare_inputs_for_generation(input_ids, **kwargs)
         cache = find_cache(inputs.values())
         if is_static(cache) and cache.layers[0].max_cache_len < _SHORT_CACHE and inputs["input_ids"].shape[1] == 1:
             inputs["input_ids"] = inputs["input_ids"] + self.config.vocab_size
