@@ -131,7 +131,9 @@ def is_graph_break(error: BaseException) -> bool:
 
 
 def is_recompile_limit(error: BaseException) -> bool:
-    return isinstance(error, dynamo_errors.FailOnRecompileLimitHit)
+    """Without fullgraph it comes as a graph break."""
+    is_break = isinstance(error, dynamo_errors.Unsupported) and "recompile limit exceeded" in str(error)
+    return is_break or isinstance(error, dynamo_errors.FailOnRecompileLimitHit)
 
 
 def unwrap(error: BaseException) -> BaseException:

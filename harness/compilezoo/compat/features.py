@@ -81,7 +81,10 @@ def has_switchable_experts(model: Any) -> bool:
 
 
 def set_experts(model: Any, implementation: str) -> None:
-    model.set_experts_implementation(implementation)
+    """On each inner model that has experts, since a model around them may refuse the setting."""
+    for module in model.modules():
+        if isinstance(module, PreTrainedModel) and module._can_set_experts_implementation():
+            module.set_experts_implementation(implementation)
     if any(module.config._experts_implementation != implementation for module in _switchable_experts(model)):
         raise Refused("set_experts_implementation() does not reach all of its experts")
 

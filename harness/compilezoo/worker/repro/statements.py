@@ -96,7 +96,11 @@ class Writer:
         if context.attention:
             lines.append(f"model.set_attn_implementation({context.attention!r})")
         if context.experts:
-            lines.append(f"model.set_experts_implementation({context.experts!r})")
+            lines += [
+                "for inner in model.modules():",
+                "    if isinstance(inner, transformers.PreTrainedModel) and inner._can_set_experts_implementation():",
+                f"        inner.set_experts_implementation({context.experts!r})",
+            ]
         if is_compiled and not context.fullgraph:
             lines.append("torch._dynamo.error_on_graph_break(True).__enter__()  # or the break would pass in silence")
         if context.start_token is not None:
