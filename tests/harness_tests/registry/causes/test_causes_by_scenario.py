@@ -42,6 +42,8 @@ for _name in CHANGES:
     for _known in REGISTRY.known_failures(_architecture):
         if _known.scenarios and (_known.variant or "default") == (_variant or "default"):
             EXAMPLES.setdefault(_known.cause, (_name, _known))
+# Without a GPU, no script can show these.
+PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.kind == "not_captured"]
 
 
 def prepared(cause, change=lambda model: None, **config):
@@ -71,7 +73,13 @@ def test_every_cause_has_an_example():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cause", EXAMPLES)
+@pytest.mark.parametrize("cause", PREDICTED)
+def test_predicted_failure_shows_without_the_shrinker(cause):
+    assert shown(cause)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", [cause for cause in EXAMPLES if cause not in PREDICTED])
 def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harness(cause, tmp_path):
     failure, *_ = shown(cause)
     case, scenario, engine = prepared(cause)
@@ -80,6 +88,7 @@ def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harnes
     write_scripts(request, scenario, engine.fixture)
     with (  # undoes what a script changes
         torch.compiler.set_stance("default"),
+        torch._dynamo.error_on_graph_break(False),
         patch.object(transformers.StaticCache, "update", transformers.StaticCache.update),
         patch.object(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", False),
         patch.dict(vars(transformers.masking_utils)),

@@ -7,6 +7,8 @@ T5_LIKE = {"vocab_size": 99, "d_model": 32, "d_kv": 8, "d_ff": 40, "num_heads": 
 MIMI = STACK | {"model_type": "mimi", "num_key_value_heads": 4, "num_filters": 2, "upsampling_ratios": [4, 2]}
 MIMI |= {"codebook_size": 99, "codebook_dim": 8, "vector_quantization_hidden_dimension": 8, "upsample_groups": 32}
 MIMI |= {"num_quantizers": 2}
+BERT = TEXT_STACK | {"model_type": "bert"}
+CODEC = {"hidden_size": 32, "num_filters": 2, "depths": [1] * 7}
 MLLAMA = LLAMA_LIKE | {"num_hidden_layers": 3, "cross_attention_layers": [1], "pad_token_id": 0}
 MARKERS = {"image_token_id": 5, "video_token_id": 6, "image_start_token_id": 7, "image_end_token_id": 8}
 MARKERS |= {"video_start_token_id": 9, "video_end_token_id": 10}
@@ -82,7 +84,7 @@ CHANGES = {
     "UdopForConditionalGeneration": T5_LIKE | {"image_size": 24, "patch_size": 6},
     "T5Gemma2ForConditionalGeneration": {
         "encoder": GEMMA_IMAGES | {"text_config": GROUPED, "vision_config": BLT_PART | VISION},
-        "decoder": GROUPED | {"layer_types": ["full_attention"] * 2},
+        "decoder": GROUPED | {"layer_types": ["sliding_attention", "full_attention"]},
         "image_token_index": 5,
     },
     "MoonshineStreamingForConditionalGeneration": TEXT_STACK
@@ -115,6 +117,14 @@ CHANGES = {
         "latent_query_num": 4,
     },
     "XLMWithLMHeadModel": {"causal": False},
+    "FlaubertWithLMHeadModel": CONFIGS["XLMWithLMHeadModel"],
+    "JetMoeForCausalLM": {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 40}
+    | {"num_key_value_heads": 2, "kv_channels": 8},
+    "XmodForCausalLM": TEXT_STACK | {"is_decoder": True, "default_language": "en_XX"},
+    "EncoderDecoderModel": {"encoder": BERT, "decoder": BERT | {"is_decoder": True, "add_cross_attention": True}},
+    "VibeVoiceForConditionalGeneration": {"audio_config": CODEC, "semantic_model_config": CODEC, "text_config": GROUPED}
+    | {"diffusion_head_config": {"hidden_size": 32, "latent_size": 32, "num_hidden_layers": 1, "intermediate_size": 40}}
+    | {"audio_bos_token_id": 3, "audio_eos_token_id": 4, "eos_token_id": 5, "audio_token_id": 6, "pad_token_id": 0},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
     **{
