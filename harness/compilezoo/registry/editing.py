@@ -20,7 +20,7 @@ from tomlkit.items import AoT, Comment, InlineTable, Item, Table, Trivia, Whites
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.reading import read_text, read_toml, validate
-from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, SETTINGS_FILE, Listing, Registry
+from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, SETTINGS_FILE, Listing, Registry, read_causes
 from compilezoo.registry.schema import FORMAT, Entry, Reference
 
 BOM = "\ufeff"
@@ -46,6 +46,9 @@ def editing(registry: Registry) -> Iterator["RegistryEdit"]:
     edit = RegistryEdit(registry)
     name = hashlib.sha256(os.fsencode(edit.folder.resolve())).hexdigest()[:16]
     with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
+        # Entries are read anew as they are edited, and may name a cause that another command has added since.
+        causes = {name: cause.reason for name, cause in read_causes(edit.folder).items()}
+        edit.registry = replace(registry, causes={**registry.causes, **causes})
         yield edit
 
 

@@ -151,9 +151,8 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         files = _toml_files(folder)
         settings = _read_settings(folder / SETTINGS_FILE)
         reference = settings.reference or reference
-        if (path := folder / CAUSES_FILE).exists():
-            tables |= {name: validate(Cause, data, path, name) for name, data in read_toml(path).items()}
         listings |= _read_entries(files)
+        tables |= read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
     causes = {name: cause.reason for name, cause in tables.items()}
@@ -166,6 +165,11 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
     return Registry(
         {name: listings[name] for name in sorted(listings.keys() - hidden)}, causes, reference, overlay, hidden, shared
     )
+
+
+def read_causes(folder: Path) -> dict[str, Cause]:
+    path = folder / CAUSES_FILE
+    return {name: validate(Cause, data, path, name) for name, data in read_toml(path).items()} if path.exists() else {}
 
 
 def open_registry(overlay: str | Path | None) -> Registry:

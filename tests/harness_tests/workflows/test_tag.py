@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from compilezoo.registry.editing import editing
 from compilezoo.registry.loading import load_registry
 from helpers import TRUE, broken_entry, false, write_registry
 from one_server import share_server
@@ -136,6 +137,14 @@ def test_commands_at_once_lose_no_edit(tmp_path):
     assert [process.wait() for process in running] == [0, 0, 0]
     known_failures = load_registry(tmp_path / "registry").entry("Toy").known_failures
     assert {(known.scenario, known.cause) for known in known_failures} == {(name, name) for name in scenarios}
+
+
+def test_edit_knows_the_causes_that_were_added_while_it_waited(tag):
+    earlier = load_registry(Path("registry"))
+    assert tag([toy(BREAK, scenario="beam")], "--cause=added", "--reason=Why.")[0] == 0
+    with editing(earlier) as edit:
+        edit.change_entry("Toy", "", lambda table: None)
+    assert [edit.registry.reason(known) for known in edit.registry.entry("Toy").known_failures] == ["Why."]
 
 
 def test_read_only_folder_is_one_line(tmp_path):
