@@ -38,7 +38,8 @@ def tensors_of(*arguments: Any) -> list[torch.Tensor]:
 
 
 def storages_of(*arguments: Any) -> set[StorageWeakRef]:
-    return {StorageWeakRef(each.untyped_storage()) for each in tensors_of(*arguments) if each.layout == torch.strided}
+    tensors = map(torch.func.debug_unwrap, tensors_of(*arguments))  # under vmap a tensor has no storage of its own
+    return {StorageWeakRef(each.untyped_storage()) for each in tensors if each.layout == torch.strided}
 
 
 def written_by(node: Node) -> set[StorageWeakRef]:

@@ -18,6 +18,7 @@ from compilezoo.compat.fx import (
     tensors_of,
     written_by,
 )
+from compilezoo.engine.trace import blaming_the_harness
 from compilezoo.terms import Symptom
 
 Program = Callable[..., Any]
@@ -60,6 +61,7 @@ class GraphInspector:
         """Before it runs: model.to() leaves those behind that are neither parameters nor buffers."""
         self._host_tensors = [each for part in model.modules() for each in vars(part).values() if torch.is_tensor(each)]
 
+    @blaming_the_harness("inspect the graph")
     def inspect(self, graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[[Program], Program]:
         """Returns a wrapper for the graph's compiled program."""
         nodes = list(graph.graph.nodes)
@@ -82,6 +84,7 @@ class GraphInspector:
 
         return watch
 
+    @blaming_the_harness("follow the graph's inputs")
     def _read(self, inputs: Iterable[tuple[Node, Any]]) -> dict[StorageWeakRef, Node]:
         tensors = [(node, value) for node, value in inputs if isinstance(value, torch.Tensor)]
         read = _by_storage(tensors)

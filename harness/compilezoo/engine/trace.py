@@ -10,6 +10,7 @@ import torch
 from transformers import GenerationMixin, LogitsProcessor
 
 from compilezoo.compat.caches import CacheShape, cache_shape, key_dtypes
+from compilezoo.compat.compiling import unwrap
 from compilezoo.compat.cuda import pending_device_assert, wait_for_device
 from compilezoo.compat.features import Refused
 from compilezoo.compat.generating import Step, generating_modules, tap_decoding
@@ -47,9 +48,19 @@ def blaming_the_model(steps: Callable[[], int] = lambda: 0) -> Iterator[None]:
         yield
         wait_for_device()
     except Exception as error:
-        if not (asserted := pending_device_assert()) and isinstance(error, ModelRaised | HarnessError | Refused):
-            raise
+        cause = unwrap(error)
+        if not (asserted := pending_device_assert()) and isinstance(cause, ModelRaised | HarnessError | Refused):
+            raise cause from cause.__cause__
         raise ModelRaised(asserted or error, steps()) from error
+
+
+@contextmanager
+def blaming_the_harness(task: str) -> Iterator[None]:
+    """For what the harness does in the middle of a model's call."""
+    try:
+        yield
+    except Exception as error:
+        raise HarnessError(f"the harness could not {task}: {error!r}") from error
 
 
 class Finished(BaseException):
@@ -167,11 +178,9 @@ class _Recorder:
         if loop := self.loops.get(decoder):
             loop.outputs.append(output.to(torch.float32, copy=True))
             loop.cache = cache
-            try:
-                if self._after_step:
+            if self._after_step:
+                with blaming_the_harness("read the cache"):
                     self._after_step(cache)
-            except Exception as error:
-                raise HarnessError(f"the harness could not read the cache: {error!r}") from error
 
     def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
         """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 import capture_models
+from compilezoo.engine.capture import GraphInspector
+from compilezoo.engine.trace import blaming_the_model
+from compilezoo.errors import HarnessError
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports.text import describe
 from compilezoo.results.result import Case
@@ -76,6 +80,14 @@ def test_a_pass_is_called_a_prediction(run, zoo):
 def test_jetmoe_reads_its_routing_back(run):
     result, verdict = run("JetMoeForCausalLM")
     assert (verdict.status, result.failure.function) == ("known failure", "JetMoeTopKGating.forward")
+
+
+def test_an_error_of_the_inspector_is_not_blamed_on_the_model():
+    def backend(_graph, example_inputs):
+        return GraphInspector().inspect(None, example_inputs)
+
+    with pytest.raises(HarnessError, match="could not inspect the graph"), blaming_the_model():
+        torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
 
 
 def test_it_stands_in_for_no_gpu(cli):

@@ -94,7 +94,10 @@ class MovesItsKeysBetweenSteps(Healthy):
 
 
 class UsesTheHostHarmlessly(Healthy):
-    """Inductor folds the scalar, makes the ranges on the device, and fills through the mask."""
+    """Inductor folds the scalar, makes the ranges on the device, and fills through the mask.
+
+    Under vmap a tensor has no storage that could be followed.
+    """
 
     def __init__(self, config):
         super().__init__(config)
@@ -103,6 +106,7 @@ class UsesTheHostHarmlessly(Healthy):
     def on_logits(self, logits):
         self.steps += 1
         logits = logits[..., torch.arange(logits.shape[-1])] * torch.tensor(1.0)
+        logits = torch.vmap(lambda row: row.clone().add_(0))(logits)
         logits[logits > 1e9] = 0.0
         return logits + torch.zeros(logits.shape[-1]).to(logits.device) + torch.zeros(1, device=logits.device)
 
