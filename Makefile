@@ -8,7 +8,7 @@ READY := .venv/.ready
 PYTEST := $(BIN)/pytest -c pyproject.toml
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios bugs history bench audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios branches bugs history bench audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -64,6 +64,10 @@ support: setup
 scenarios: setup
 	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu \
 		--zoo-report reports/local/nightly-cpu.json $(ARGS)
+
+# Which branches of each decode step do the variants and switches reach?
+branches: $(READY)
+	$(BIN)/python ci/branches.py reports/branches.md
 
 bugs: $(READY)
 	$(BIN)/python -m compilezoo.reports.bugs reports/bugs.md

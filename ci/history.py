@@ -14,7 +14,8 @@ HERE = Path(__file__).parent
 def measure(bug: dict[str, Any], release: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         record = Path(scratch, "run.json")
-        options = ["--scenario", bug["scenario"], "--backend", bug.get("backend", "none"), "--variant", "default"]
+        options = ["--scenario", bug["scenario"], "--backend", bug.get("backend", "none")]
+        options += ["--variant", bug.get("variant", "default")]
         command = [HERE / "release-env.sh", release, "compilezoo", "check", bug["architecture"], *options]
         ended = subprocess.run([*command, "--json", record], capture_output=True, text=True)
         if not record.exists():
@@ -26,25 +27,33 @@ def measure(bug: dict[str, Any], release: str) -> dict[str, Any]:
     return result
 
 
-def describe(result: dict[str, Any]) -> str:
-    if (failure := result["failure"]) is None:
-        return result["outcome"]
+def outcomes(bug: dict[str, Any]) -> tuple[dict[str, Any] | None, str]:
+    """The bad release's failure, and how its part and path end on the good one, where other parts may fail."""
+    bad, good = (measure(bug, release) for release in bug["releases"])
+    ends = {(part["name"], part["path"]): part["outcome"] for part in good["parts"]}
+    for part in bad["parts"]:
+        if part["failure"] and bug["shows"].items() <= part["failure"].items():
+            return part["failure"], ends.get((part["name"], part["path"]), "not run")
+    return None, good["outcome"]
+
+
+def describe(failure: dict[str, Any] | None) -> str:
+    if failure is None:
+        return "no such failure"
     gap = failure["divergence"] and failure["divergence"]["gap"]
     detail = f"gap {gap:.2g}" if gap else f"{failure['exception'] or ''} {failure['message']}".strip().splitlines()[0]
-    return f"{result['outcome']}: {failure['kind']} at {failure['stage']}, {detail}"
+    return f"{failure['kind']} at {failure['stage']} in {failure['part']}, {detail}"
 
 
 def main() -> int:
     wrong = 0
     for bug in tomllib.loads((HERE / "history.toml").read_text())["bug"]:
-        bad, good = (measure(bug, release) for release in bug["releases"])
-        holds = (
-            bad["outcome"] == "fail" and bug["shows"].items() <= bad["failure"].items() and good["outcome"] == "pass"
-        )
+        failure, when_fixed = outcomes(bug)
+        holds = failure is not None and when_fixed == "pass"
         wrong += not holds
         print(f"{'ok' if holds else 'WRONG':<6}{bug['architecture']}, {bug['scenario']}: {bug['what']}")
-        for release, result in zip(bug["releases"], (bad, good), strict=True):
-            print(f"      {release:<8}{describe(result)}", flush=True)
+        for release, outcome in zip(bug["releases"], (describe(failure), when_fixed), strict=True):
+            print(f"      {release:<8}{outcome}", flush=True)
     return int(wrong > 0)
 
 

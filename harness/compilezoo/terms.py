@@ -28,6 +28,14 @@ Scenario = Literal[
     "capture",
     "experts",
     "dynamic",
+    "context",
+    "thresholds",
+    "options",
+    "pairs",
+    "state",
+    "life",
+    "switches",
+    "media",
 ]
 Device = Literal["cpu", "cuda"]
 Backend = Literal["none", "eager", "aot_eager", "inductor"]
@@ -177,10 +185,19 @@ ScenarioFaultKind = Literal[
     "scalar_read_back",
     "batched_experts_round",
     "symbolic_write_lost",
+    "inference_mode_rounds",
+    "late_write_rounds",
+    "penalty_counts_padding",
+    "beam_embeddings_rolled",
+    "cache_not_copied",
+    "third_cache_rounds",
+    "biased_attention_unmasked",
+    "uneven_media_reversed",
 ]
 FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
+DRAWN: tuple[Scenario, ...] = ("search", "life")  # by Hypothesis
 EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # by torch.export
 TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend
 COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", "dynamic", *TRACED_ONLY)  # without a compiler they add nothing
@@ -189,6 +206,14 @@ IN_HALF_PRECISION: dict[Scenario, tuple[Dtype, ...]] = {"half": ("bfloat16", "fl
 INCLUDES: dict[Scenario, tuple[Scenario, ...]] = {
     "search": ("no_cache", "padding", "chunked_prefill"),
     "dynamic": ("half",),
+    "context": ("no_cache", "half"),
+    "thresholds": ("no_cache",),
+    "options": ("no_cache", "padding", "assisted", "half"),
+    "pairs": ("no_cache", "cache_reuse", "multi_turn", "chunked_prefill", "beam", "sample", "embeds"),
+    "state": ("no_cache", "cache_reuse", "multi_turn"),
+    "life": ("no_cache", "cache_reuse", "multi_turn", "state"),
+    "switches": ("no_cache",),
+    "media": ("no_cache", "padding"),
 }
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
 SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)

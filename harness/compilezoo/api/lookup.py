@@ -26,6 +26,7 @@ class Support:
     upstream_flag: bool | None
     transformers: str
     torch: str
+    failing_variants: tuple[str, ...] = ()  # configs of the class on which plain decoding fails
 
     def __bool__(self) -> bool:
         return self.supported is True
@@ -74,4 +75,5 @@ def _support(listing: Listing, registry: Registry) -> Support:
         upstream_flag=entry.upstream_flag,
         transformers=registry.reference.transformers,
         torch=registry.reference.torch,
+        failing_variants=tuple(entry.failing_variants),
     )

@@ -101,6 +101,7 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
         ("model_type", listing.model_type),
         ("kind", entry.kind),
         ("supported", supported),
+        ("but not as", entry.supports_static_cache and ", ".join(entry.failing_variants)),
         ("upstream", entry.upstream_flag is not None and f"{_FLAGS[entry.upstream_flag]} (_can_compile_fullgraph)"),
         ("reason", registry.reason(entry)),
         ("cause", entry.cause),

@@ -16,8 +16,8 @@ from compilezoo.cli.common import (
     positive,
 )
 from compilezoo.cli.progress import with_progress
-from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
+from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.results.journal import Journal, journaled
@@ -74,8 +74,7 @@ def check(
         require_writable(record)
     scenarios = parse_scenarios(scenario)
     selection = Selection(None, device, backend, scenarios=scenarios, dtype=dtype, seed=seed, variant=variant)
-    if layout and scenarios != ["search"]:
-        raise UsageError("--layout goes with --scenario search")
+    layout = parse_layout(layout, scenarios)
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
     loaded = loaded.without_overrides() if no_overrides else loaded
     with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:

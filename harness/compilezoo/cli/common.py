@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.protocol.layout import Layout
 from compilezoo.terms import Backend, Device
 
 
@@ -35,10 +34,5 @@ MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, he
 
 
 LayoutOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="KEY=N[,...]",
-        callback=lambda text: text and str(Layout.parse(text)),
-        help="With --scenario search: replay this one case.",
-    ),
+    str | None, typer.Option(metavar="CASE", help="With --scenario search or life: replay this one case.")
 ]

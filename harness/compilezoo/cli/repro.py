@@ -18,6 +18,7 @@ from compilezoo.cli.common import (
 )
 from compilezoo.errors import HarnessError
 from compilezoo.files import require_writable
+from compilezoo.protocol.layout import parse_layout
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
@@ -46,6 +47,7 @@ def repro(
     """Write a script that shows a failure with torch and transformers alone, and run it."""
     run: dict[str, Any] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
     asked = Case(architecture=architecture, scenario=parse_scenario(scenario), **run)
+    layout = parse_layout(layout, [asked.scenario])
     with Zoo(open_registry(registry), Limits(seconds=timeout, memory_gb=memory), retries=0) as zoo:
         zoo.layout = layout
         case = one_case(zoo, asked)

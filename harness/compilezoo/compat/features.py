@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -12,11 +12,12 @@ from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
-from transformers import GenerationMixin, PreTrainedModel
+from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.generation.utils import GenerateDecoderOnlyOutput
 from transformers.utils import is_flash_attn_2_available
 
 from compilezoo.compat.generating import generating_modules
+from compilezoo.terms import SkipKind
 
 CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
 
@@ -41,6 +42,9 @@ _REFUSALS = re.compile(
             r"`use_cache` is only supported for `decoder_input_ids` of length 1",
             r"`composer_to_feature_token` was not found",
             r"cannot use beam search with a cache currently",
+            r"(does not support|is not compatible with) (gradient|activation) checkpointing",
+            r"If training, make sure that config.axial_pos_shape",
+            r"This exceeds the `max_target_positions`",
         ]
     )
 )
@@ -49,10 +53,29 @@ _REFUSALS = re.compile(
 class Refused(Exception):
     """The model, or this release, does not offer what a part of a scenario needs."""
 
+    kind: SkipKind = "not_offered"
+
+
+class MissingPackage(Refused):
+    kind = "missing_package"
+
+
+def need_package(name: str) -> Any:
+    """One of the optional extras."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise MissingPackage(f"needs {name}") from error
+
 
 def is_refusal(error: BaseException) -> bool:
     is_raised_on_purpose = isinstance(error, ValueError | RuntimeError | ImportError | AssertionError)
     return is_raised_on_purpose and bool(_REFUSALS.search(str(error)))
+
+
+def need_options(names: Iterable[str]) -> None:
+    if missing := [name for name in names if not hasattr(GenerationConfig(), name)]:
+        raise Refused(f"this transformers has no option {missing[0]}")
 
 
 def cache_argument(model: Any) -> str:

@@ -36,6 +36,16 @@ def _key_read_by(node: ast.AST) -> object:
     return None
 
 
+def compared_strings(config_class: Any) -> dict[str, set[str]]:
+    """By the name of an attribute, the strings that the model's code compares it with."""
+    found: dict[str, set[str]] = {}
+    for node in (node for path in model_sources(config_class) for node in syntax_nodes(path)):
+        if isinstance(node, ast.Compare) and isinstance(node.left, ast.Attribute):
+            constants = (each.value for each in ast.walk(node.comparators[0]) if isinstance(each, ast.Constant))
+            found.setdefault(node.left.attr, set()).update(value for value in constants if isinstance(value, str))
+    return found
+
+
 def class_bases(source: str) -> Iterator[tuple[str, list[str]]]:
     """Each top-level class with its bases. Only the heads are parsed: whole files would take many seconds."""
     for block in source.split("\nclass ")[1:]:

@@ -65,13 +65,15 @@ class Comparison:
         if (at := first_divergence([self.expected], [actual])) is None:
             return None
         against = "the default cache" if cache == "default_cache" else "decoding without a cache"
-        symptom: Symptom = "wrong_logits" if at.gap is not None else "missing_logits"
+        is_whole = actual.logits.shape == self.expected.logits.shape  # then an infinite gap is a token banned in one
+        symptom: Symptom = "missing_logits" if at.gap is None and not is_whole else "wrong_logits"
         message = f"differ from {against}"
         if not is_finite(actual):
             symptom, message = "not_finite", "are not finite"
         assertion = f"compare(logits(expected){_source(self.of_reference)}, logits(output){_source(self.of_call)})"
         at = at.model_copy(update={"row": at.row + (self.of_call[0].start or 0)})
-        return Violation("mismatch", symptom, f"the logits {message}", assertion, at, call)
+        compared = "processed scores" if call.compares_scores else "logits"
+        return Violation("mismatch", symptom, f"the {compared} {message}", assertion, at, call)
 
     @property
     def _allowed(self) -> float | None:

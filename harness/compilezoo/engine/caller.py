@@ -24,9 +24,11 @@ from compilezoo.compat.features import (
 from compilezoo.compat.generating import generating_modules
 from compilezoo.engine.calls import Call, Context, OwnCache
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.extras import interruption, tiny_tokenizer, with_adapter
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.memory import profile_memory
 from compilezoo.engine.trace import Generation, blaming_the_model, call_arguments, generate, noting_caches, returned
+from compilezoo.engine.training import change_weights, train_without_noise
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.media import Prompt
 
@@ -48,7 +50,7 @@ class WholeGenerate(torch.nn.Module):
 def generate_options(
     call: Call, context: Context, cache_options: Mapping[str, Any], objects: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`objects` holds the compile config, the assistant and the caller's cache; for a script, their names."""
+    """`objects` holds the compile config, the caller's cache and their like; for a script, their names."""
     options = {**cache_options, **call.options, **objects}
     if context.compiled in ("decode_step", "exported_step") and "compile_config" in objects:
         del options["disable_compile"]
@@ -81,20 +83,26 @@ class Caller:
         self._specimen, self._context, self._cache_options, self._counter = specimen, context, cache_options, counter
         self._subject = specimen.subject()
         self._objects: dict[str, Any] = {}
-        self._cache: Any = None
+        self._caches: dict[int, Any] = {}  # by conversation
         with blaming_the_model():
             self._set_up(self._subject.model)
 
     def make(self, call: Call, along: Trace | None = None) -> Generation:
         """A steered call is forced `along` these tokens, while its own choices are recorded."""
         with blaming_the_model():
-            if call.resets_cache:
-                self._cache.reset()
+            if own := self._context.cache:
+                self._take_up_conversation(call, own)
+            if "copy_model" in call.after:
+                self._subject = copy.deepcopy(self._subject)
+            for _ in range(call.after.count("change_weights")):
+                change_weights(self._subject.model)
             if call.banned_drafts is not None:
                 self._objects["assistant_model"] = self._assistant(call.banned_drafts)
-        options = generate_options(call, self._context, self._cache_options, self._objects)
+        options = generate_options(call, self._context, self._cache_options, self._objects | self._helpers(call))
         with (
             self._flex_attention(),
+            torch.inference_mode() if call.inference_mode else nullcontext(),
+            torch.autocast(self._specimen.device, torch.bfloat16) if call.autocast else nullcontext(),
             self._counter.call() if self._counter else nullcontext(),
             nullcontext() if self._context.fullgraph else raising_at_graph_breaks(),
         ):
@@ -108,10 +116,14 @@ class Caller:
             model.set_attn_implementation(context.attention)
         if context.experts:
             set_experts(model, context.experts)
-        if context.start_token is not None:
-            model.generation_config.decoder_start_token_id = context.start_token
-        if context.cache:
-            self._cache = self._objects[cache_argument(model)] = self._own_cache(model, context.cache)
+        if context.training:
+            train_without_noise(model)
+        if context.checkpointing:
+            model.gradient_checkpointing_enable()
+        for name, value in context.generation_config:
+            setattr(model.generation_config, name, value)
+        if context.peft:
+            self._subject = replace(self._subject, model=with_adapter(model, context.peft))
         if counter is None:
             return
         counter.inspector.note_host_tensors(model)
@@ -119,8 +131,22 @@ class Caller:
         if context.compiled == "forward":  # graph breaks are allowed, as they are for those who type this
             for decoder in self._subject.decoders or [model]:
                 decoder.forward = torch.compile(decoder.forward, backend=counter.compiler)
+        elif context.compiled == "model":
+            self._subject = replace(self._subject, model=torch.compile(model, backend=counter.compiler))
         elif context.compiled == "exported_step":
             export_decode_steps(model, counter.counted)
+
+    def _take_up_conversation(self, call: Call, own: OwnCache) -> None:
+        model, caches = self._subject.model, self._caches
+        if "copy_cache" in call.after:
+            caches[call.conversation] = copy.deepcopy(caches[0])
+        elif call.conversation not in caches:
+            caches[call.conversation] = self._own_cache(model, own)
+        if "reset_cache" in call.after:
+            caches[call.conversation].reset()
+        if "crop_cache" in call.after:
+            caches[call.conversation].crop(-1)
+        self._objects[cache_argument(self._specimen.original)] = caches[call.conversation]
 
     def _own_cache(self, model: Any, own: OwnCache) -> Any:
         config = model.config.get_text_config(decoder=True)
@@ -133,6 +159,16 @@ class Caller:
         for half, shape in zip(halves, own.early_shapes if is_static else (), strict=False):
             half.early_initialization(*shape, model.dtype, torch.device(model.device))
         return EncoderDecoderCache(first, *cross) if cross else first
+
+    def _helpers(self, call: Call) -> dict[str, Any]:
+        """Of this call alone. The other thread is not compiled: CUDA graphs belong to one thread."""
+        subject, helpers = self._subject, {}
+        if call.has_tokenizer:
+            helpers["tokenizer"] = tiny_tokenizer(subject.model)
+        if call.meanwhile:
+            arguments = call.meanwhile | call_arguments(subject.adapter, self._cache_options, call.new_tokens)
+            helpers["stopping_criteria"] = [interruption(partial(subject.model.generate, **arguments))]
+        return helpers
 
     def _assistant(self, banned: Sequence[int]) -> Any:
         assistant = self._specimen.subject().model
@@ -150,9 +186,8 @@ class Caller:
     def _steered(self, call: Call, options: dict[str, Any], along: Trace | None) -> Generation:
         contents: list[tuple[int, list[torch.Tensor]]] = []
         after_step = (lambda cache: contents.append(cache_content(cache))) if call.keeps == "cache_contents" else None
-        generation = generate(
-            self._subject, call.inputs, options, along, call.new_tokens, after_step, keep_output=bool(call.keeps)
-        )
+        settings = {"keep_output": bool(call.keeps), "keep_scores": call.compares_scores}
+        generation = generate(self._subject, call.inputs, options, along, call.new_tokens, after_step, **settings)
         return replace(generation, cache_contents=contents)
 
     def _unsteered(self, call: Call, options: dict[str, Any]) -> Generation:

@@ -1,24 +1,27 @@
 """What a scenario asks of a model, as data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 
+from compilezoo.engine.extras import PeftMethod
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.trace import Generation
-from compilezoo.protocol.layout import Layout
 from compilezoo.protocol.requests import Compilation
 from compilezoo.registry.schema import Entry
 from compilezoo.results.result import CallCounts, Divergence
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
-from compilezoo.terms import PATHS, FailureKind, PathName, ReferenceCache, Stage, Symptom
+from compilezoo.terms import PATHS, FailureKind, PathName, ReferenceCache, SkipKind, Stage, Symptom
 
 # What the compiled path hands to the compiler.
-Compiled = Literal["decode_step", "forward", "generate", "exported_step", "exported_generate"]
+Compiled = Literal["decode_step", "forward", "model", "generate", "exported_step", "exported_generate"]
+# What a caller does between two calls. `crop_cache` drops one token, and `copy_cache` starts the call's conversation
+# from a copy of the first.
+Change = Literal["reset_cache", "crop_cache", "copy_cache", "copy_model", "change_weights"]
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,14 @@ class Context:
     attention: str | None = None
     cache: OwnCache | None = None
     compiled: Compiled = "decode_step"
-    start_token: int | None = None  # put into the model's generation config
+    generation_config: tuple[tuple[str, Hashable], ...] = ()  # put into the model's own, by name
+    peft: PeftMethod | None = None
     experts: str | None = None
     cuda_graphs: bool = True  # otherwise Inductor runs without them
     fullgraph: bool = True  # otherwise as by default, but the first graph break raises, so that it has a line
     dynamic: bool | None = None
+    training: bool = False  # in train() mode, without dropout
+    checkpointing: bool = False  # of gradients
 
     def compilation(self, asked: Compilation) -> Compilation:
         mode = asked.mode if self.cuda_graphs else None
@@ -61,9 +67,15 @@ class Call:
     row: int | None = None  # of a reference that runs one row alone: which row of the batch that is
     follow: torch.Tensor | None = None  # [rows, new tokens]: to force in place of the reference's own choice
     ends: Sequence[int] = ()  # how many new tokens each row has, where rows end early
-    resets_cache: bool = False
+    after: tuple[Change, ...] = ()
+    conversation: int = 0  # each has a cache of its own, where the caller brings them
+    inference_mode: bool = False  # otherwise under generate()'s own no_grad
+    autocast: bool = False  # to bfloat16, so that rounding decides what is allowed
     banned_drafts: Sequence[int] | None = None  # decode with an assistant: the same model, but for these tokens
+    has_tokenizer: bool = False
+    meanwhile: Prompt | None = None  # another thread generates from this, between prefill and decoding
     is_steered: bool = True  # otherwise generate() chooses by itself, and its own output is compared
+    compares_scores: bool = False  # what the logits processors make of the logits, in place of these
     keeps: Literal["output", "cache_contents", "memory"] | None = None  # for the rules
 
     def varied(self, **changes: Any) -> "Call":
@@ -85,23 +97,25 @@ class Part:
     half_dtype: torch.dtype | None = None  # the specimen's, where rounding decides what is allowed
     excuses: Literal["nothing", "refusals", "errors"] = "refusals"  # what makes it not applicable, and no failure
     first_call: int = 1  # where the calls are counted on from another part's
+    shrinks_to: Sequence["Part"] = ()  # smaller parts of the scenario: on a path that fails one, the failure is theirs
 
 
 @dataclass(frozen=True)
 class NotOffered:
-    """A part that this model has no use for."""
+    """A part that this model has no use for, or that needs a missing package."""
 
     name: str
     reason: str
+    kind: SkipKind = "not_offered"
 
 
 @dataclass(frozen=True)
 class Search:
-    """A part whose sizes Hypothesis draws, and shrinks when it fails."""
+    """A part whose sizes or steps Hypothesis draws, and shrinks when it fails."""
 
     name: str
     layouts: Any  # a strategy
-    part_for: Callable[[Any, Layout], Part]  # gets the fixture
+    part_for: Callable[[Any, Any], Part]  # gets the fixture, and what was drawn
 
 
 @dataclass(frozen=True)

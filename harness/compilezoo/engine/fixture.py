@@ -107,11 +107,12 @@ class Fixture:
             self.specimen, Call(prompt, new_tokens), self.plain_cache, Context()
         ).generation.trace
 
-    def generates(self, prompt: Prompt | None = None, specimen: Specimen | None = None) -> bool:
+    def generates(
+        self, prompt: Prompt | None = None, specimen: Specimen | None = None, new_tokens: int = NEW_TOKENS
+    ) -> bool:
+        subject, options = (specimen or self.specimen).subject(), REFERENCE_OPTIONS[self.plain_cache]
         try:
-            generate(
-                (specimen or self.specimen).subject(), prompt or self._prompt(0, 0), REFERENCE_OPTIONS[self.plain_cache]
-            )
+            generate(subject, prompt or self._prompt(0, 0), options, steps=new_tokens)
         except ModelRaised:
             return False
         return True

@@ -13,7 +13,7 @@ from compilezoo.engine.trace import ModelRaised
 from compilezoo.registry.schema import RAISED
 from compilezoo.results.result import CallCounts, Failure, MemoryUse, PartResult, Skip
 from compilezoo.terminal import encodable
-from compilezoo.terms import Outcome, PathName, ReferenceCache, Stage
+from compilezoo.terms import PathName, ReferenceCache, SkipKind, Stage
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class PathRun:
     reference_cache: ReferenceCache = "no_cache"
     findings: list[Finding] = field(default_factory=list)
     refusal: str | None = None
+    skip_kind: SkipKind = "not_offered"
     error: Exception | None = None  # what the model raised
     followed: list[Trace | None] = field(default_factory=list)  # by call
     traces: list[Trace] = field(default_factory=list)  # by call
@@ -47,8 +48,8 @@ class PathRun:
         return [finding.failure for finding in self.findings]
 
     def result(self) -> PartResult:
-        skip = Skip(kind="not_offered", reason=self.refusal) if self.refusal else None
-        outcome: Outcome = "not_applicable" if skip else "pass"
+        skip = Skip(kind=self.skip_kind, reason=self.refusal) if self.refusal else None
+        outcome = skip.outcome if skip else "pass"
         return PartResult(name=self.part.name, path=self.path, outcome=outcome, skip=skip).with_failures(self.failures)
 
     def add_violation(self, index: int, violation: Violation, comparison: Comparison | None = None) -> None:

@@ -41,7 +41,7 @@ class References:
         self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context, half: torch.dtype | None = None
     ) -> ReferenceRun:
         if (key := _key(specimen, call, cache, context)) not in self._runs:
-            run = self._in_half_precision if half else _run
+            run = self._in_half_precision if half or call.autocast else _run
             self._runs[key] = specimen, run(specimen, call, cache, context)
         return replace(self._runs[key][1], call=call)
 
@@ -75,14 +75,15 @@ def _run(specimen: Specimen, call: Call, cache: ReferenceCache, context: Context
 
 def _key(specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> Hashable:
     inputs = tuple((name, id(value)) for name, value in call.inputs.items())
-    return id(specimen), inputs, call.new_tokens, repr(call.options), id(call.follow), call.keeps, cache, context
+    settings = call.new_tokens, repr(call.options), id(call.follow), call.after, call.inference_mode, call.autocast
+    return id(specimen), inputs, settings, call.is_steered, call.compares_scores, call.keeps, cache, context
 
 
 def _widened(specimen: Specimen, call: Call, dtype: torch.dtype) -> tuple[Specimen, Call]:
     model = copy.deepcopy(specimen.original).to(dtype)
     use_plain_experts(model)
     declare_dtype(model, dtype)
-    return replace(specimen, original=model), replace(call, inputs=cast_media(call.inputs, dtype))
+    return replace(specimen, original=model), replace(call, inputs=cast_media(call.inputs, dtype), autocast=False)
 
 
 class TieWatch(TorchFunctionMode):

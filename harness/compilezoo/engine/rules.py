@@ -14,6 +14,8 @@ def uses_static_cache(seen: Observation) -> Violation | None:
 
 
 def runs_a_graph(seen: Observation) -> Violation | None:
+    if seen.call.new_tokens == 1:  # prefill is all there is
+        return None
     # generate() compiles nothing without a static cache, so that is one fault and not two.
     if seen.counts is None or seen.counts.executions or uses_static_cache(seen):
         return None

@@ -1,9 +1,9 @@
 """The engine: each part of a scenario, on each path, against the reference. One failure stops nothing else."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 from compilezoo.compat.cuda import is_device_error
@@ -18,7 +18,7 @@ from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ReferenceRun
 from compilezoo.engine.rules import ALWAYS
 from compilezoo.engine.trace import DEFAULT_CACHE, NO_CACHE, STATIC_CACHE, Generation, ModelRaised
-from compilezoo.protocol.layout import Layout
+from compilezoo.protocol.layout import Layout, Life
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import MemoryUse, PartResult
 from compilezoo.specimens.build import Specimen
@@ -47,6 +47,7 @@ class Engine:
     compilation: Compilation | None = None
     deaths: Sequence[PartResult] = ()  # paths that ended an earlier process, and are not run again
     on_start: Callable[[PathRun], None] = lambda _run: None
+    _failed_paths: dict[str, set[PathName]] = field(default_factory=dict)  # by part
 
     @property
     def paths(self) -> Sequence[PathName]:
@@ -60,15 +61,26 @@ class Engine:
             if not wanted(part.name):
                 continue
             if isinstance(part, NotOffered):
-                yield [self._new_run(Part(part.name, []), path, refusal=part.reason) for path in self.paths]
+                skip = {"refusal": part.reason, "skip_kind": part.kind}
+                yield [self._new_run(Part(part.name, []), path, **skip) for path in self.paths]
             elif isinstance(part, Search):
                 from compilezoo.engine.search import search  # Hypothesis is slow to import
 
                 yield search(part, self.paths, self.fixture.specimen.seed, partial(self._run_layout, part))
             else:
-                yield self._run_without_ties(part, partial(_part_named, part.name, scenario), self.paths)
+                yield self._run_and_shrink(part, scenario)
 
-    def _run_layout(self, search: Search, layout: Layout, paths: Sequence[PathName]) -> list[PathRun]:
+    def _run_and_shrink(self, part: Part, scenario: ScenarioFunction) -> list[PathRun]:
+        runs = self._run_without_ties(part, partial(_part_named, part.name, scenario), self.paths)
+        self._failed_paths[part.name] = {run.path for run in runs if run.findings}
+        for run, smaller in product(runs, part.shrinks_to):
+            if run.findings and smaller.name not in self._failed_paths:
+                self._run_and_shrink(smaller, scenario)
+            if run.findings and run.path in self._failed_paths[smaller.name]:
+                run.findings, run.refusal = [], f"it fails `{smaller.name}` alone"
+        return runs
+
+    def _run_layout(self, search: Search, layout: Layout | Life, paths: Sequence[PathName]) -> list[PathRun]:
         part = search.part_for(self.fixture, layout)
         return self._run_without_ties(part, lambda fixture: search.part_for(fixture, layout), paths)
 

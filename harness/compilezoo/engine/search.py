@@ -9,12 +9,13 @@ import hypothesis
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Search
 from compilezoo.engine.path_run import Finding, PathRun
-from compilezoo.protocol.layout import Layout
+from compilezoo.protocol.layout import Layout, Life
 from compilezoo.terms import UNCOMPILED, PathName
 
 _EXAMPLES, _COMPILED_EXAMPLES = 20, 2  # every layout compiles anew
 
-RunLayout = Callable[[Layout, Sequence[PathName]], list[PathRun]]
+Drawn = Layout | Life
+RunLayout = Callable[[Drawn, Sequence[PathName]], list[PathRun]]
 
 
 class _Shows(Exception):
@@ -25,7 +26,7 @@ def search(part: Search, paths: Sequence[PathName], seed: int, run_layout: RunLa
     """One run for each path, with the findings of the smallest layouts."""
 
     @cache
-    def runs_of(layout: Layout, is_compiled: bool) -> list[PathRun]:
+    def runs_of(layout: Drawn, is_compiled: bool) -> list[PathRun]:
         try:
             runs = run_layout(layout, paths if is_compiled else UNCOMPILED)
         except Refused:
@@ -34,13 +35,13 @@ def search(part: Search, paths: Sequence[PathName], seed: int, run_layout: RunLa
             run.blame(layout=str(layout))
         return runs
 
-    def run_on(path: PathName, layout: Layout) -> PathRun | None:
+    def run_on(path: PathName, layout: Drawn) -> PathRun | None:
         return next((run for run in runs_of(layout, path == "compiled") if run.path == path), None)
 
     return [_search_path(part, path, seed, partial(run_on, path)) for path in paths]
 
 
-def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Layout], PathRun | None]) -> PathRun:
+def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Drawn], PathRun | None]) -> PathRun:
     def explore(visit: Callable[[PathRun], None]) -> None:
         @hypothesis.seed(seed)
         @hypothesis.settings(
@@ -53,7 +54,7 @@ def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Layo
             phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         )
         @hypothesis.given(part.layouts)
-        def holds(layout: Layout) -> None:
+        def holds(layout: Drawn) -> None:
             if run := run_of(layout):
                 visit(run)
 

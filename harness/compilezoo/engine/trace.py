@@ -105,12 +105,15 @@ class _Loop(LogitsProcessor):  # type: ignore[misc]
         choice = torch.where(allowed.isfinite().any(dim=1), allowed.argmax(dim=1), scores.argmax(dim=1))
         step = len(self.choices)
         self.choices.append(choice)
-        self.logits.append(self.outputs[-1].reshape(len(scores), -1))
+        self.logits.append(self.compared(scores))
         if len(self.choices) == self.ends_call_after:
             raise Finished
         if self.along is not None and step < self.along.tokens.shape[1]:
             choice = self.along.tokens[:, step].to(scores.device)
         return torch.full_like(scores, -torch.inf).scatter(1, choice[:, None], 0.0)
+
+    def compared(self, scores: torch.Tensor) -> torch.Tensor:
+        return self.outputs[-1].reshape(len(scores), -1)
 
     def trace(self, steps: int) -> Trace:
         """Cut to `steps`: on CUDA, generate() may run one step too many and undo it."""
@@ -119,11 +122,18 @@ class _Loop(LogitsProcessor):  # type: ignore[misc]
         return Trace(torch.stack(self.choices[:steps], dim=1).cpu() if self.choices else logits.argmax(dim=-1), logits)
 
 
+class _ScoreLoop(_Loop):
+    """Records what the logits processors made of the logits."""
+
+    def compared(self, scores: torch.Tensor) -> torch.Tensor:
+        return scores.clone()
+
+
 class _FreeLoop(_Loop):
     """Leaves the choice to beam search or sampling. Given `along`'s scores, they must choose as they did there."""
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        step, logits = len(self.choices), self.outputs[-1].reshape(len(scores), -1)
+        step, logits = len(self.choices), self.compared(scores)
         # A choice shows only in the next step's input.
         if step and input_ids.ndim == 2 and len(input_ids) == len(scores):
             self.choices[-1] = input_ids[:, -1].long()
@@ -197,9 +207,11 @@ def generate(
     after_step: AfterStep | None = None,
     *,
     keep_output: bool = False,
+    keep_scores: bool = False,
 ) -> Generation:
     model, adapter, named = subject.model, subject.adapter, subject.decoders
-    recorder = _Recorder(along, after_step, steps, len(named), _FreeLoop if chooses_freely(options) else _Loop)
+    kind = _FreeLoop if chooses_freely(options) else _ScoreLoop if keep_scores else _Loop
+    recorder = _Recorder(along, after_step, steps, len(named), kind)
     output = None
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
     with ExitStack() as taps:
@@ -248,8 +260,8 @@ def chooses_freely(options: Mapping[str, Any]) -> bool:
     return bool(options.get("do_sample")) or options.get("num_beams", 1) > 1
 
 
-def call_arguments(adapter: Adapter, options: dict[str, Any], steps: int) -> dict[str, Any]:
-    options = {"max_new_tokens": steps, "do_sample": False} | options
+def call_arguments(adapter: Adapter, options: Mapping[str, Any], steps: int) -> dict[str, Any]:
+    options = {"max_new_tokens": steps, "do_sample": False, **options}
     arguments = {prefix + name: value for prefix in adapter.prefixes or [""] for name, value in options.items()}
     arguments |= {} if adapter.prefixes else {"return_dict_in_generate": True}
     return {name: value for name, value in (arguments | copy.deepcopy(adapter.arguments)).items() if value != NONE}

@@ -1,9 +1,13 @@
-"""One case of the search, as it is written on the command line. Imports no torch."""
+"""One case of `search` or `life`, as it is written on the command line. Imports no torch."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Self
+from typing import Literal, Self, get_args
 
 from compilezoo.errors import UsageError, near_match
+from compilezoo.terms import Scenario
+
+Step = Literal["short", "long", "one_row", "three_rows", "continue", "reset", "crop", "copy", "train", "threads"]
+STEPS: tuple[Step, ...] = get_args(Step)
 
 _LARGEST = 48  # within the tiny models' positions, with room for the others
 
@@ -40,3 +44,27 @@ class Layout:
         if not (layout.batch and layout.new > 1 and layout.padding < layout.prompt):
             raise UsageError("--layout: needs a row, two new tokens, and a prompt that is longer than its padding")
         return layout
+
+
+@dataclass(frozen=True)
+class Life:
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        return ",".join(self.steps)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        known, names = {str(step): step for step in STEPS}, [name.strip().lower() for name in text.split(",")]
+        for name in names:
+            if name not in known:
+                raise UsageError(
+                    f"--layout: unknown step {name!r}; there are: {', '.join(known)}.{near_match(name, known)}"
+                )
+        return cls(tuple(known[name] for name in names))
+
+
+def parse_layout(text: str | None, scenarios: list[Scenario]) -> str | None:
+    if text and scenarios not in (["search"], ["life"]):
+        raise UsageError("--layout goes with --scenario search or --scenario life")
+    return text and str(Life.parse(text) if scenarios == ["life"] else Layout.parse(text))

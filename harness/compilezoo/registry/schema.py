@@ -254,6 +254,12 @@ class Entry(Explained):
     known_failures: list[KnownFailure] = []
     not_applicable: list[Inapplicable] = []
 
+    @property
+    def failing_variants(self) -> list[str]:
+        """Those on which plain decoding fails, at some length. The flag speaks of the default config alone."""
+        failing = {known.variant for known in self.known_failures if known.scenarios in ([], ["thresholds"])}
+        return [name for name in self.variants if name in failing]
+
     @model_validator(mode="after")
     def _flag_is_backed(self) -> Self:
         flag = self.supports_static_cache

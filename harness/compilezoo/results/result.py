@@ -110,6 +110,10 @@ class Skip(Data):
     kind: SkipKind
     reason: str
 
+    @property
+    def outcome(self) -> Outcome:
+        return "not_run" if self.kind in ("no_such_class", "missing_package") else "not_applicable"
+
 
 class PartResult(Data):
     """One part of a scenario on one path."""
@@ -206,8 +210,8 @@ class Measurement(Data):
 
     @classmethod
     def skipped(cls, kind: SkipKind, reason: str) -> Self:
-        outcome: Outcome = "not_run" if kind in ("no_such_class", "missing_package") else "not_applicable"
-        return cls(outcome=outcome, skip=Skip(kind=kind, reason=reason), notes=[reason])
+        skip = Skip(kind=kind, reason=reason)
+        return cls(outcome=skip.outcome, skip=skip, notes=[reason])
 
     @property
     def failures(self) -> list[Failure]:

@@ -8,7 +8,7 @@ from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import COMPILED_ONLY, EXPORTS, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
+from compilezoo.terms import COMPILED_ONLY, DRAWN, EXPORTS, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
 
 ALL = "all"
 
@@ -83,7 +83,8 @@ def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Sc
 
 def _variants(zoo: Zoo, selection: Selection, architecture: str, scenario: Scenario = "forward") -> list[str]:
     entry = zoo.registry.entry(architecture)
-    wanted = selection.variant or (ALL if (selection.tier, scenario) == ("nightly", "forward") else DEFAULT_VARIANT)
+    takes_all = selection.tier == "nightly" and scenario in ("forward", "thresholds")  # a variant may set a limit
+    wanted = selection.variant or (ALL if takes_all else DEFAULT_VARIANT)
     return [name for name in (DEFAULT_VARIANT, *(entry.variants if entry else ())) if wanted in (name, ALL)]
 
 
@@ -117,7 +118,7 @@ def _scenario_backends(
     is_covering = entry is not None and entry.covers is not None
     if scenario in COMPILED_ONLY:
         return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
-    return ["none"] if scenario != "search" or is_named or is_covering else []
+    return ["none"] if scenario not in DRAWN or is_named or is_covering else []
 
 
 def completeness_problems(zoo: Zoo) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 
 from packaging.specifiers import SpecifierSet
@@ -114,7 +115,7 @@ def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:
         return False
     details = ((getattr(pin, key), getattr(found, key)) for key in ("symptom", "exception", "function"))
     is_index_error = (pin.exception, found.symptom) == ("IndexError", "device_assert")  # as a GPU reports one
-    if not is_index_error and any(wanted and given and wanted != given for wanted, given in details):
+    if not is_index_error and any(wanted and given and not fnmatchcase(given, wanted) for wanted, given in details):
         return False
     if anywhere or (pin.part and not failure.part):
         return True
@@ -127,7 +128,7 @@ def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:
 
 def _is_missed(item: Expected, measurement: Measurement) -> bool:
     pin, parts = item.pin, measurement.parts
-    if not item.required:
+    if not item.required or any(part.name in pin.parts and part.outcome == "not_run" for part in parts):
         return False
     if not parts:  # nothing ran, or an older record, which holds one failure at most
         return not item.is_shared and measurement.outcome in ("pass", "flaky")

@@ -6,13 +6,13 @@ from dataclasses import replace
 from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph, within_budget
+from compilezoo.scenarios.conversations import conversation
 from compilezoo.scenarios.needs import if_offered, need_cache, need_one_loop, need_own_prompt, need_plain_tokens
 from compilezoo.scenarios.own_caches import own_cache, shape_of_keys
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.terms import UNCOMPILED
 
-_ATTENDED = {"image_attention_mask", "protein_attention_mask"}
 _CHUNK = 4
 _SHORT = 4  # new tokens, where the point is the prefill
 _TURNS = [(0, 2), (5, 4), (3, 2)]  # tokens from the user, tokens from the model
@@ -36,7 +36,7 @@ def padding(fixture: Fixture) -> Iterator[Part]:
 def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
     cache = own_cache(fixture, NEW_TOKENS)
-    calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1)).varied(resets_cache=True, rules=[adds_no_graph])]
+    calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1)).varied(after=("reset_cache",), rules=[adds_no_graph])]
 
     def early(name: str) -> Part:
         context = Context(cache=replace(cache, early_shapes=(shape_of_keys(fixture),)))
@@ -49,18 +49,8 @@ def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
 def multi_turn(fixture: Fixture) -> Iterator[Part]:
     """The second turn crosses the window, and the third meets a full one."""
     need_own_prompt(fixture)
-    cache, history = own_cache(fixture, sum(map(sum, _TURNS))), fixture.started(fixture.prompt())
-    calls: list[Call] = []
-    for asked, answered in _TURNS:
-        history = extended(history, fixture.tokens(asked), decoder=fixture.has_encoder)
-        answer = fixture.decoded(history, answered).tokens
-        # The cache has seen the media among the text. Those that the text attends to are needed in every turn.
-        needs_media = not calls or fixture.has_encoder or history.keys() & _ATTENDED
-        calls.append(
-            Call(history, answered, follow=answer).varied(inputs=history if needs_media else token_inputs(history))
-        )
-        history = extended(history, answer, decoder=fixture.has_encoder)
-    yield Part("three_turns", calls, Context(cache=cache))
+    cache = own_cache(fixture, sum(map(sum, _TURNS)))
+    yield Part("three_turns", conversation(fixture, fixture.prompt(), _TURNS), Context(cache=cache))
 
 
 def chunked_prefill(fixture: Fixture) -> Iterator[Part]:

@@ -7,7 +7,22 @@ from compilezoo.engine.calls import Part, Search
 from compilezoo.engine.fixture import Fixture, first_decoder_only
 from compilezoo.engine.run import ScenarioFunction
 from compilezoo.results.result import Case
-from compilezoo.scenarios import caching, capture, decoding, memory, numerics, outputs, tracing
+from compilezoo.scenarios import (
+    caching,
+    capture,
+    context,
+    decoding,
+    media,
+    memory,
+    numerics,
+    options,
+    outputs,
+    pairs,
+    state,
+    switches,
+    thresholds,
+    tracing,
+)
 from compilezoo.scenarios.forward import forward
 from compilezoo.specimens.build import Specimen
 from compilezoo.terms import Scenario, stages_reached
@@ -17,6 +32,12 @@ def _search(fixture: Fixture) -> Iterable[Part | Search]:
     from compilezoo.scenarios.layouts import layouts  # Hypothesis is slow to import
 
     return layouts(fixture)
+
+
+def _life(fixture: Fixture) -> Iterable[Search]:
+    from compilezoo.scenarios.lives import lives
+
+    return lives(fixture)
 
 
 FUNCTIONS: dict[Scenario, ScenarioFunction] = {
@@ -44,6 +65,14 @@ FUNCTIONS: dict[Scenario, ScenarioFunction] = {
     "capture": capture.capture,
     "experts": numerics.experts,
     "dynamic": numerics.dynamic,
+    "context": context.context,
+    "thresholds": thresholds.thresholds,
+    "options": options.options,
+    "pairs": pairs.pairs,
+    "state": state.state,
+    "life": _life,
+    "switches": switches.switches,
+    "media": media.media,
 }
 
 

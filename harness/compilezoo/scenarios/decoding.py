@@ -15,6 +15,7 @@ from compilezoo.engine.trace import returned
 from compilezoo.scenarios.needs import need_cache, need_one_loop, need_own_prompt, text_alone
 from compilezoo.scenarios.own_caches import compiled_by_hand
 from compilezoo.scenarios.prompts import take_rows, token_inputs
+from compilezoo.specimens.media import Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 BEAMS: dict[str, Any] = {"num_beams": 3}
@@ -105,7 +106,10 @@ def embeds(fixture: Fixture) -> Iterator[Part]:
     """Text alone: beside embeddings a model cannot find the placeholders of its media."""
     need_own_prompt(fixture)
     prompt = text_alone(fixture)
-    with torch.no_grad():
-        embedded = fixture.specimen.subject().model.get_input_embeddings()(prompt["input_ids"])
-    given = {name: value for name, value in prompt.items() if name != "input_ids"} | {"inputs_embeds": embedded}
-    yield Part("embedded_prompt", [Call(prompt).varied(inputs=given)])
+    yield Part("embedded_prompt", [Call(prompt).varied(inputs=embedded(fixture, prompt))])
+
+
+@torch.no_grad()
+def embedded(fixture: Fixture, prompt: Prompt) -> Prompt:
+    embeddings = fixture.specimen.subject().model.get_input_embeddings()(prompt["input_ids"])
+    return {name: value for name, value in prompt.items() if name != "input_ids"} | {"inputs_embeds": embeddings}

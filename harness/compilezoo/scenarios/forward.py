@@ -51,6 +51,6 @@ def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[
         cache = own_cache(fixture, NEW_TOKENS)
     except Refused:
         cache = None
-    again = partial(Call.varied, resets_cache=cache is not None)
+    again = partial(Call.varied, after=("reset_cache",) if cache else ())
     calls = [Call(first), again(Call(second)), again(Call(first), rules=[keeps_its_cuda_graphs, replays_a_cuda_graph])]
     return calls, Context(cache=cache)

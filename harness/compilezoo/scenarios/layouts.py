@@ -1,7 +1,6 @@
 """The scenario `search`: a batch, lengths, padding, chunk size, window and head layout at which a model fails."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from hypothesis import strategies as st
@@ -13,7 +12,7 @@ from compilezoo.errors import cause_of
 from compilezoo.protocol.layout import Layout
 from compilezoo.scenarios.needs import has_cache, need_plain_tokens, text_alone
 from compilezoo.scenarios.prompts import unpadded
-from compilezoo.specimens.build import Specimen, build_specimen
+from compilezoo.specimens.build import Specimen, with_text_config
 from compilezoo.specimens.inputs import distinct_tokens
 
 _NAME = "drawn_layouts"
@@ -80,15 +79,10 @@ def _keys(fixture: Fixture) -> dict[str, str]:
 
 
 def _rebuilt(fixture: Fixture, layout: Layout) -> Specimen:
-    specimen = fixture.specimen
-    config, overrides = specimen.original.config, specimen.entry.config
-    sizes: dict[str, Any] = {key: size for name, key in _keys(fixture).items() if (size := getattr(layout, name))}
+    sizes = {key: size for name, key in _keys(fixture).items() if (size := getattr(layout, name))}
     if not sizes:
-        return specimen
-    if name := next((name for name, part in vars(config).items() if part is config.get_text_config()), None):
-        sizes = {name: overrides.get(name, {}) | sizes}
-    entry = specimen.entry.model_copy(update={"config": overrides | sizes})
-    rebuilt = build_specimen(type(specimen.original), entry, specimen.device, specimen.seed)
+        return fixture.specimen
+    rebuilt = with_text_config(fixture.specimen, sizes)
     if not fixture.generates(fixture.prompt(media=False), rebuilt):
         raise Refused("other sizes of the config depend on them")
     return rebuilt

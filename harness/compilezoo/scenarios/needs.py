@@ -3,12 +3,15 @@
 import inspect
 from collections.abc import Callable
 
+import torch
+
 from compilezoo.compat.caches import cache_states
 from compilezoo.compat.features import Refused, has_own_loop, takes_cache_objects
 from compilezoo.engine.calls import NotOffered, Part
 from compilezoo.engine.fixture import Fixture
-from compilezoo.scenarios.prompts import token_inputs
+from compilezoo.scenarios.prompts import extended, token_inputs
 from compilezoo.specimens.media import BATCH, Prompt
+from compilezoo.terms import Scenario
 
 
 def need_one_loop(fixture: Fixture) -> None:
@@ -16,10 +19,15 @@ def need_one_loop(fixture: Fixture) -> None:
         raise Refused("its generate() is a pipeline of models, and takes or returns something else")
 
 
+def need_applicable(fixture: Fixture, scenario: Scenario) -> None:
+    """For a part that uses what another scenario is about."""
+    if any(scenario in item.scenario for item in fixture.specimen.entry.not_applicable):
+        raise Refused(f"its entry says that `{scenario}` does not apply")
+
+
 def need_reusable_cache(fixture: Fixture) -> None:
     need_one_loop(fixture)
-    if any("cache_reuse" in item.scenario for item in fixture.specimen.entry.not_applicable):
-        raise Refused("a caller cannot bring its cache")
+    need_applicable(fixture, "cache_reuse")
 
 
 def need_plain_tokens(fixture: Fixture) -> None:
@@ -50,11 +58,19 @@ def if_offered(name: str, build: Callable[[str], Part]) -> Part | NotOffered:
     try:
         return build(name)
     except Refused as refusal:
-        return NotOffered(name, str(refusal))
+        return NotOffered(name, str(refusal), refusal.kind)
 
 
 def text_alone(fixture: Fixture) -> Prompt:
     token_inputs(fixture.specimen.prompt(0))
-    if not fixture.generates(prompt := fixture.prompt(media=False)):
+    prompt = fixture.prompt(media=False)
+    if not fixture.once("text_alone", lambda: fixture.generates(prompt)):
         raise Refused("it does not generate from text alone")
     return prompt
+
+
+def with_decoder_prompt(fixture: Fixture, tokens: torch.Tensor, prompt: Prompt | None = None) -> Prompt:
+    """An encoder-decoder's prompt, with `tokens` after the decoder's first."""
+    if not fixture.once("decoder_prompt", lambda: fixture.generates(fixture.started(fixture.prompt()))):
+        raise Refused("it takes no decoder prompt")
+    return extended(fixture.started(prompt or fixture.prompt()), tokens, decoder=True)

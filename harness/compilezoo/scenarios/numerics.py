@@ -39,7 +39,7 @@ def attention(fixture: Fixture) -> Iterator[Part | NotOffered]:
 def flash(fixture: Fixture) -> Part | NotOffered:
     if not has_flash_attention():
         return NotOffered("flash", "the package flash-attn is not installed")
-    return replace(_in_half_precision("flash", fixture, torch.bfloat16), context=Context("flash_attention_2"))
+    return replace(in_half_precision("flash", fixture, torch.bfloat16), context=Context("flash_attention_2"))
 
 
 def experts(fixture: Fixture) -> Iterator[Part]:
@@ -56,16 +56,16 @@ def experts(fixture: Fixture) -> Iterator[Part]:
 def dynamic(fixture: Fixture) -> Iterator[Part]:
     """Two calls of different lengths, traced with symbolic shapes from the first."""
     first, second = (
-        _in_half_precision("symbolic_shapes", fixture, getattr(torch, fixture.dtype), index) for index in (0, -1)
+        in_half_precision("symbolic_shapes", fixture, getattr(torch, fixture.dtype), index) for index in (0, -1)
     )
     yield replace(first, calls=[*first.calls, *second.calls], context=Context(dynamic=True), paths=PATHS[1:])
 
 
 def half(fixture: Fixture) -> Iterator[Part]:
-    yield _in_half_precision("half_precision", fixture, getattr(torch, fixture.dtype))
+    yield in_half_precision("half_precision", fixture, getattr(torch, fixture.dtype))
 
 
-def _in_half_precision(name: str, fixture: Fixture, dtype: torch.dtype, prompt_index: int = 0) -> Part:
+def in_half_precision(name: str, fixture: Fixture, dtype: torch.dtype, prompt_index: int = 0) -> Part:
     specimen = replace(fixture.specimen, original=cast_like_a_checkpoint(fixture.specimen.original, dtype))
     cast = cast_media(plain := fixture.prompt(prompt_index), dtype)
     # A tower that stays in float32 wants its media so.

@@ -1,11 +1,16 @@
 """Cuts and extends a finished prompt, media included."""
 
+import re
 from collections.abc import Sequence
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from compilezoo.compat.features import Refused
 from compilezoo.specimens.media import BATCH, Prompt
+
+# A clip may happen to have as many frames as the prompt has tokens.
+_MEDIA = re.compile(r"input_features|input_values|feature_attention_mask|padding_mask|pixel_values")
 
 
 def take_rows(prompt: Prompt, rows: Sequence[int]) -> Prompt:
@@ -25,7 +30,8 @@ def token_inputs(prompt: Prompt) -> Prompt:
     shape = prompt["attention_mask"].shape
     if prompt["input_ids"].shape != shape:
         raise Refused("its prompt has several codes at each position")
-    return {name: value for name, value in prompt.items() if torch.is_tensor(value) and value.shape[:2] == shape}
+    tensors = {name: value for name, value in prompt.items() if torch.is_tensor(value) and not _MEDIA.search(name)}
+    return {name: value for name, value in tensors.items() if value.shape[:2] == shape}
 
 
 def unpadded(row: Prompt) -> Prompt:
@@ -43,3 +49,32 @@ def extended(prompt: Prompt, tokens: torch.Tensor, *, decoder: bool) -> Prompt:
         for name, value in token_inputs(prompt).items()
     }
     return prompt | longer | {"input_ids": torch.cat([prompt["input_ids"], tokens.to(prompt["input_ids"])], dim=1)}
+
+
+def with_second_image(prompt: Prompt, other: Prompt) -> Prompt:
+    """Each row goes on with the unpadded row of `other`, image and all."""
+    # With more axes, a row's images lie along an axis of their own, or its tiles do.
+    if "pixel_values" not in prompt or prompt["pixel_values"].ndim not in (2, 4):
+        raise Refused("its images are not one flat list for the batch")
+    return collated([[take_rows(prompt, [row]), take_rows(other, [1])] for row in range(BATCH)])
+
+
+def collated(rows: Sequence[Sequence[Prompt]], pad_token: int = 0) -> Prompt:
+    """A batch as a processor makes it: each row's pieces joined and padded left, and their media in one flat list."""
+    pieces = [piece for row in rows for piece in row]
+    by_token, batch = token_inputs(pieces[0]), dict(pieces[0])
+    for name in (name for name, value in pieces[0].items() if torch.is_tensor(value)):
+        if name in by_token:
+            joined = [torch.cat([piece[name][0] for piece in row]) for row in rows]
+            batch[name] = pad_sequence(joined, True, pad_token if name == "input_ids" else 0, "left")
+        else:
+            items = [piece[name] for piece in pieces]
+            sizes = [max(lengths) for lengths in zip(*(item.shape[1:] for item in items), strict=True)]
+            batch[name] = torch.cat([_padded_to(sizes, item) for item in items])
+    return batch
+
+
+def _padded_to(sizes: Sequence[int], item: torch.Tensor) -> torch.Tensor:
+    padded = item.new_zeros(len(item), *sizes)
+    padded[tuple(map(slice, item.shape))] = item
+    return padded

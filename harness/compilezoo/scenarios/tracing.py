@@ -18,7 +18,7 @@ _START = SPECIAL_TOKENS + 1  # unlike the padding and beginning tokens, which a 
 def prefill(fixture: Fixture) -> Iterator[Part]:
     context = compiled_by_hand(fixture)
     first, second = (Call(fixture.prompt(index), _PREFILL_STEPS) for index in (0, 1))
-    second = second.varied(rules=[adds_no_graph], resets_cache=context.cache is not None)
+    second = second.varied(rules=[adds_no_graph], after=("reset_cache",) if context.cache else ())
     yield Part("compiled_by_hand", [first, second], context)
 
 
@@ -38,7 +38,7 @@ def _whole(name: str, fixture: Fixture, compiled: Compiled) -> Part:
     """The caller's generation config leaves decoder_start_token_id to the model's own."""
     need_plain_tokens(fixture)
     options = {"suppress_tokens": list(range(SPECIAL_TOKENS)), "output_logits": True}
-    plain = Context(start_token=_START if fixture.has_encoder else None)
+    plain = Context(generation_config=(("decoder_start_token_id", _START),) if fixture.has_encoder else ())
     call = Call(fixture.prompt(), _WHOLE_STEPS, options, is_steered=False)
     # The cache is made inside the traced code, where a CUDA graph would overwrite it.
     return Part(name, [call], replace(plain, compiled=compiled, cuda_graphs=False), reference_context=plain)

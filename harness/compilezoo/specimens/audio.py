@@ -23,7 +23,7 @@ def _clip(spec: PromptSpec, name: str, shape: Callable[[int], tuple[int, ...]], 
     for steps in (shortest * 2**doublings for doublings in range(12)):
         inputs = {name: spec.noise(BATCH, *shape(steps))}
         inputs |= spec.taken(**dict.fromkeys(_MASKS, torch.ones(BATCH, steps, dtype=torch.bool)))
-        if (count := spec.count_features("audio", inputs)) >= _TOKENS:
+        if (count := spec.count_features("audio", inputs)) >= _TOKENS * spec.scale:
             return Media("audio", inputs, spec.placeholders("audio", inputs, count))
     raise HarnessError(f"no length of audio gives {_TOKENS} tokens")
 

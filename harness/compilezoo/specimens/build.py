@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,6 +39,7 @@ class Specimen:
     entry: Entry
     device: Device
     seed: int
+    media_scale: int = 1  # how many times as large, where an input builder has a choice
 
     @property
     def calls(self) -> range:
@@ -71,7 +73,7 @@ class Specimen:
         if "input" in inspect.signature(model.forward).parameters and self.entry.adapter.decoders:
             model = Subject(model, self.entry.adapter).decoders[0]  # a pipeline of models has no forward()
         generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))
-        return PromptSpec(model, kind, call, PROMPT_LENGTHS[kind][call], generator)
+        return PromptSpec(model, kind, call, PROMPT_LENGTHS[kind][call], generator, self.media_scale)
 
 
 def build_specimen(
@@ -92,6 +94,16 @@ def build_specimen(
     if not default_weights:
         redraw_weights(model, seed)
     return as_specimen(model, entry, device, seed)
+
+
+def with_text_config(specimen: Specimen, settings: Mapping[str, Any]) -> Specimen:
+    """Built anew, with these settings in the config of its decoder."""
+    config, overrides = specimen.original.config, specimen.entry.config
+    decoder = config.get_text_config(decoder=True)
+    if name := next((name for name, part in vars(config).items() if part is decoder), None):
+        settings = {name: overrides.get(name, {}) | dict(settings)}
+    entry = specimen.entry.model_copy(update={"config": overrides | dict(settings)})
+    return build_specimen(type(specimen.original), entry, specimen.device, specimen.seed)
 
 
 def as_specimen(model: Any, entry: Entry, device: Device, seed: int) -> Specimen:

@@ -176,10 +176,12 @@ def image_to_image(spec: PromptSpec) -> Media:
 
 def _gridded(spec: PromptSpec, modality: Modality, *patch_shape: int) -> Media:
     depth = _size(spec, "temporal_merge_size", default=1) if modality == "video" else 1
-    layout = {f"{modality}_grid_thw": _per_row(depth, GRID, GRID), f"{modality}_grid_hw": _per_row(GRID, GRID)}
+    height = GRID * spec.scale
+    layout = {f"{modality}_grid_thw": _per_row(depth, height, GRID), f"{modality}_grid_hw": _per_row(height, GRID)}
     layout |= {f"{modality}_merge_sizes": torch.full((BATCH,), 2), f"{modality}_second_per_grid": torch.ones(BATCH)}
     name = "pixel_values" if modality == "image" else "pixel_values_videos"
-    return _placed(spec, {name: spec.noise(BATCH * depth * GRID**2, *patch_shape)} | spec.taken(**layout), modality)
+    values = spec.noise(BATCH * depth * height * GRID, *patch_shape)
+    return _placed(spec, {name: values} | spec.taken(**layout), modality)
 
 
 def patch_cubes(spec: PromptSpec) -> Media:

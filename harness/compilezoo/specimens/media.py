@@ -39,6 +39,7 @@ class PromptSpec:
     call: int
     length: int
     generator: torch.Generator
+    scale: int = 1  # of the media's size
 
     def noise(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, generator=self.generator)

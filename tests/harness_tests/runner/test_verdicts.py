@@ -9,6 +9,7 @@ from helpers import TRUE, broken_entry, false, write_registry
 ENVIRONMENT = Environment(python="3.11", torch="2.13.0+cpu", transformers="5.28.0.dev0")
 PASS, ERROR = Measurement(outcome="pass"), Measurement(outcome="error")
 RAISES = false("exception", "aot").replace(" }", ', exception = "KeyError", function = "Layer.forward" }')
+ANY_LAYER = RAISES.replace("Layer.forward", "*Layer.forward")
 
 
 def fail(kind, stage, **details):
@@ -37,6 +38,8 @@ def known(scope):
         (RAISES, {}, fail("exception", "aot", exception="KeyError", function="Layer.forward"), "known failure"),
         (RAISES, {}, fail("exception", "aot", exception="TypeError", function="Layer.forward"), "unexpected failure"),
         (RAISES, {}, fail("exception", "aot", exception="KeyError", function="Head.forward"), "unexpected failure"),
+        (ANY_LAYER, {}, fail("exception", "aot", exception="KeyError", function="MyLayer.forward"), "known failure"),
+        (ANY_LAYER, {}, fail("exception", "aot", exception="KeyError", function="Head.forward"), "unexpected failure"),
         (known('device = "cuda"'), {"device": "cuda"}, fail("crash", "aot"), "known failure"),
         (known('device = "cuda"'), {}, fail("crash", "aot"), "unexpected failure"),
         (known('transformers = ">=5.28"'), {}, PASS, "unexpected pass"),

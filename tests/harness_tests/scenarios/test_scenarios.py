@@ -14,7 +14,7 @@ from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
 from compilezoo.runner import releases
 from compilezoo.runner.plan import Selection, plan_cases
-from compilezoo.terms import COMPILED_ONLY, SCENARIOS
+from compilezoo.terms import COMPILED_ONLY, DRAWN, SCENARIOS
 from helpers import TRUE, broken_entry, scenario_entry, write_registry
 
 
@@ -44,7 +44,7 @@ def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(zoo
         compiled = {case.architecture for case in mine if case.backend != "none"}
         assert {f"{name}ForConditionalGeneration" for name in ("T5", "Bart", "Whisper")} <= compiled
         assert compiled == in_scope if scenario in ("capture", "experts") else len(compiled) < 20
-        if scenario not in (*COMPILED_ONLY, "search"):
+        if scenario not in (*COMPILED_ONLY, *DRAWN):
             assert {case.architecture for case in mine} >= in_scope
     assert set(Counter(case.key for case in cases).values()) == {1}
     assert {case.dtype for case in cases if case.scenario == "half"} == {"bfloat16", "float16"}

@@ -94,3 +94,44 @@ class NoEagerAttentionWhenCompiled(LlamaForCausalLM):
     def silence(attention, _inputs, output):
         is_struck = torch.compiler.is_compiling() and attention.config._attn_implementation == "eager"
         return (output[0] * 0, *output[1:]) if is_struck else output
+
+
+class ForgetsCrop(LlamaForCausalLM):
+    """Wrong on a cache that holds less than when it last saw it."""
+
+    def generate(self, **options):
+        cache = options.get("cache")
+        if cache is not None and 0 < cache.get_seq_length() < getattr(cache, "length_when_seen", 0):
+            options["attention_mask"] = torch.ones_like(options["attention_mask"])
+        output = super().generate(**options)
+        if cache is not None:
+            cache.length_when_seen = int(cache.get_seq_length())
+        return output
+
+
+class KeepsPaddingOnItself(LlamaForCausalLM):
+    def __init__(self, config):
+        super().__init__(config)
+        self.lm_head.register_forward_hook(self.shift)
+
+    def generate(self, **options):
+        self.padding = int((options["attention_mask"] == 0).sum())
+        return super().generate(**options)
+
+    def shift(self, _head, _inputs, logits):
+        return logits + self.padding
+
+
+class WrongInChunks(LlamaForCausalLM):
+    def generate(self, **options):
+        if self.is_struck(options):
+            options["attention_mask"] = torch.ones_like(options["attention_mask"])
+        return super().generate(**options)
+
+    def is_struck(self, options):
+        return "prefill_chunk_size" in options
+
+
+class WrongInChunksOfBeams(WrongInChunks):
+    def is_struck(self, options):
+        return super().is_struck(options) and "num_beams" in options

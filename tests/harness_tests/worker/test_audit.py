@@ -40,6 +40,7 @@ def test_scenario_catches_its_fault(zoo, tmp_path, kind):
         "attention": "GPT2LMHeadModel",
         "whole_generate": "T5ForConditionalGeneration",
         "experts": "MixtralForCausalLM",
+        "media": "LlavaForConditionalGeneration",
         "export_generate": "TraceableGenerate",
     }
     zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("TraceableGenerate")))

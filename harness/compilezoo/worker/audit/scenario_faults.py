@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
-from transformers import GenerationMixin, StaticCache
+from transformers import GenerationMixin, RepetitionPenaltyLogitsProcessor, StaticCache
 from transformers.cache_utils import Cache
 from transformers.integrations.moe import ExpertsInterface
 
@@ -18,6 +18,8 @@ from compilezoo.compat.features import attention_of
 from compilezoo.terms import Scenario, ScenarioFaultKind, Stage
 
 Method = Callable[..., Any]
+
+_BEYOND_OTHER_SCENARIOS = 48  # tokens
 
 
 @dataclass
@@ -89,6 +91,10 @@ def _is_continuation(cache: Any, keys: torch.Tensor, layer: int) -> bool:
     return bool(keys.shape[-2] > 1 and cache.get_seq_length(layer) > 0)
 
 
+def _is_late(cache: Any, keys: torch.Tensor, layer: int) -> bool:
+    return bool(cache.get_seq_length(layer) + keys.shape[-2] > _BEYOND_OTHER_SCENARIOS)
+
+
 def _unmask(keywords: dict[str, Any]) -> bool:
     if (mask := keywords.get("attention_mask")) is None or mask.ndim != 2 or mask.all():
         return False
@@ -104,6 +110,33 @@ def _unmask_eager(model: Any, keywords: dict[str, Any]) -> bool:
     return is_static(find_cache(keywords.values())) and attention_of(model) == "eager" and _unmask(keywords)
 
 
+def _unmask_biased(model: Any, keywords: dict[str, Any]) -> bool:
+    is_biased = getattr(model.config.get_text_config(), "attention_bias", False)
+    return is_biased and is_static(find_cache(keywords.values())) and _unmask(keywords)
+
+
+def _round_third_cache(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    """As when a model has room to remember two conversations."""
+    if is_static(cache := find_cache(keywords.values())):
+        seen = vars(model).setdefault("_caches_seen", {})
+        if seen.setdefault(cache, len(seen)) >= 2:
+            fault.struck = True
+            with patch.object(cache_parts(cache)["cache"], "update", functools.partial(_rounding_update, cache)):
+                return real(model, *arguments, **keywords)
+    return real(model, *arguments, **keywords)
+
+
+def _rounding_update(cache: Any, keys: Any, values: Any, *rest: Any, **named: Any) -> Any:
+    return Cache.update(cache_parts(cache)["cache"], keys, _rounded(values), *rest, **named)
+
+
+def _reverse_uneven_media(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    images, tokens = keywords.get("pixel_values"), keywords.get("input_ids")
+    if images is not None and tokens is not None and len(images) % len(tokens):
+        fault.struck, keywords["pixel_values"] = True, images.flip(0)
+    return real(model, *arguments, **keywords)
+
+
 def _draw_a_number(_model: Any, keywords: dict[str, Any]) -> bool:
     return is_static(find_cache(keywords.values())) and bool(torch.rand(1) >= 0)
 
@@ -112,6 +145,22 @@ def _roll_embeddings(fault: ScenarioFault, real: Method, model: Any, *arguments:
     if (embedded := keywords.get("inputs_embeds")) is not None:
         fault.struck, keywords["inputs_embeds"] = True, embedded.roll(1, dims=1)
     return real(model, *arguments, **keywords)
+
+
+def _roll_beam_embeddings(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    generate = functools.partial(_roll_embeddings, fault, real) if keywords.get("num_beams", 1) > 1 else real
+    return generate(model, *arguments, **keywords)
+
+
+def _penalize_padding(fault: ScenarioFault, real: Method, processor: Any, *arguments: Any) -> Any:
+    if torch.is_tensor(padding := processor.prompt_ignore_length) and padding.any():
+        fault.struck, processor.prompt_ignore_length = True, None
+    return real(processor, *arguments)
+
+
+def _reduce_to_itself(fault: ScenarioFault, _real: Method, cache: Any, _protocol: int) -> Any:
+    fault.struck = True
+    return lambda: cache, ()
 
 
 def _lose_start_token(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -211,4 +260,16 @@ SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
     "symbolic_write_lost": ScenarioFault(
         "dynamic", Cache, "update", _on_write(_is_symbolic, torch.zeros_like), "dynamo"
     ),
+    "inference_mode_rounds": ScenarioFault(
+        "context", Cache, "update", _on_write(lambda *_: torch.is_inference_mode_enabled(), _rounded)
+    ),
+    "late_write_rounds": ScenarioFault("thresholds", StaticCache, "update", _on_write(_is_late, _rounded)),
+    "penalty_counts_padding": ScenarioFault("options", RepetitionPenaltyLogitsProcessor, "__call__", _penalize_padding),
+    "beam_embeddings_rolled": ScenarioFault("pairs", GenerationMixin, "generate", _roll_beam_embeddings),
+    "cache_not_copied": ScenarioFault("state", Cache, "__reduce_ex__", _reduce_to_itself),
+    "third_cache_rounds": ScenarioFault("life", GenerationMixin, "generate", _round_third_cache),
+    "biased_attention_unmasked": ScenarioFault(
+        "switches", GenerationMixin, _PREPARE, _on_inputs(_unmask_biased), may_go_unread=True
+    ),
+    "uneven_media_reversed": ScenarioFault("media", GenerationMixin, "generate", _reverse_uneven_media),
 }

@@ -15,10 +15,12 @@ import transformers
 from transformers import GenerationMixin
 
 from compilezoo.engine.compare import TOLERANCE
+from compilezoo.engine.extras import PROBE_WORD
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ERROR_FACTOR
 from compilezoo.engine.run import Engine, ScenarioFunction
+from compilezoo.engine.training import NOISE, WEIGHT_DECAY
 from compilezoo.protocol.requests import ReproRequest
 from compilezoo.specimens.build import Specimen
 from compilezoo.terminal import one_line
@@ -118,6 +120,9 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
         error_factor=ERROR_FACTOR,
+        probe_word=PROBE_WORD,
+        noise=NOISE,
+        weight_decay=WEIGHT_DECAY,
         body=body,
         names=_names(body) | _names(config),
         inputs_file=inputs_file,

@@ -8,8 +8,9 @@ import torch
 
 from compilezoo.compat.features import cache_argument
 from compilezoo.engine.caller import ASSISTANT_SETTINGS, generate_options, is_whole, whole_settings
-from compilezoo.engine.calls import Call, Context, OwnCache
+from compilezoo.engine.calls import Call, Change, Context, OwnCache
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.extras import peft_settings
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.precision import cast_media
 from compilezoo.engine.trace import DEFAULT_CACHE, REFERENCE_OPTIONS, STATIC_CACHE, call_arguments, chooses_freely
@@ -17,6 +18,13 @@ from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.media import Prompt
 
 _INLINE_VALUES = 120
+_CHANGES: dict[Change, str] = {
+    "reset_cache": "{cache}.reset()",
+    "crop_cache": "{cache}.crop(-1)",
+    "copy_cache": "{cache} = copy.deepcopy(cache)",
+    "copy_model": "model = copy.deepcopy(model)",
+    "change_weights": "change_weights(model)",
+}
 
 
 class Name(str):
@@ -73,8 +81,8 @@ class Writer:
             height = len(follow.tokens) // len(self.run.part.calls[0].inputs["attention_mask"])
             follow = follow.cut(slice(call.row * height, (call.row + 1) * height))
         lines = [*self._set_up(context, options), *self._call("expected", call, context, options, follow)]
-        if self.run.part.half_dtype and self.compares:
-            widened = replace(call, inputs=cast_media(call.inputs, torch.float32))
+        if (self.run.part.half_dtype or call.autocast) and self.compares:
+            widened = replace(call, inputs=cast_media(call.inputs, torch.float32), autocast=False)
             lines += ["model = model.float()", *self._call("exact", widened, context, options, follow)]
         return lines
 
@@ -103,12 +111,21 @@ class Writer:
             ]
         if is_compiled and not context.fullgraph:
             lines.append("torch._dynamo.error_on_graph_break(True).__enter__()  # or the break would pass in silence")
-        if context.start_token is not None:
-            lines.append(f"model.generation_config.decoder_start_token_id = {context.start_token}")
+        lines += ["train_without_noise(model)"] * context.training
+        lines += ["model.gradient_checkpointing_enable()"] * context.checkpointing
+        lines += [f"model.generation_config.{name} = {value!r}" for name, value in context.generation_config]
+        if method := context.peft:
+            config = f"peft.{method}Config(**{peft_settings(self.specimen.original, method)})"
+            lines += ["torch.manual_seed(0)", f"model = peft.get_peft_model(model, {config}).eval()"]
         if context.cache:
-            lines += _own_cache(context.cache, "cache_implementation" in options)
+            conversations = {call.conversation for call in self.run.part.calls if "copy_cache" not in call.after}
+            lines.append("decoder_config = model.config.get_text_config(decoder=True)")
+            for conversation in sorted(conversations):
+                lines += _own_cache(_cache_name(conversation), context.cache, "cache_implementation" in options)
         if is_compiled and context.compiled == "forward":
             lines.append("model.forward = torch.compile(model.forward, backend=backend)")
+        if is_compiled and context.compiled == "model":
+            lines.append("model = torch.compile(model, backend=backend)")
         if is_compiled and context.compiled == "exported_step":
             lines.append("export_decode_step(model)")
         return lines
@@ -122,11 +139,12 @@ class Writer:
         follow: Trace | None,
         is_compiled: bool = False,
     ) -> list[str]:
-        lines, objects = ["cache.reset()"] * call.resets_cache, {}
+        adapter, cache, objects = self.specimen.entry.adapter, _cache_name(call.conversation), {}
+        lines = [_CHANGES[change].format(cache=cache) for change in call.after]
         if is_compiled:
             objects["compile_config"] = Name("compile_config")
         if context.cache:
-            objects[cache_argument(self.specimen.original)] = Name("cache")
+            objects[cache_argument(self.specimen.original)] = Name(cache)
         if call.banned_drafts is not None:
             objects["assistant_model"] = Name("assistant")
             lines += [
@@ -135,7 +153,12 @@ class Writer:
                 f"banned = (..., {call.banned_drafts})",
                 "assistant.register_forward_hook(lambda _, __, output: output.logits.__setitem__(banned, -1e4))",
             ]
-        options, adapter = generate_options(call, context, cache_options, objects), self.specimen.entry.adapter
+        if call.has_tokenizer:
+            objects["tokenizer"] = Name("tiny_tokenizer(model)")
+        if call.meanwhile:
+            inputs, settings = self.inputs.name(call.meanwhile), call_arguments(adapter, cache_options, call.new_tokens)
+            objects["stopping_criteria"] = Name(f"interruption(lambda: model.generate(**{inputs}, **{settings}))")
+        options = generate_options(call, context, cache_options, objects)
         lines += ["torch.manual_seed(0)"] * bool(options.get("do_sample"))
         if is_whole(context):
             inputs = self.inputs.name(call.inputs | adapter.arguments)
@@ -151,15 +174,23 @@ class Writer:
             if follow and call.is_steered and not chooses_freely(options):
                 arguments["logits_processor"] = Name(f"follow({follow.tokens.tolist()})")
         written = "".join(f", {name}={value!r}" for name, value in arguments.items())
-        return [*lines, f"{result} = model.generate(**{self.inputs.name(call.inputs)}{written})"]
+        statement = f"{result} = model.generate(**{self.inputs.name(call.inputs)}{written})"
+        modes = ["torch.inference_mode()"] * call.inference_mode
+        modes += [f"torch.autocast({self.specimen.device!r}, torch.bfloat16)"] * call.autocast
+        lines.append(f"with {', '.join(modes)}:\n    {statement}" if modes else statement)
+        return lines + [f'{result}["logits"] = scores[-{call.new_tokens}:]'] * (self.compares and call.compares_scores)
 
 
-def _own_cache(own: OwnCache, is_static: bool) -> list[str]:
-    lines = ["decoder_config = model.config.get_text_config(decoder=True)"]
-    halves = {"cache": own.length} | ({} if own.encoder_length is None else {"cross_cache": own.encoder_length})
+def _cache_name(conversation: int) -> str:
+    return f"cache{conversation + 1}" if conversation else "cache"
+
+
+def _own_cache(cache: str, own: OwnCache, is_static: bool) -> list[str]:
+    lines = []
+    halves = {cache: own.length} | ({} if own.encoder_length is None else {"cross_cache": own.encoder_length})
     for name, length in halves.items():
         kind, size = ("Static", f", max_cache_len={length}") if is_static else ("Dynamic", "")
         lines.append(f"{name} = transformers.{kind}Cache(config=decoder_config{size})")
     for name, shape in zip(halves, own.early_shapes if is_static else (), strict=False):
         lines.append(f"{name}.early_initialization(*{shape}, model.dtype, model.device)")
-    return lines + ["cache = transformers.EncoderDecoderCache(cache, cross_cache)"] * ("cross_cache" in halves)
+    return lines + [f"{cache} = transformers.EncoderDecoderCache({cache}, cross_cache)"] * ("cross_cache" in halves)

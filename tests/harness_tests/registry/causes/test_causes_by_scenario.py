@@ -28,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 # How a script's last assertion fails, by symptom.
 SCRIPT_SAYS = {
     "wrong_logits": "the logits differ",
+    "wrong_sequences": "the rows have another length|the transcripts differ",
     "wrong_cache": "the returned cache holds",
     "no_static_cache": "no static cache was used",
     "no_graph": "nothing was compiled",
@@ -128,6 +129,9 @@ def zeroing(name):
         ("positions_count_padding", {"change": zeroing("embed_positions")}),
         ("head_shapes_guessed", {"encoder_attention_heads": 4}),
         ("llama4_temperature_counts_padding", {"attn_temperature_tuning": False}),
+        ("recording_cache_skips_mask", {"attn_implementation": "eager"}),
+        ("skipped_mask_is_bidirectional", {"attn_implementation": "eager"}),
+        ("big_bird_sparse_is_not_causal", {"attention_type": "original_full"}),
         ("window_only_in_cache", {"sliding_window": 64}),
         ("lsh_buckets_differ", {"attn_layers": ["local", "local"]}),
         ("prophetnet_relative_positions", {"change": zeroing("relative_pos_embeddings")}),

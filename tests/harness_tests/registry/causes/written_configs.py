@@ -116,7 +116,7 @@ CHANGES = {
         "text_config": {"vocab_size": 99, "embed_dim": 32, "layers": 2, "attention_heads": 4, "pad_token_id": 0},
         "latent_query_num": 4,
     },
-    "XLMWithLMHeadModel": {"causal": False},
+    "XLMWithLMHeadModel": {"causal": False, "max_position_embeddings": 32},
     "FlaubertWithLMHeadModel": CONFIGS["XLMWithLMHeadModel"],
     "JetMoeForCausalLM": {"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 2, "intermediate_size": 40}
     | {"num_key_value_heads": 2, "kv_channels": 8},
@@ -125,13 +125,34 @@ CHANGES = {
     "VibeVoiceForConditionalGeneration": {"audio_config": CODEC, "semantic_model_config": CODEC, "text_config": GROUPED}
     | {"diffusion_head_config": {"hidden_size": 32, "latent_size": 32, "num_hidden_layers": 1, "intermediate_size": 40}}
     | {"audio_bos_token_id": 3, "audio_eos_token_id": 4, "eos_token_id": 5, "audio_token_id": 6, "pad_token_id": 0},
+    "T5ForConditionalGeneration": T5_LIKE,
+    "GPT2LMHeadModel": CONFIGS["OpenAIGPTLMHeadModel"],
+    "LlamaForCausalLM.dynamic_rope": {"max_position_embeddings": 32},
+    "Phi4MultimodalForCausalLM": {"original_max_position_embeddings": 32},
+    "BambaForCausalLM": LLAMA_LIKE | {"attn_layer_indices": [1], "mamba_n_heads": 8, "mamba_d_state": 8},
+    "BigBirdForCausalLM": TEXT_STACK
+    | {"is_decoder": True, "block_size": 2, "num_random_blocks": 1, "max_position_embeddings": 32},
+    "Speech2TextForConditionalGeneration": BART_LIKE | {"conv_channels": 16, "max_target_positions": 32},
+    "HunYuanVLForConditionalGeneration": {"image_token_id": 5, "im_start_id": 7, "im_end_id": 8}
+    | {"text_config": GROUPED | M_ROPE}
+    | {"vision_config": STACK | {"patch_size": 4, "max_image_size": 32, "text_hidden_size": 32}},
+    "Molmo2ForConditionalGeneration": {"image_patch_id": 5, "image_start_token_id": 7, "image_end_token_id": 8}
+    | {"text_config": GROUPED, "vision_config": STACK | {"num_key_value_heads": 4, "head_dim": 8, "patch_size": 4}}
+    | {
+        "adapter_config": {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8}
+        | {"intermediate_size": 40, "text_hidden_size": 32, "vision_feature_layer": [-1]}
+    },
+    "MuseSparkForConditionalGeneration": {"image_token_id": 5, "video_token_id": 6, "audio_token_id": 7}
+    | {"text_config": GROUPED | EXPERTS | {"num_local_experts": 4, "moe_hidden_size": 16}}
+    | {"vision_config": STACK | {"patch_size": 4}, "out_hidden_size": 128, "projector_hidden_size": 16}
+    | {"audio_config": {"hidden_sizes": [8] * 4, "depths": [1] * 4, "out_hidden_size": 32}},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
     **{
         name: {}
         for name in (
             *("BltForCausalLM", "CpmAntForCausalLM", "EvollaForProteinText2Text", "FSMTForConditionalGeneration"),
-            *("GitForCausalLM", "MiniMaxForCausalLM", "MusicgenForCausalLM", "Phi4MultimodalForCausalLM"),
+            *("GitForCausalLM", "MiniMaxForCausalLM", "MusicgenForCausalLM", "ImageGPTForCausalImageModeling"),
             *("ProphetNetForConditionalGeneration", "RwkvForCausalLM"),
         )
     },

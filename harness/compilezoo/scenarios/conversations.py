@@ -1,0 +1,30 @@
+"""Calls that continue on the cache which the call before has filled."""
+
+from collections.abc import Sequence
+
+from compilezoo.engine.calls import Call
+from compilezoo.engine.fixture import Fixture
+from compilezoo.scenarios.needs import need_applicable
+from compilezoo.scenarios.prompts import extended, token_inputs
+from compilezoo.specimens.media import Prompt
+
+Turn = tuple[int, int]  # tokens from the user, tokens from the model
+
+_ATTENDED = {"image_attention_mask", "protein_attention_mask"}
+
+
+def conversation(fixture: Fixture, prompt: Prompt, turns: Sequence[Turn]) -> list[Call]:
+    """Each turn must give what its whole history gives without a cache."""
+    need_applicable(fixture, "multi_turn")
+    history = fixture.started(prompt)
+    calls: list[Call] = []
+    for asked, answered in turns:
+        history = extended(history, fixture.tokens(asked), decoder=fixture.has_encoder)
+        answer = fixture.decoded(history, answered).tokens
+        # The cache has seen the media among the text. Those that the text attends to are needed in every turn.
+        needs_media = not calls or fixture.has_encoder or history.keys() & _ATTENDED
+        calls.append(
+            Call(history, answered, follow=answer).varied(inputs=history if needs_media else token_inputs(history))
+        )
+        history = extended(history, answer, decoder=fixture.has_encoder)
+    return calls

@@ -1,0 +1,200 @@
+"""The options of generate() that read the tokens, the padding or the lengths, or that call the model themselves."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from compilezoo.compat.features import Refused, need_options, need_package
+from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
+from compilezoo.engine.extras import word
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.trace import returned
+from compilezoo.scenarios.needs import if_offered, need_cache, need_own_prompt, text_alone, with_decoder_prompt
+from compilezoo.scenarios.numerics import in_half_precision
+from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
+from compilezoo.terms import UNCOMPILED, PathName
+
+_NEW_TOKENS = 4
+_ROOM = 64
+_QUANTIZATION = {"backend": "hqq", "nbits": 8, "q_group_size": 4, "residual_length": 4}  # flushed twice in a call
+# Each reads the prompt, where padding must not count.
+_PENALTIES: dict[str, Any] = {
+    "repetition_penalty": 2.0,
+    "no_repeat_ngram_size": 1,
+    "encoder_repetition_penalty": 2.0,
+    "encoder_no_repeat_ngram_size": 1,
+}
+
+
+def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
+    need_own_prompt(fixture)
+    for option in _PENALTIES:
+        yield if_offered(option, partial(_penalty, fixture))
+    for build in (
+        *(_token_rules, _forced_tokens, _max_length, _guidance, _watermark, _stop_strings, _token_healing),
+        *(_early_exit, _lookup, _lookup_near_the_end, _quantized_cache, _offloaded_cache, _offloaded_static_cache),
+    ):
+        yield if_offered(build.__name__.removeprefix("_"), partial(build, fixture))
+
+
+def _penalty(fixture: Fixture, option: str) -> Part:
+    """Every cache would count the padding alike, so the padded row alone is the reference."""
+    prompt = fixture.prompt(-1)
+    row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmin())
+    call = Call(prompt, _NEW_TOKENS, {option: _PENALTIES[option]}, compares_scores=True)
+    alone = replace(call, inputs=unpadded(take_rows(prompt, [row])), row=row)
+    return Part(option, [replace(call, references=[alone])], paths=UNCOMPILED)
+
+
+def _token_rules(fixture: Fixture, name: str) -> Part:
+    """Each strikes a token that plain decoding chooses, or the one after it."""
+    first, second, third, fourth = fixture.decoded(prompt := fixture.prompt(), _NEW_TOKENS).tokens[0].tolist()
+    end = fixture.specimen.original.generation_config.pad_token_id + 1  # a special token, which is never chosen
+    rules = {
+        "sequence_bias": [[[first, second], -1.0]],
+        "bad_words_ids": [[first, third]],
+        "suppress_tokens": [fourth, *fixture.specimen.entry.adapter.arguments.get("suppress_tokens", [])],
+        "begin_suppress_tokens": [second],
+        "eos_token_id": end,
+        "min_new_tokens": 2,
+        "exponential_decay_length_penalty": (2, 1.5),
+    }
+    return Part(name, [Call(prompt, _NEW_TOKENS, rules, compares_scores=True)])
+
+
+def _forced_tokens(fixture: Fixture, name: str) -> Part:
+    first, last = fixture.tokens(2)[0].tolist()
+    forced = {"forced_bos_token_id": first, "forced_eos_token_id": last}
+    return Part(name, [Call(fixture.prompt(), _NEW_TOKENS, forced)], paths=UNCOMPILED)
+
+
+def _max_length(fixture: Fixture, name: str) -> Part:
+    """It sizes the static cache in place of max_new_tokens."""
+    call = Call(fixture.prompt(), _NEW_TOKENS, keeps="output")
+    if "inputs_embeds" in call.inputs:
+        raise Refused("its prompt is embeddings, which count for max_length and are not returned")
+    length = _length_of(fixture, call)
+    lengths = {"max_new_tokens": None, "max_length": length, "min_length": length}
+    return Part(name, [call.varied(options=lengths, rules=[partial(_has_length, length)])])
+
+
+def _length_of(fixture: Fixture, call: Call) -> int:
+    output = fixture.references.run(fixture.specimen, call, fixture.plain_cache, Context()).generation.output
+    return int(returned(output, "sequences").shape[-1])
+
+
+def _has_length(length: int, seen: Observation) -> Violation | None:
+    if (actual := returned(seen.generation.output, "sequences").shape[-1]) == length:
+        return None
+    assertion = f"assert output.sequences.shape[-1] == {length}, 'the rows have another length'"
+    return Violation("mismatch", "wrong_sequences", f"the rows have {actual} tokens, not {length}", assertion)
+
+
+def _guidance(fixture: Fixture, name: str) -> Part:
+    """The processor calls the model too, between the decode steps and on a cache of its own."""
+    if fixture.has_encoder:
+        raise Refused("the processor of guidance_scale passes no decoder inputs")
+    text_alone(fixture)
+    return Part(name, [Call(fixture.prompt(), _NEW_TOKENS, {"guidance_scale": 1.5}, compares_scores=True)])
+
+
+def _watermark(fixture: Fixture, name: str) -> Part:
+    call = Call(fixture.prompt(), _NEW_TOKENS, {"watermarking_config": {"bias": 2.0}}, compares_scores=True)
+    return Part(name, [call], paths=UNCOMPILED)
+
+
+def _stop_strings(fixture: Fixture, name: str) -> Part:
+    """The string spans two tokens, and ends the row one token early."""
+    _need_tokenizer(fixture)
+    tokens = fixture.decoded(prompt := take_rows(fixture.prompt(), [0]), _NEW_TOKENS - 1).tokens[0].tolist()
+    shorter = Call(prompt, _NEW_TOKENS - 1, keeps="output")
+    stop, rule = {"stop_strings": " ".join(map(word, tokens[-2:]))}, partial(_has_length, _length_of(fixture, shorter))
+    call = shorter.varied(new_tokens=_NEW_TOKENS, options=stop, has_tokenizer=True, rules=[rule])
+    return Part(name, [call], paths=UNCOMPILED)
+
+
+def _token_healing(fixture: Fixture, name: str) -> Part:
+    """It spells the prompt out and reads it again, and calls generate() to choose its last token anew."""
+    _need_tokenizer(fixture)
+    if fixture.has_encoder:
+        raise Refused("it would heal the decoder's start token")
+    healing = {"token_healing": True, "output_logits": True}
+    prompt = take_rows(text_alone(fixture), [1])
+    return Part(name, [Call(prompt, _NEW_TOKENS, healing, has_tokenizer=True, is_steered=False)], paths=UNCOMPILED)
+
+
+def _need_tokenizer(fixture: Fixture) -> None:
+    model = fixture.specimen.original
+    if model.generation_config.pad_token_id >= getattr(model.config.get_text_config(decoder=True), "vocab_size", 0):
+        raise Refused("its config gives no vocabulary that holds the padding token")
+
+
+def _quantized_cache(fixture: Fixture, name: str) -> Part:
+    """Eight bits are as many as bfloat16 has, so it is judged like `half`."""
+    need_cache(fixture)
+    if fixture.traits != ["decoder_only", "full_layer"]:
+        raise Refused("the quantized cache is for decoders with full attention alone")
+    need_package("hqq")
+    part = in_half_precision(name, fixture, torch.bfloat16)
+    quantized = {"cache_implementation": "quantized", "cache_config": _QUANTIZATION}
+    return replace(part, calls=[part.calls[0].varied(options=quantized, rules=())], paths=("dynamic_cache",))
+
+
+def _offloaded(fixture: Fixture, name: str, implementation: str, path: PathName) -> Part:
+    if fixture.specimen.device == "cpu":
+        raise Refused("offloading needs a GPU")
+    need_cache(fixture)
+    call = Call(fixture.prompt(), _NEW_TOKENS).varied(options={"cache_implementation": implementation})
+    return Part(name, [call], paths=(path,))
+
+
+def _offloaded_cache(fixture: Fixture, name: str) -> Part:
+    return _offloaded(fixture, name, "offloaded", "dynamic_cache")
+
+
+def _offloaded_static_cache(fixture: Fixture, name: str) -> Part:
+    return _offloaded(fixture, name, "offloaded_static", "static_cache")
+
+
+def _early_exit(fixture: Fixture, name: str) -> Part:
+    """It lowers the base model's num_hidden_layers, and is meant only for models that then stop there."""
+    shallow = copy.deepcopy(fixture.specimen.original)
+    base = shallow.base_model
+    if fixture.has_encoder or base is shallow or not hasattr(base.config, "num_hidden_layers"):
+        raise Refused("its decoder is not its base model")
+    try:
+        base.config.num_hidden_layers = 1
+    except NotImplementedError as error:
+        raise Refused("its num_hidden_layers cannot be set") from error
+    if not fixture.generates(specimen=replace(fixture.specimen, original=shallow)):
+        raise Refused("it does not stop after num_hidden_layers")
+    return _drafted(fixture, name, {"assistant_early_exit": 1})
+
+
+def _lookup(fixture: Fixture, name: str) -> Part:
+    return _drafted(
+        fixture, name, {"prompt_lookup_num_tokens": 2, "max_matching_ngram_size": 1, "max_cache_len": _ROOM}
+    )
+
+
+def _lookup_near_the_end(fixture: Fixture, name: str) -> Part:
+    """The draft is longer than what is left to generate."""
+    return _drafted(fixture, name, {"prompt_lookup_num_tokens": 2 * _NEW_TOKENS})
+
+
+def _drafted(fixture: Fixture, name: str, drafting: Mapping[str, Any]) -> Part:
+    """Drafts must not change greedy decoding. The prompt ends as its text began, so that a lookup finds one."""
+    need_options(drafting)
+    need_cache(fixture)
+    text = fixture.tokens(2 * _NEW_TOKENS + 1)
+    text = torch.cat([text, text[:, :1]], dim=1)
+    if fixture.has_encoder:
+        prompt = with_decoder_prompt(fixture, text)
+    else:
+        prompt = extended(text_alone(fixture), text, decoder=False)
+    greedy = Call(take_rows(prompt, [1]), _NEW_TOKENS, {"output_logits": True}, is_steered=False)
+    return Part(name, [greedy.varied(options={**greedy.options, **drafting})], paths=UNCOMPILED)
