@@ -31,6 +31,7 @@ _REFUSALS = re.compile(
             r"assisted generat\w+ is not supported with",
             r"Cannot use prefill chunking without a cache",
             r"Chunked prefill cannot split",
+            r"`QuantizedCache` is only supported for",
             r"You passed `inputs_embeds` to `.generate\(\)`, but the model class",
             r"does not support (an attention implementation|Flash Attention)",
             r"FlashAttention\w* has been toggled on, but it cannot be used",

@@ -18,6 +18,7 @@ from compilezoo.terminal import encodable
 from compilezoo.terms import FailureKind, Stage
 
 _TRANSFORMERS = Path(transformers.__file__).parent
+_PEFT = Path(sysconfig.get_path("purelib")) / "peft"  # its wrapper is part of the model
 _NOT_THE_MODEL = (
     Path(__file__).parents[1],
     Path(torch.__file__).parent,
@@ -81,7 +82,7 @@ def _innermost_in_model(frames: list[traceback.FrameSummary]) -> traceback.Frame
         path = Path(frame.filename)
         if frame.name.startswith("__getattr"):  # the fault is with whoever asked
             return False
-        if path.is_relative_to(_TRANSFORMERS):
+        if path.is_relative_to(_TRANSFORMERS) or path.is_relative_to(_PEFT):
             return True
         is_generated = not path.is_absolute() or "torchinductor" in frame.filename
         return not is_generated and not any(path.is_relative_to(folder) for folder in _NOT_THE_MODEL)
@@ -107,7 +108,7 @@ def _qualified_name(frame: traceback.FrameSummary) -> str:
 def _portable(filename: str) -> str:
     """Relative to the library's folder, so that records from two machines compare."""
     path = Path(filename)
-    for library in (_TRANSFORMERS, *_NOT_THE_MODEL[:2]):
+    for library in (_TRANSFORMERS, _PEFT, *_NOT_THE_MODEL[:2]):
         if path.is_relative_to(library):
             return path.relative_to(library.parent).as_posix()
     return filename

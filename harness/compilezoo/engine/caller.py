@@ -24,7 +24,7 @@ from compilezoo.compat.features import (
 from compilezoo.compat.generating import generating_modules
 from compilezoo.engine.calls import Call, Context, OwnCache
 from compilezoo.engine.compare import Trace
-from compilezoo.engine.extras import interruption, tiny_tokenizer, with_adapter
+from compilezoo.engine.extras import interruption, with_adapter
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.memory import profile_memory
 from compilezoo.engine.trace import Generation, blaming_the_model, call_arguments, generate, noting_caches, returned
@@ -98,14 +98,16 @@ class Caller:
                 change_weights(self._subject.model)
             if call.banned_drafts is not None:
                 self._objects["assistant_model"] = self._assistant(call.banned_drafts)
-        options = generate_options(call, self._context, self._cache_options, self._objects | self._helpers(call))
         with (
+            call.brings(self._subject.model) if call.brings else nullcontext({}) as brought,
             self._flex_attention(),
             torch.inference_mode() if call.inference_mode else nullcontext(),
             torch.autocast(self._specimen.device, torch.bfloat16) if call.autocast else nullcontext(),
             self._counter.call() if self._counter else nullcontext(),
             nullcontext() if self._context.fullgraph else raising_at_graph_breaks(),
         ):
+            objects = self._objects | self._other_thread(call) | brought
+            options = generate_options(call, self._context, self._cache_options, objects)
             return self._steered(call, options, along) if call.is_steered else self._unsteered(call, options)
 
     def _set_up(self, model: Any) -> None:
@@ -160,15 +162,12 @@ class Caller:
             half.early_initialization(*shape, model.dtype, torch.device(model.device))
         return EncoderDecoderCache(first, *cross) if cross else first
 
-    def _helpers(self, call: Call) -> dict[str, Any]:
-        """Of this call alone. The other thread is not compiled: CUDA graphs belong to one thread."""
-        subject, helpers = self._subject, {}
-        if call.has_tokenizer:
-            helpers["tokenizer"] = tiny_tokenizer(subject.model)
-        if call.meanwhile:
-            arguments = call.meanwhile | call_arguments(subject.adapter, self._cache_options, call.new_tokens)
-            helpers["stopping_criteria"] = [interruption(partial(subject.model.generate, **arguments))]
-        return helpers
+    def _other_thread(self, call: Call) -> dict[str, Any]:
+        """It is not compiled: CUDA graphs belong to one thread."""
+        if not call.meanwhile:
+            return {}
+        arguments = call.meanwhile | call_arguments(self._subject.adapter, self._cache_options, call.new_tokens)
+        return {"stopping_criteria": [interruption(partial(self._subject.model.generate, **arguments))]}
 
     def _assistant(self, banned: Sequence[int]) -> Any:
         assistant = self._specimen.subject().model

@@ -1,6 +1,7 @@
 """What a scenario asks of a model, as data."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -22,6 +23,8 @@ Compiled = Literal["decode_step", "forward", "model", "generate", "exported_step
 # What a caller does between two calls. `crop_cache` drops one token, and `copy_cache` starts the call's conversation
 # from a copy of the first.
 Change = Literal["reset_cache", "crop_cache", "copy_cache", "copy_model", "change_weights"]
+# Makes further arguments of generate() for a model, such as a tokenizer or a draft model.
+Extra = Callable[[Any], AbstractContextManager[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Call:
     inference_mode: bool = False  # otherwise under generate()'s own no_grad
     autocast: bool = False  # to bfloat16, so that rounding decides what is allowed
     banned_drafts: Sequence[int] | None = None  # decode with an assistant: the same model, but for these tokens
-    has_tokenizer: bool = False
+    brings: Extra | None = None
     meanwhile: Prompt | None = None  # another thread generates from this, between prefill and decoding
     is_steered: bool = True  # otherwise generate() chooses by itself, and its own output is compared
     compares_scores: bool = False  # what the logits processors make of the logits, in place of these

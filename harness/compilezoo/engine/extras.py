@@ -1,12 +1,16 @@
-"""What a caller brings beside the model: an adapter, a tokenizer, a second thread."""
+"""What a caller brings beside the model: an adapter, a tokenizer, a second thread.
 
-from collections.abc import Callable
+`repro` copies the functions for the last two into its scripts.
+"""
+
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Literal
 
+import tokenizers
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+import transformers
 
 from compilezoo.compat.features import need_package
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
@@ -19,7 +23,7 @@ _PEFT_SETTINGS: dict[PeftMethod, dict[str, Any]] = {
     "PrefixTuning": {"num_virtual_tokens": 4},
 }
 # StopStringCriteria puts this word before each token, to see how that is spelled within a text.
-PROBE_WORD = {"abcdef": SPECIAL_TOKENS - 1}
+PROBE_WORD = {SPECIAL_TOKENS - 1: "abcdef"}
 
 
 def peft_settings(model: Any, method: PeftMethod) -> dict[str, Any]:
@@ -33,16 +37,23 @@ def with_adapter(model: Any, method: PeftMethod) -> Any:
 
 
 def word(token: int) -> str:
-    """One word may begin another, as token healing needs."""
-    return f"w{token}"
+    """In binary, so that each word of the lower half begins others, as token healing needs."""
+    return f"w{token:b}"
 
 
 def tiny_tokenizer(model: Any) -> Any:
-    size, pad = model.config.get_text_config(decoder=True).vocab_size, word(model.generation_config.pad_token_id)
-    vocabulary = {word(token): token for token in range(size) if token not in PROBE_WORD.values()} | PROBE_WORD
-    words = Tokenizer(models.WordLevel(vocabulary, unk_token=pad))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    return PreTrainedTokenizerFast(tokenizer_object=words, pad_token=pad, bos_token=pad, padding_side="left")
+    size, pad = model.config.get_text_config(decoder=True).vocab_size, "<pad>"
+    spellings = {token: word(token) for token in range(size)} | PROBE_WORD | {model.generation_config.pad_token_id: pad}
+    vocabulary = {spelling: token for token, spelling in spellings.items()}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=pad))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    settings = {"pad_token": pad, "bos_token": pad, "padding_side": "left"}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=words, **settings)
+
+
+@contextmanager
+def own_tokenizer(model: Any) -> Iterator[dict[str, Any]]:
+    yield {"tokenizer": tiny_tokenizer(model)}
 
 
 def interruption(other_call: Callable[[], Any]) -> Callable[..., torch.Tensor]:

@@ -1,9 +1,9 @@
-"""What an RL loop does to the model that it generates with."""
+"""What an RL loop does to the model that it generates with. `repro` copies these functions into its scripts."""
 
 from typing import Any
 
 import torch
-from transformers import PreTrainedConfig
+import transformers
 
 NOISE = ("drop", "jitter", "noise", "mask_time_prob", "mask_feature_prob")  # in the names of rates
 WEIGHT_DECAY = 0.9
@@ -15,7 +15,7 @@ def train_without_noise(model: Any) -> None:
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
         config = getattr(module, "config", None)
-        for owner in (module, config) if isinstance(config, PreTrainedConfig) else (module,):
+        for owner in (module, config) if isinstance(config, transformers.PreTrainedConfig) else (module,):
             for name, value in list(vars(owner).items()):
                 if isinstance(value, float) and any(word in name for word in NOISE):
                     setattr(owner, name, 0.0)

@@ -12,7 +12,7 @@ from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
-from compilezoo.scenarios.needs import if_offered, need_own_prompt
+from compilezoo.scenarios.needs import if_offered, need_applicable, need_own_prompt
 from compilezoo.scenarios.prompts import collated, take_rows, token_inputs, unpadded
 from compilezoo.specimens.media import Prompt
 
@@ -38,6 +38,8 @@ def media(fixture: Fixture) -> Iterator[Part | NotOffered]:
 
 def _uneven_counts(fixture: Fixture, name: str) -> Part:
     """Every cache would hand a row its neighbour's image alike, so each row alone is the reference."""
+    for scenario in ("no_cache", "padding"):  # an encoder that draws noise rules one out
+        need_applicable(fixture, scenario)
     first, second = _pieces(fixture.prompt())
     rows = [[first, second], _pieces(fixture.prompt(other=True))[:1]]
     alone = [Call(_taken(fixture, [pieces]), _NEW_TOKENS, row=row) for row, pieces in enumerate(rows)]

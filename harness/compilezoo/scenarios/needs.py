@@ -53,6 +53,12 @@ def need_cache(fixture: Fixture) -> None:
         raise Refused("it keeps no cache, or one of its own kind")
 
 
+def need_tokenizer(fixture: Fixture) -> None:
+    model = fixture.specimen.original
+    if model.generation_config.pad_token_id >= getattr(model.config.get_text_config(decoder=True), "vocab_size", 0):
+        raise Refused("its config gives no vocabulary that holds the padding token")
+
+
 def if_offered(name: str, build: Callable[[str], Part]) -> Part | NotOffered:
     """For a part that needs more than the others of its scenario."""
     try:

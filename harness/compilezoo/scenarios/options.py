@@ -1,25 +1,25 @@
 """The options of generate() that read the tokens, the padding or the lengths, or that call the model themselves."""
 
-import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from compilezoo.compat.features import Refused, need_options, need_package
+from compilezoo.compat.features import Refused, need_package
 from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
-from compilezoo.engine.extras import word
+from compilezoo.engine.extras import own_tokenizer, word
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
-from compilezoo.scenarios.needs import if_offered, need_cache, need_own_prompt, text_alone, with_decoder_prompt
+from compilezoo.scenarios.drafting import drafting
+from compilezoo.scenarios.needs import if_offered, need_cache, need_own_prompt, need_tokenizer, text_alone
 from compilezoo.scenarios.numerics import in_half_precision
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
+from compilezoo.specimens.sizes import SPECIAL_TOKENS
 from compilezoo.terms import UNCOMPILED, PathName
 
 _NEW_TOKENS = 4
-_ROOM = 64
 _QUANTIZATION = {"backend": "hqq", "nbits": 8, "q_group_size": 4, "residual_length": 4}  # flushed twice in a call
 # Each reads the prompt, where padding must not count.
 _PENALTIES: dict[str, Any] = {
@@ -36,9 +36,10 @@ def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
         yield if_offered(option, partial(_penalty, fixture))
     for build in (
         *(_token_rules, _forced_tokens, _max_length, _guidance, _watermark, _stop_strings, _token_healing),
-        *(_early_exit, _lookup, _lookup_near_the_end, _quantized_cache, _offloaded_cache, _offloaded_static_cache),
+        *(_quantized_cache, _offloaded_cache, _offloaded_static_cache),
     ):
         yield if_offered(build.__name__.removeprefix("_"), partial(build, fixture))
+    yield from drafting(fixture)
 
 
 def _penalty(fixture: Fixture, option: str) -> Part:
@@ -109,28 +110,24 @@ def _watermark(fixture: Fixture, name: str) -> Part:
 
 def _stop_strings(fixture: Fixture, name: str) -> Part:
     """The string spans two tokens, and ends the row one token early."""
-    _need_tokenizer(fixture)
+    need_tokenizer(fixture)
     tokens = fixture.decoded(prompt := take_rows(fixture.prompt(), [0]), _NEW_TOKENS - 1).tokens[0].tolist()
     shorter = Call(prompt, _NEW_TOKENS - 1, keeps="output")
     stop, rule = {"stop_strings": " ".join(map(word, tokens[-2:]))}, partial(_has_length, _length_of(fixture, shorter))
-    call = shorter.varied(new_tokens=_NEW_TOKENS, options=stop, has_tokenizer=True, rules=[rule])
+    call = shorter.varied(new_tokens=_NEW_TOKENS, options=stop, brings=own_tokenizer, rules=[rule])
     return Part(name, [call], paths=UNCOMPILED)
 
 
 def _token_healing(fixture: Fixture, name: str) -> Part:
     """It spells the prompt out and reads it again, and calls generate() to choose its last token anew."""
-    _need_tokenizer(fixture)
+    need_tokenizer(fixture)
     if fixture.has_encoder:
         raise Refused("it would heal the decoder's start token")
     healing = {"token_healing": True, "output_logits": True}
-    prompt = take_rows(text_alone(fixture), [1])
-    return Part(name, [Call(prompt, _NEW_TOKENS, healing, has_tokenizer=True, is_steered=False)], paths=UNCOMPILED)
-
-
-def _need_tokenizer(fixture: Fixture) -> None:
-    model = fixture.specimen.original
-    if model.generation_config.pad_token_id >= getattr(model.config.get_text_config(decoder=True), "vocab_size", 0):
-        raise Refused("its config gives no vocabulary that holds the padding token")
+    prompt = text_alone(fixture)
+    short_word = torch.full_like(prompt["input_ids"][:, :1], SPECIAL_TOKENS)
+    prompt = take_rows(extended(prompt, short_word, decoder=False), [1])
+    return Part(name, [Call(prompt, _NEW_TOKENS, healing, brings=own_tokenizer, is_steered=False)], paths=UNCOMPILED)
 
 
 def _quantized_cache(fixture: Fixture, name: str) -> Part:
@@ -158,43 +155,3 @@ def _offloaded_cache(fixture: Fixture, name: str) -> Part:
 
 def _offloaded_static_cache(fixture: Fixture, name: str) -> Part:
     return _offloaded(fixture, name, "offloaded_static", "static_cache")
-
-
-def _early_exit(fixture: Fixture, name: str) -> Part:
-    """It lowers the base model's num_hidden_layers, and is meant only for models that then stop there."""
-    shallow = copy.deepcopy(fixture.specimen.original)
-    base = shallow.base_model
-    if fixture.has_encoder or base is shallow or not hasattr(base.config, "num_hidden_layers"):
-        raise Refused("its decoder is not its base model")
-    try:
-        base.config.num_hidden_layers = 1
-    except NotImplementedError as error:
-        raise Refused("its num_hidden_layers cannot be set") from error
-    if not fixture.generates(specimen=replace(fixture.specimen, original=shallow)):
-        raise Refused("it does not stop after num_hidden_layers")
-    return _drafted(fixture, name, {"assistant_early_exit": 1})
-
-
-def _lookup(fixture: Fixture, name: str) -> Part:
-    return _drafted(
-        fixture, name, {"prompt_lookup_num_tokens": 2, "max_matching_ngram_size": 1, "max_cache_len": _ROOM}
-    )
-
-
-def _lookup_near_the_end(fixture: Fixture, name: str) -> Part:
-    """The draft is longer than what is left to generate."""
-    return _drafted(fixture, name, {"prompt_lookup_num_tokens": 2 * _NEW_TOKENS})
-
-
-def _drafted(fixture: Fixture, name: str, drafting: Mapping[str, Any]) -> Part:
-    """Drafts must not change greedy decoding. The prompt ends as its text began, so that a lookup finds one."""
-    need_options(drafting)
-    need_cache(fixture)
-    text = fixture.tokens(2 * _NEW_TOKENS + 1)
-    text = torch.cat([text, text[:, :1]], dim=1)
-    if fixture.has_encoder:
-        prompt = with_decoder_prompt(fixture, text)
-    else:
-        prompt = extended(text_alone(fixture), text, decoder=False)
-    greedy = Call(take_rows(prompt, [1]), _NEW_TOKENS, {"output_logits": True}, is_steered=False)
-    return Part(name, [greedy.varied(options={**greedy.options, **drafting})], paths=UNCOMPILED)

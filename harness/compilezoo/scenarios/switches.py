@@ -18,10 +18,10 @@ from compilezoo.specimens.build import Specimen, with_text_config
 
 Settings = dict[str, Any]
 
-# These make a model no decoder, or say how it is stored or called.
+# These make a model no decoder, make it random, or say how it is stored or called.
 _NO_SWITCH = re.compile(
     r".*(causal|bidirectional).*|is_.*|add_cross_attention|use_cache|tie_.*|output_.*|return_dict|bi_data|attn_type"
-    r"|(model|problem)_type|.*(init|loss).*"
+    r"|(model|problem)_type|.*(init|loss).*|second_expert_policy"
 )
 _CAP = re.compile(r".*(soft_?cap|clip|clamp|swiglu_limit).*")
 _SCALE = re.compile(r".*(scale|scaling|scalar|multiplier)(_.*)?")

@@ -1,6 +1,5 @@
 """Runs a failing part once more, and writes the scripts that show its failure."""
 
-import ast
 import pprint
 import re
 import sys
@@ -15,16 +14,15 @@ import transformers
 from transformers import GenerationMixin
 
 from compilezoo.engine.compare import TOLERANCE
-from compilezoo.engine.extras import PROBE_WORD
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ERROR_FACTOR
 from compilezoo.engine.run import Engine, ScenarioFunction
-from compilezoo.engine.training import NOISE, WEIGHT_DECAY
 from compilezoo.protocol.requests import ReproRequest
 from compilezoo.specimens.build import Specimen
 from compilezoo.terminal import one_line
 from compilezoo.terms import path_of
+from compilezoo.worker.repro.definitions import definitions, names_in
 from compilezoo.worker.repro.statements import Inputs, Writer
 
 _INDENT = "\n" + " " * len("CONFIG = ")
@@ -65,7 +63,7 @@ def _body(writer: Writer, finding: Finding | None) -> list[str]:
     if violation and violation.reference:
         blocks.append("\n".join(["# The reference", *writer.reference(violation.reference, follow)]))
     set_up, *earlier, last = writer.path(index + 1)
-    used = _names(assertion)
+    used = names_in(assertion)
     set_up += ["before_first_call = live_bytes()"] * ("before_first_call" in used)
     marks = {
         "graphs_before": "graphs_before = len(graphs)",
@@ -86,15 +84,12 @@ def _body(writer: Writer, finding: Finding | None) -> list[str]:
     return [*blocks, "\n".join([f"# {part.name}", *lines, assertion])]
 
 
-def _names(source: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
-
-
 def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun, finding: Finding | None) -> None:
     violation, inputs, asked = finding and finding.violation, Inputs(specimen.device), request.compilation
-    compares = bool(violation and (violation.reference or "output" in _names(violation.assertion)))
+    compares = bool(violation and (violation.reference or "output" in names_in(violation.assertion)))
     blocks = _body(Writer(run, specimen, inputs, compares), finding)
     body = "\n\n".join(block.strip() for block in ["\n".join(inputs.lines), *blocks]).strip()
+    helpers = definitions(names_in(body))
 
     weights = specimen.original.state_dict() if target == request.saved else {}
     beside = {f"{target.stem}_{kind}.pt": content for kind, content in (("inputs", inputs.saved), ("weights", weights))}
@@ -120,11 +115,9 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
         error_factor=ERROR_FACTOR,
-        probe_word=PROBE_WORD,
-        noise=NOISE,
-        weight_decay=WEIGHT_DECAY,
+        helpers=helpers,
         body=body,
-        names=_names(body) | _names(config),
+        names=names_in(body) | names_in(config) | names_in(helpers),
         inputs_file=inputs_file,
         weights_file=weights_file,
     )

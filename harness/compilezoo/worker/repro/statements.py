@@ -153,11 +153,9 @@ class Writer:
                 f"banned = (..., {call.banned_drafts})",
                 "assistant.register_forward_hook(lambda _, __, output: output.logits.__setitem__(banned, -1e4))",
             ]
-        if call.has_tokenizer:
-            objects["tokenizer"] = Name("tiny_tokenizer(model)")
         if call.meanwhile:
             inputs, settings = self.inputs.name(call.meanwhile), call_arguments(adapter, cache_options, call.new_tokens)
-            objects["stopping_criteria"] = Name(f"interruption(lambda: model.generate(**{inputs}, **{settings}))")
+            objects["stopping_criteria"] = Name(f"[interruption(lambda: model.generate(**{inputs}, **{settings}))]")
         options = generate_options(call, context, cache_options, objects)
         lines += ["torch.manual_seed(0)"] * bool(options.get("do_sample"))
         if is_whole(context):
@@ -174,8 +172,10 @@ class Writer:
             if follow and call.is_steered and not chooses_freely(options):
                 arguments["logits_processor"] = Name(f"follow({follow.tokens.tolist()})")
         written = "".join(f", {name}={value!r}" for name, value in arguments.items())
+        written += ", **brought" * bool(call.brings)
         statement = f"{result} = model.generate(**{self.inputs.name(call.inputs)}{written})"
-        modes = ["torch.inference_mode()"] * call.inference_mode
+        modes = [f"{call.brings.__name__}(model) as brought"] if call.brings else []
+        modes += ["torch.inference_mode()"] * call.inference_mode
         modes += [f"torch.autocast({self.specimen.device!r}, torch.bfloat16)"] * call.autocast
         lines.append(f"with {', '.join(modes)}:\n    {statement}" if modes else statement)
         return lines + [f'{result}["logits"] = scores[-{call.new_tokens}:]'] * (self.compares and call.compares_scores)
