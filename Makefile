@@ -6,6 +6,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 # Without -c, pytest would take an existing file among ARGS, such as an earlier record, for the project's root.
 PYTEST := $(BIN)/pytest -c pyproject.toml
+SUPPORT_TABLE := $(BIN)/compilezoo report reports/inductor-cpu.json --branches reports/branches.json --support reports/support.md
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
 .PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios branches bugs history bench audit seeds generic timm
@@ -58,7 +59,7 @@ causes: setup
 support: setup
 	$(PYTEST) -k test_generate_compile -n logical --zoo-tier nightly --zoo-device cpu --zoo-scenario forward,capture \
 		--zoo-upstream --zoo-report reports/inductor-cpu.json $(ARGS)
-	$(BIN)/compilezoo report reports/inductor-cpu.json --support reports/support.md
+	$(SUPPORT_TABLE)
 
 # The whole nightly tier on the CPU, every scenario included.
 scenarios: setup
@@ -67,7 +68,8 @@ scenarios: setup
 
 # Which branches of each decode step do the variants and switches reach?
 branches: $(READY)
-	$(BIN)/python ci/branches.py reports/branches.md
+	$(BIN)/python ci/branches.py reports/branches.json
+	$(SUPPORT_TABLE)
 
 bugs: $(READY)
 	$(BIN)/python -m compilezoo.reports.bugs reports/bugs.md

@@ -1,4 +1,4 @@
-"""Which branches of each model's decode step do its variants and switches reach? Writes a table to the given file."""
+"""Which branches of each model's decode step do its variants and switches reach? Writes them to the given file."""
 
 import ast
 import multiprocessing
@@ -19,7 +19,7 @@ from compilezoo.engine.trace import REFERENCE_OPTIONS, generate
 from compilezoo.files import write_atomically
 from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
-from compilezoo.reports.support import table
+from compilezoo.results.branches import BranchCoverage, Branches
 from compilezoo.results.result import Case
 from compilezoo.scenarios.catalogue import prepare
 from compilezoo.specimens.build import Specimen, build_specimen
@@ -88,10 +88,17 @@ def branchings(architecture: str) -> list[Branching]:
     ]
 
 
-def row(name: str, found: list[Branching]) -> list[str]:
+def summary(architecture: str) -> Branches:
+    found = branchings(architecture)
     on_config = [each for each in found if each.is_on_config]
-    counts = [(found, "taken"), (on_config, "taken_by_default"), (on_config, "taken")]
-    return [name, *(f"{sum(getattr(b, key) for b in some)} of {sum(b.exits for b in some)}" for some, key in counts)]
+    return Branches(
+        exits=sum(each.exits for each in found),
+        taken=sum(each.taken for each in found),
+        config_exits=sum(each.exits for each in on_config),
+        config_taken=sum(each.taken for each in on_config),
+        config_taken_by_default=sum(each.taken_by_default for each in on_config),
+        missed=[each.place for each in on_config if each.taken < each.exits],
+    )
 
 
 def main(target: Path) -> None:
@@ -101,18 +108,10 @@ def main(target: Path) -> None:
     entries = {name: listing.entry for name, listing in sorted(REGISTRY.listings.items())}
     names = [name for name, entry in entries.items() if entry.supports_static_cache is not None and not entry.requires]
     with multiprocessing.get_context("fork").Pool(maxtasksperchild=1) as pool:
-        found = dict(zip(names, pool.map(branchings, names, chunksize=1), strict=True))
-    rows = [[*row("All classes", [each for some in found.values() for each in some]), ""]]
-    for name, some in found.items():
-        missed = [each.place for each in some if each.is_on_config and each.taken < each.exits]
-        rows.append([*row(name, some), ", ".join(missed)])
-    head = ("Class", "Branches taken", "On the config, by default", "With variants and switches", "One side missed")
-    about = (
-        f"transformers {transformers.__version__}. The `if` statements of the functions in a model's own files that "
-        "its decode step runs, under `forward` on every variant and under `switches`, uncompiled. A branch is on the "
-        "config where its condition reads nothing but the module and its config."
-    )
-    write_atomically(target, f"# Branch coverage\n\n{about}\n\n{table(head, rows)}\n")
+        found = dict(zip(names, pool.map(summary, names, chunksize=1), strict=True))
+    write_atomically(target, BranchCoverage(found).model_dump_json(indent=1) + "\n")
+    for key in sorted(Branches.model_fields.keys() - {"missed"}):
+        print(key, sum(getattr(each, key) for each in found.values()))
 
 
 if __name__ == "__main__":

@@ -197,6 +197,8 @@ ScenarioFaultKind = Literal[
 FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
 SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
+# Their calls are derived from the config or composed from features, so they differ between variants.
+DERIVED: tuple[Scenario, ...] = ("context", "thresholds", "options", "pairs", "state", "life", "switches", "media")
 DRAWN: tuple[Scenario, ...] = ("search", "life")  # by Hypothesis
 EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # by torch.export
 TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend

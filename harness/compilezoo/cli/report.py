@@ -15,6 +15,7 @@ from compilezoo.reports.html import html_page
 from compilezoo.reports.junit import junit_xml
 from compilezoo.reports.markdown import markdown_summary
 from compilezoo.reports.support import support_table
+from compilezoo.results.branches import read_branches
 from compilezoo.results.merging import merge
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, printable
@@ -29,14 +30,17 @@ def report(
     markdown: Annotated[Path | None, typer.Option(metavar="OUT.md", help="Write a pull request's summary.")] = None,
     junit: Annotated[Path | None, typer.Option(metavar="OUT.xml", help="Write JUnit XML with the counters.")] = None,
     json: Annotated[Path | None, typer.Option(metavar="MERGED.json", help="Write the merged run record.")] = None,
+    branches: Annotated[Path | None, typer.Option(metavar="IN.json", help="Branch coverage, for --support.")] = None,
 ) -> None:
     """Merge run records and write reports. A missing, unfinished or mismatched shard exits 2."""
-    require_outputs([path for path in (support, html, markdown, junit, json) if path], records)
+    require_outputs(
+        [path for path in (support, html, markdown, junit, json) if path], [*records, *filter(None, [branches])]
+    )
     loaded = open_registry(registry)
     merged = merge({path: RunRecord.read(path) for path in with_progress(records, len(records), "reading")})
     record = merged.record
 
-    pages = {support: support_table(record, loaded)} if support else {}
+    pages = {support: support_table(record, loaded, read_branches(branches) if branches else None)} if support else {}
     for path, render in ((html, html_page), (markdown, markdown_summary), (junit, junit_xml)):
         if path:
             pages[path] = render(record, loaded, merged.gaps)

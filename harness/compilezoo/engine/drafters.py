@@ -18,6 +18,11 @@ DRAFTS = 3
 SIZES = {"num_hidden_layers": 1, "intermediate_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2}
 
 
+def head_type(model: Any) -> str:
+    """A draft head is made for one family, and its model type is named after that."""
+    return f"{model.config.get_text_config().model_type.removesuffix('_text')}_assistant"
+
+
 def placed_beside(model: Any, drafter: Any) -> Any:
     return drafter.to(model.device, model.dtype).eval()
 
@@ -52,10 +57,10 @@ def dflash_head(model: Any) -> Iterator[dict[str, Any]]:
     """It drafts a block at once, from the hidden states of the model's first layer."""
     torch.manual_seed(0)
     width, tokens = model.config.get_text_config().hidden_size, {"mask_token_id": 1, "pad_token_id": 0}
-    config = transformers.MuseGlimmerAssistantConfig(
-        **SIZES, **tokens, hidden_size=width, head_dim=8, block_size=DRAFTS, target_layer_ids=[0]
+    config = transformers.AutoConfig.for_model(
+        head_type(model), **SIZES, **tokens, hidden_size=width, head_dim=8, block_size=DRAFTS, target_layer_ids=[0]
     )
-    head = placed_beside(model, transformers.MuseGlimmerAssistantModel(config))
+    head = placed_beside(model, transformers.AutoModel.from_config(config))
     yield {"assistant_model": head, "speculation_type": "dflash"}
 
 
@@ -66,8 +71,9 @@ def shared_kv_head(model: Any) -> Iterator[dict[str, Any]]:
     text = copy.deepcopy(model.config.get_text_config())
     text.update({"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0, "num_kv_shared_layers": 0})
     text.update({"enable_moe_block": False, "use_double_wide_mlp": False})
-    kind = text.model_type.replace("_text", "_assistant")
-    config = transformers.AutoConfig.for_model(kind, text_config=text, backbone_hidden_size=text.hidden_size)
+    config = transformers.AutoConfig.for_model(
+        head_type(model), text_config=text, backbone_hidden_size=text.hidden_size
+    )
     head = placed_beside(model, transformers.AutoModelForCausalLM.from_config(config))
     head.generation_config.update(num_assistant_tokens=DRAFTS)
     yield {"assistant_model": head}

@@ -2,11 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
+from compilezoo.results.branches import Branches
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result
 from compilezoo.runner.verdict import judge
@@ -25,7 +26,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else "None."
 
 
-def support_table(record: RunRecord, registry: Registry) -> str:
+def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, Branches] | None = None) -> str:
     """About the scenario `forward`, by which the flag is defined, and the predictions of `capture`."""
 
     def why(result: Result) -> str:
@@ -57,6 +58,11 @@ def support_table(record: RunRecord, registry: Registry) -> str:
         each for each in (predictions.get(result.name) for result in results if result.passed) if each and each.failure
     ]
     runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
+    head = ["Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"]
+    rows = [[*_row(result), prediction(predictions.get(result.name))] for result in results]
+    if branches:
+        head.append("Branches taken")
+        rows = [[*row, branches.get(result.name, "")] for row, result in zip(rows, results, strict=True)]
     sections = [
         "# Support",
         escape(f"{text.describe_environment(record.environment)}; {'; '.join(runs)}. The reasons are model-written."),
@@ -78,10 +84,7 @@ def support_table(record: RunRecord, registry: Registry) -> str:
         "## Without a verdict",
         table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
         "## Every case",
-        table(
-            ("Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"),
-            ([*_row(result), prediction(predictions.get(result.name))] for result in results),
-        ),
+        table(head, rows),
     ]
     return "\n\n".join(sections) + "\n"
 

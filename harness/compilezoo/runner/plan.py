@@ -8,7 +8,19 @@ from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import COMPILED_ONLY, DRAWN, EXPORTS, SCENARIOS, Backend, Device, Dtype, Scenario, Tier, dtypes_of
+from compilezoo.terms import (
+    COMPILED_ONLY,
+    DERIVED,
+    DRAWN,
+    EXPORTS,
+    SCENARIOS,
+    Backend,
+    Device,
+    Dtype,
+    Scenario,
+    Tier,
+    dtypes_of,
+)
 
 ALL = "all"
 
@@ -83,7 +95,7 @@ def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Sc
 
 def _variants(zoo: Zoo, selection: Selection, architecture: str, scenario: Scenario = "forward") -> list[str]:
     entry = zoo.registry.entry(architecture)
-    takes_all = selection.tier == "nightly" and scenario in ("forward", "thresholds")  # a variant may set a limit
+    takes_all = selection.tier == "nightly" and scenario in ("forward", *DERIVED)
     wanted = selection.variant or (ALL if takes_all else DEFAULT_VARIANT)
     return [name for name in (DEFAULT_VARIANT, *(entry.variants if entry else ())) if wanted in (name, ALL)]
 
@@ -112,10 +124,10 @@ def _scenario_backends(
         return ["eager"]
     entry = zoo.registry.entry(architecture)
     compiler: Backend = "inductor" if device == "cuda" else "aot_eager"
-    if scenario == "experts" or (entry and entry.compiles_scenarios):
-        return [compiler]
     is_named = selection.architectures is not None and selection.scenarios is not None
     is_covering = entry is not None and entry.covers is not None
+    if scenario == "experts" or (entry and entry.compiles_scenarios) or (is_covering and scenario in DERIVED):
+        return [compiler]
     if scenario in COMPILED_ONLY:
         return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
     return ["none"] if scenario not in DRAWN or is_named or is_covering else []

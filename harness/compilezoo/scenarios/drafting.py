@@ -74,8 +74,7 @@ def _mtp(fixture: Fixture, name: str) -> Part:
 
 
 def _draft_head(fixture: Fixture, name: str) -> Part:
-    """A head is made for one family, and its model type is named after that."""
-    kind = fixture.specimen.original.config.get_text_config().model_type.removesuffix("_text") + "_assistant"
+    kind = drafters.head_type(fixture.specimen.original)
     if kind not in CONFIG_MAPPING:
         raise Refused("transformers has no draft head for it")
     is_dflash = hasattr(CONFIG_MAPPING[kind], "target_layer_ids")

@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 from compilezoo.reports import text
 from compilezoo.reports.bugs import bug_list
 from compilezoo.reports.support import support_table, table
+from compilezoo.results.branches import read_branches
 from compilezoo.results.record import RunRecord
 from compilezoo.runner.verdict import judge
 from pages import ROOT
@@ -26,7 +27,9 @@ def test_committed_table_is_that_of_the_committed_run_and_the_registry_agrees(bu
     assert record.complete
     assert bundled.is_reference(record.environment.transformers, record.environment.torch)
     assert all(judge(result, result, bundled, record.environment).agrees for result in record.results)
-    assert (REPORTS / "support.md").read_text() == support_table(record, bundled), "run `make support`"
+    assert (REPORTS / "support.md").read_text() == support_table(
+        record, bundled, read_branches(REPORTS / "branches.json")
+    ), "run `make support`"
 
 
 def test_disagreements_are_listed_in_both_directions(cli, tmp_path):

@@ -15,6 +15,7 @@ from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
 from compilezoo.scenarios.context import context
+from compilezoo.scenarios.drafting import drafting
 from compilezoo.scenarios.prompts import collated, token_inputs
 from compilezoo.scenarios.switches import switches, switches_of
 from compilezoo.scenarios.thresholds import limits_of
@@ -79,6 +80,34 @@ def test_each_cap_and_scale_gets_a_value_that_changes_the_logits(name, keys):
         usual = specimen.original(**specimen.prompt(0)).logits
         for key in keys:
             assert not torch.allclose(parts[key].specimen.original(**specimen.prompt(0)).logits, usual, atol=1e-3)
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize(
+    ("name", "part", "generator"),
+    [
+        ("LlamaForCausalLM", "early_exit", "EarlyExitCandidateGenerator"),
+        ("LlamaForCausalLM", "lookup", "PromptLookupCandidateGenerator"),
+        ("LlamaForCausalLM", "other_tokenizer", "AssistedCandidateGeneratorDifferentTokenizers"),
+        ("MellumForCausalLM", "mtp", "MTPCandidateGenerator"),
+        ("MuseGlimmerForConditionalGeneration", "draft_head", "DFlashTokenCandidateGenerator"),
+        ("Gemma4ForCausalLM", "draft_head", "SinglePositionMultiTokenCandidateGenerator"),
+    ],
+)
+def test_each_way_of_drafting_makes_drafts(name, part, generator, monkeypatch):
+    drafted, kind = [], getattr(transformers.generation.candidate_generator, generator)
+    draft = kind.get_candidates
+
+    def noting(self, input_ids, **arguments):
+        tokens, logits = draft(self, input_ids, **arguments)
+        drafted.append(tokens.shape[1] - input_ids.shape[1])
+        return tokens, logits
+
+    monkeypatch.setattr(kind, "get_candidates", noting)
+    specimen = build_specimen(getattr(transformers, name), load_registry().entry(name))
+    ((with_default_cache, _),) = Engine(Fixture(specimen)).run(drafting, part.__eq__)
+    assert with_default_cache.result().outcome == "pass"
+    assert max(drafted) > 0
 
 
 def test_rows_are_collated_as_a_processor_does():
