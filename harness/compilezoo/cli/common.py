@@ -28,7 +28,7 @@ BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend;
 DeviceOption = Annotated[Device, typer.Option(help="On cuda, Inductor also uses CUDA graphs.")]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="The seed of weights and prompts.")]
 TimeoutOption = Annotated[
-    float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each process.")
+    float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each part on each path.")
 ]
 MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
 

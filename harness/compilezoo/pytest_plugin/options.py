@@ -48,7 +48,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-dtype", choices=get_args(Dtype), help="dtype of the weights (default: by tier and scenario)")
     add("--zoo-seed", metavar="N", type=count, help="seed of weights and prompts (default: 0)")
     add("--zoo-retries", metavar="N", type=count, help="further attempts after an unexpected failure (default: 1)")
-    add("--zoo-timeout", metavar="SECONDS", type=amount, help="CPU time limit of each process (default: 300)")
+    add("--zoo-timeout", metavar="SECONDS", type=amount, help="CPU time limit of each part on each path (default: 300)")
     add("--zoo-memory", metavar="GB", type=amount, help="how much each process may grow (default: 6)")
     add("--zoo-registry", metavar="DIR", type=Path, help="a folder to lay over the bundled registry")
     add("--zoo-report", metavar="RUN.json", type=Path, help="write the run record here, as results come in")

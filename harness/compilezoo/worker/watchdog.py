@@ -120,6 +120,7 @@ def _watch(
             if result is not None:
                 return progress, result, None
             progress = update
+            usage.restart()
         elif status is not None:  # seen a round ago, so whatever it sent has been read
             return progress, None, ("crash", _describe_exit(status))
         elif (exited := os.waitpid(pid, os.WNOHANG))[0]:
@@ -136,7 +137,11 @@ class _Usage:
         self._limits, self._processes = limits, [psutil.Process(pid)]
         self._allowed_bytes = psutil.Process().memory_info().rss + limits.memory_gb * 2**30
         self._polls = itertools.count(1)
-        self._asleep = 0.0
+        self._asleep = self._cpu_seconds = self._forgiven = 0.0
+
+    def restart(self) -> None:
+        """The time limit is for each step of progress, since a scenario may compile dozens of parts."""
+        self._asleep, self._forgiven = 0.0, self._cpu_seconds
 
     def excess(self) -> tuple[FailureKind, str] | None:
         if next(self._polls) % _POLLS_PER_CENSUS == 0:
@@ -148,8 +153,8 @@ class _Usage:
                 largest = max(largest, process.memory_info().rss)  # a sum would count shared pages many times over
                 is_runnable |= process.status() == psutil.STATUS_RUNNING
         self._asleep += 0 if is_runnable else _POLL_SECONDS
-        seconds = self._limits.seconds
-        if cpu_seconds > seconds:
+        seconds, self._cpu_seconds = self._limits.seconds, cpu_seconds
+        if cpu_seconds - self._forgiven > seconds:
             return "timeout", f"no result within {seconds:g} s of CPU time"
         if self._asleep > _SLEEP_FACTOR * seconds:
             return "timeout", f"no result after waiting for {_SLEEP_FACTOR * seconds:g} s"

@@ -41,10 +41,20 @@ EXAMPLES = {}
 for _name in CHANGES:
     _architecture, _, _variant = _name.partition(".")
     for _known in REGISTRY.known_failures(_architecture):
-        if _known.scenarios and (_known.variant or "default") == (_variant or "default"):
+        if _known.scenarios not in ([], ["switches"]) and (_known.variant or "default") == (_variant or "default"):
             EXAMPLES.setdefault(_known.cause, (_name, _known))
 # Without a GPU, no script can show these.
 PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.kind == "not_captured"]
+
+# `switches` builds tiny models of its own. Here the switch is written out, and another scenario shows the failure.
+SWITCHED = {
+    "alibi_expects_2d_mask": ("FalconForCausalLM", written_config("FalconForCausalLM.alibi"), "forward"),
+    "trocr_sinusoids_count_cached_padding": (
+        "TrOCRForCausalLM",
+        written_config("BartForCausalLM") | {"use_learned_position_embeddings": False},
+        "no_cache",
+    ),
+}
 
 
 def prepared(cause, change=lambda model: None, **config):
@@ -70,7 +80,18 @@ def shown(cause, **changes):
 def test_every_cause_has_an_example():
     known_failures = [known for name in REGISTRY.listings for known in REGISTRY.known_failures(name) if known.scenarios]
     of_the_core_check = {listing.entry.cause for listing in REGISTRY.listings.values()} - {None}
-    assert {known.cause for known in known_failures} - of_the_core_check <= set(EXAMPLES)
+    assert {known.cause for known in known_failures} - of_the_core_check <= {*EXAMPLES, *SWITCHED}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", SWITCHED)
+def test_failure_of_a_switch_shows_without_the_shrinker(cause):
+    architecture, config, name = SWITCHED[cause]
+    known = next(each for each in REGISTRY.known_failures(architecture) if each.cause == cause)
+    redraw_weights(model := create(architecture, config), seed=0)
+    specimen = as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0)
+    scenario, fixture = prepare(specimen, Case(architecture=architecture, scenario=name), is_own=True)
+    assert any(matches(known.failure, each, anywhere=True) for each in measure(Engine(fixture), scenario).failures)
 
 
 @pytest.mark.slow

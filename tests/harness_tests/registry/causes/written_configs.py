@@ -146,6 +146,8 @@ CHANGES = {
     | {"text_config": GROUPED | EXPERTS | {"num_local_experts": 4, "moe_hidden_size": 16}}
     | {"vision_config": STACK | {"patch_size": 4}, "out_hidden_size": 128, "projector_hidden_size": 16}
     | {"audio_config": {"hidden_sizes": [8] * 4, "depths": [1] * 4, "out_hidden_size": 32}},
+    "BloomForCausalLM": {"vocab_size": 99, "hidden_size": 32, "n_layer": 2, "n_head": 4},
+    "Glm4MoeForCausalLM": GROUPED | EXPERTS | {"n_routed_experts": 4, "num_mtp_layers": 1},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
     **{
