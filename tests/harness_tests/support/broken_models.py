@@ -333,6 +333,16 @@ class Spins(Healthy):
             pass
 
 
+class Dawdles(Healthy):
+    """For three seconds of CPU time in each of the core check's two parts."""
+
+    def generate(self, **options):
+        end = time.process_time() + 3 * (self.calls == 0 and options.get("cache_implementation") == "static")
+        while time.process_time() < end:
+            pass
+        return super().generate(**options)
+
+
 class Naps(Healthy):
     def on_decode(self, inputs, static):
         time.sleep(0.5 * (static and self.calls == 2))

@@ -46,6 +46,11 @@ def test_the_time_limit_counts_cpu_time(run_broken, zoo):
     assert run_broken("Naps", "none")[0].outcome == "pass"  # it sleeps for more than 5 s
 
 
+def test_each_part_has_the_whole_time_limit(run_broken, zoo):
+    zoo.limits = Limits(seconds=5.5)
+    assert run_broken("Dawdles", "none")[0].outcome == "pass"
+
+
 def test_runaway_allocation_is_stopped(run_broken, zoo):
     zoo.limits = Limits(memory_gb=0.5)
     failure = run_broken("Leaks")[0].failure
