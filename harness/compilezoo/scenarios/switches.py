@@ -22,6 +22,7 @@ Settings = dict[str, Any]
 _NO_SWITCH = re.compile(
     r".*(causal|bidirectional).*|is_.*|add_cross_attention|use_cache|tie_.*|output_.*|return_dict|bi_data|attn_type"
     r"|(model|problem)_type|.*(init|loss).*|second_expert_policy"
+    r"|use_sliding_window"  # it would contradict layer_types
 )
 _CAP = re.compile(r".*(soft_?cap|clip|clamp|swiglu_limit).*")
 _SCALE = re.compile(r".*(scale|scaling|scalar|multiplier)(_.*)?")
