@@ -1,11 +1,12 @@
 """Calls that continue on the cache which the call before has filled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from compilezoo.engine.calls import Call
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.needs import need_applicable
-from compilezoo.scenarios.prompts import extended, token_inputs
+from compilezoo.scenarios.prompts import extended, take_rows, token_inputs
 from compilezoo.specimens.media import Prompt
 
 Turn = tuple[int, int]  # tokens from the user, tokens from the model
@@ -28,3 +29,9 @@ def conversation(fixture: Fixture, prompt: Prompt, turns: Sequence[Turn]) -> lis
         )
         history = extended(history, answer, decoder=fixture.has_encoder)
     return calls
+
+
+def of_rows(turn: Call, rows: Sequence[int]) -> Call:
+    assert turn.follow is not None
+    references = turn.references and [of_rows(each, rows) for each in turn.references]
+    return replace(turn, inputs=take_rows(turn.inputs, rows), follow=turn.follow[list(rows)], references=references)

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 from compilezoo.engine.calls import Call, Change, Context, Part, Search
 from compilezoo.engine.fixture import Fixture
 from compilezoo.protocol.layout import STEPS, Life, Step
-from compilezoo.scenarios.conversations import Turn, conversation
+from compilezoo.scenarios.conversations import Turn, conversation, of_rows
 from compilezoo.scenarios.needs import need_own_prompt, need_reusable_cache
 from compilezoo.scenarios.own_caches import own_cache
-from compilezoo.scenarios.prompts import take_rows
 
 _NAME = "drawn_lives"
 _LONGEST = 8  # calls
@@ -69,12 +68,7 @@ class _Server:
         self.calls.append(replace(turn, references=references, after=changes, conversation=cache))
 
     def _last_turn(self, talk: _Conversation) -> Call:
-        def of_rows(call: Call) -> Call:
-            assert call.follow is not None
-            return replace(call, inputs=take_rows(call.inputs, talk.rows), follow=call.follow[list(talk.rows)])
-
-        turn = conversation(self.fixture, self.fixture.prompt(talk.prompt), talk.turns)[-1]
-        return replace(of_rows(turn), references=list(map(of_rows, turn.references or ())))
+        return of_rows(conversation(self.fixture, self.fixture.prompt(talk.prompt), talk.turns)[-1], talk.rows)
 
 
 def lives(fixture: Fixture) -> Iterator[Search]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
-from compilezoo.scenarios.conversations import conversation
+from compilezoo.scenarios.conversations import conversation, of_rows
 from compilezoo.scenarios.needs import if_offered, need_own_prompt, need_reusable_cache
 from compilezoo.scenarios.own_caches import own_cache
 from compilezoo.scenarios.prompts import take_rows
@@ -20,7 +20,7 @@ def state(fixture: Fixture) -> Iterator[Part | NotOffered]:
     trained = replace(plain, after=("change_weights",))
     yield Part("changed_weights", [plain, trained])
     yield Part("copied_model", [plain, trained.varied(after=("copy_model", "change_weights"))])
-    for build in (_two_threads, _smaller_batch, _two_conversations, _other_batch_between, _copied_cache):
+    for build in (_two_threads, _smaller_batch, _two_conversations, _other_batch_between, _lone_row, _copied_cache):
         yield if_offered(build.__name__.removeprefix("_"), partial(build, fixture))
 
 
@@ -50,6 +50,14 @@ def _other_batch_between(fixture: Fixture, name: str) -> Part:
     need_own_prompt(fixture)
     context, other = _own_caches(fixture), Call(take_rows(fixture.prompt(1), [0, 1, 0]), 2, conversation=1)
     first, second = conversation(fixture, fixture.prompt(), [(0, 2), (3, 2)])
+    return Part(name, [first, other, second], context)
+
+
+def _lone_row(fixture: Fixture, name: str) -> Part:
+    """It needs no mask, and what a larger batch leaves behind broadcasts against it without an error."""
+    need_own_prompt(fixture)
+    context, other = _own_caches(fixture), Call(fixture.prompt(1), 2, conversation=1)
+    first, second = (of_rows(call, [1]) for call in conversation(fixture, fixture.prompt(), [(0, 2), (3, 2)]))
     return Part(name, [first, other, second], context)
 
 
