@@ -65,7 +65,7 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
         for backend in (
             _backends(zoo, selection, architecture, device)
             if scenario == "forward"
-            else _scenario_backends(zoo, selection, architecture, device, scenario)
+            else _scenario_backends(zoo, selection, architecture, variant, device, scenario)
         )
     ]
     # Each name that was given must have the variant, or it would be left out without a word.
@@ -113,7 +113,7 @@ def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device)
 
 
 def _scenario_backends(
-    zoo: Zoo, selection: Selection, architecture: str, device: Device, scenario: Scenario
+    zoo: Zoo, selection: Selection, architecture: str, variant: str, device: Device, scenario: Scenario
 ) -> list[Backend]:
     """Uncompiled on every architecture, since that takes a fraction of a second, and compiled on a few."""
     if scenario == "capture" and device != "cpu" and selection.scenarios is None:
@@ -126,7 +126,10 @@ def _scenario_backends(
     compiler: Backend = "inductor" if device == "cuda" else "aot_eager"
     is_named = selection.architectures is not None and selection.scenarios is not None
     is_covering = entry is not None and entry.covers is not None
-    if scenario == "experts" or (entry and entry.compiles_scenarios) or (is_covering and scenario in DERIVED):
+    is_compiled = bool(entry and entry.compiles_scenarios)
+    if scenario in DERIVED:  # each has dozens of parts to compile
+        is_compiled = (is_compiled or is_covering) and variant == DEFAULT_VARIANT
+    if scenario == "experts" or is_compiled:
         return [compiler]
     if scenario in COMPILED_ONLY:
         return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []

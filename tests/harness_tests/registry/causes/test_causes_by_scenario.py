@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 
 # How a script's last assertion fails, by symptom.
 SCRIPT_SAYS = {
-    "wrong_logits": "the logits differ",
+    "wrong_logits": "the logits differ|of the spread, and eager's only",
     "wrong_sequences": "the rows have another length|the transcripts differ",
     "wrong_cache": "the returned cache holds",
     "no_static_cache": "no static cache was used",
@@ -51,7 +51,7 @@ SWITCHED = {
     "alibi_expects_2d_mask": ("FalconForCausalLM", written_config("FalconForCausalLM.alibi"), "forward"),
     "trocr_sinusoids_count_cached_padding": (
         "TrOCRForCausalLM",
-        written_config("BartForCausalLM") | {"use_learned_position_embeddings": False},
+        written_config("BartForCausalLM") | {"use_learned_position_embeddings": False, "pad_token_id": 0},
         "no_cache",
     ),
 }
@@ -72,9 +72,10 @@ def prepared(cause, change=lambda model: None, **config):
 def shown(cause, **changes):
     """The failures that the cause's pin matches."""
     _, scenario, engine = prepared(cause, **changes)
-    measurement = measure(engine, scenario)
+    pin = EXAMPLES[cause][1].failure
+    measurement = measure(engine, lambda fixture: (part for part in scenario(fixture) if part.name in pin.parts))
     assert measurement.parts, measurement.notes
-    return [failure for failure in measurement.failures if matches(EXAMPLES[cause][1].failure, failure)]
+    return [failure for failure in measurement.failures if matches(pin, failure)]
 
 
 def test_every_cause_has_an_example():
@@ -112,6 +113,7 @@ def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harnes
         torch.compiler.set_stance("default"),
         torch._dynamo.error_on_graph_break(False),
         patch.object(transformers.StaticCache, "update", transformers.StaticCache.update),
+        patch.object(transformers.DynamicCache, "update", transformers.DynamicCache.update),
         patch.object(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", False),
         patch.dict(vars(transformers.masking_utils)),
         patch.dict(vars(transformers.integrations.flex_attention)),

@@ -137,7 +137,8 @@ CHANGES = {
     | {"text_config": GROUPED | M_ROPE}
     | {"vision_config": STACK | {"patch_size": 4, "max_image_size": 32, "text_hidden_size": 32}},
     "Molmo2ForConditionalGeneration": {"image_patch_id": 5, "image_start_token_id": 7, "image_end_token_id": 8}
-    | {"text_config": GROUPED, "vision_config": STACK | {"num_key_value_heads": 4, "head_dim": 8, "patch_size": 4}}
+    | {"text_config": GROUPED}
+    | {"vision_config": STACK | {"num_key_value_heads": 4, "head_dim": 8, "patch_size": 4, "image_size": [16, 16]}}
     | {
         "adapter_config": {"hidden_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 8}
         | {"intermediate_size": 40, "text_hidden_size": 32, "vision_feature_layer": [-1]}
@@ -148,6 +149,7 @@ CHANGES = {
     | {"audio_config": {"hidden_sizes": [8] * 4, "depths": [1] * 4, "out_hidden_size": 32}},
     "BloomForCausalLM": {"vocab_size": 99, "hidden_size": 32, "n_layer": 2, "n_head": 4},
     "Glm4MoeForCausalLM": GROUPED | EXPERTS | {"n_routed_experts": 4, "num_mtp_layers": 1},
+    "MixtralForCausalLM": GROUPED | {"num_local_experts": 4},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
     **{
