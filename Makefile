@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest -c pyproject.toml
 SUPPORT_TABLE := $(BIN)/compilezoo report reports/inductor-cpu.json --branches reports/branches.json --support reports/support.md
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios branches bugs history bench audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios branches bugs history bench mutations audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -81,6 +81,10 @@ history:
 # How fast is it, against a plain loop? Needs an idle machine. Some of its runs can be named in ARGS.
 bench: setup
 	$(BIN)/python ci/bench.py $(ARGS)
+
+# Is --zoo-changed sound? Seeded edits to a copy of transformers. Their number and the seed go in ARGS.
+mutations: $(READY)
+	$(BIN)/python ci/mutations.py $(ARGS)
 
 # Can the check fail? Plants faults in every supported architecture.
 audit: $(READY)

@@ -41,6 +41,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         environment=zoo.environment(zoo_case.device),
         description=text.describe(result, verdict, zoo.registry, overclaims=overclaims),
         is_red=overclaims or is_too_flaky or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
+        why_ran=session.why_ran.get(zoo_case.key),
     )
     request.node.stash[CASE_REPORT] = report.model_dump_json()
     request.node.user_properties += result.counters.items()

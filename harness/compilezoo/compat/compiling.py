@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import CodeType
 from typing import Any
 
 import torch
@@ -78,6 +79,17 @@ def timing_compiles() -> Iterator[list[float]]:
         if start in handler.start_callbacks:  # a model may reset Dynamo, which drops them
             handler.remove_start_callback(start)
             handler.remove_end_callback(end)
+
+
+def watch_tracing(note: Callable[[CodeType], None]) -> None:
+    """Dynamo reads the functions that it traces, and does not run them."""
+    start = InstructionTranslatorBase.__init__
+
+    def noting(tracer: Any, *arguments: Any, **keywords: Any) -> None:
+        start(tracer, *arguments, **keywords)
+        note(tracer.f_code)
+
+    InstructionTranslatorBase.__init__ = noting  # type: ignore[assignment]
 
 
 def index_sources(modules: Iterable[str]) -> None:

@@ -8,10 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+MODULES_READ: set[str] = set()  # a result depends on all of their text, and not only on what ran
+
 
 def model_sources(config_class: Any) -> list[Path]:
     path = Path(inspect.getfile(config_class))
-    return [path, *path.parent.glob("modeling_*.py")]
+    paths = [path, *path.parent.glob("modeling_*.py")]
+    MODULES_READ.update(f"{config_class.__module__.rpartition('.')[0]}.{each.stem}" for each in paths)
+    return paths
 
 
 @cache

@@ -14,6 +14,7 @@ from compilezoo.terms import FaultKind, Stage
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
+WHOLE = "*"  # stands for every function of a module
 
 # One compiler start builds all of a graph's kernels, and the code that calls them is not optimised.
 CPP_WRAPPER = {"cpp_wrapper": True, "cpp_wrapper_build_separate": True, "aot_inductor.compile_wrapper_opt_level": "O0"}
@@ -112,12 +113,18 @@ class Progress:
     running: PartResult
 
 
+class Footprint(Imports):
+    """The code that a process used."""
+
+    functions: dict[str, list[str]]  # by module of transformers: those that ran or that Dynamo traced, or WHOLE
+
+
 @dataclass(frozen=True)
 class Reply:
     answer: Measurement
     death: PartResult | None = None  # the process ended on this path, and `answer` holds the parts before it
-    imports: Imports | None = None  # None: the process died
-    preloaded: Imports | None = None  # the server's own, when they are new
+    footprint: Footprint | None = None  # beyond the server's. None: the process died
+    preloaded: Footprint | None = None  # the server's own, when they are new
 
 
 class Survey(BaseModel):

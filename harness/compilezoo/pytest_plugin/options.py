@@ -34,7 +34,7 @@ def _shard(text: str) -> tuple[int, int]:
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("compilezoo").addoption
     count, amount = _number(int, allow_zero=True), _number(float, allow_zero=False)
-    add("--zoo-arch", metavar="A[,B...]", action="append", help="only these classes or model types")
+    add("--zoo-arch", metavar="A[,B...]", action="append", help="only these classes or model types, or `covering`")
     add("--zoo-device", choices=get_args(Device), help="only this device (default: the CPU, and a GPU if present)")
     add("--zoo-backend", choices=get_args(Backend), help="this backend on every architecture and scenario")
     add(

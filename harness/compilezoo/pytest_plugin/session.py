@@ -13,7 +13,7 @@ from compilezoo.files import require_writable
 from compilezoo.processes import die_with_parent
 from compilezoo.protocol.requests import Limits
 from compilezoo.pytest_plugin.options import ZOO_TEST, was_asked_for
-from compilezoo.pytest_plugin.summary import CaseReport, summary_lines
+from compilezoo.pytest_plugin.summary import CaseReport, reasons_for_running, summary_lines
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.reports import text
 from compilezoo.results.journal import Journal
@@ -43,6 +43,7 @@ class Plan(BaseModel):
 class ZooSession:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
+        self.why_ran: dict[object, str] = {}  # by case, where --zoo-changed could not reuse it
         self._reports: list[CaseReport] = []
         self._lost: list[str] = []
         self._problems: list[str] = []
@@ -112,7 +113,11 @@ class ZooSession:
     def result_of(self, case: Case) -> tuple[Result, Verdict]:
         if kept := self._kept.get(case.key):
             return kept, self.zoo.judge(kept)
-        return (self._config.option.zoo_changed and self.zoo.reuse(case)) or self.zoo.run(case)
+        if self._config.option.zoo_changed:
+            if reused := self.zoo.reuse(case):
+                return reused
+            self.why_ran[case.key] = self.zoo.why_not_reused(case)
+        return self.zoo.run(case)
 
     def start(self) -> None:
         """Plans the run and claims its record, and so refuses bad options once, before any worker starts."""
@@ -210,6 +215,8 @@ class ZooSession:
             reused = sum(result.reused and result.key not in self._kept for result in results)
             resumed = f", {kept} kept from the interrupted run" if options.zoo_resume else ""
             write(f"{len(results) - kept - reused} ran, {reused} reused{resumed}")
+            for line in reasons_for_running(self._reports):
+                write(line)
         if options.zoo_shard:
             write("shard {}/{}: `compilezoo report` merges the records of all".format(*options.zoo_shard))
         for problem in self._problems:

@@ -9,12 +9,23 @@ from compilezoo.reports.text import READS_SCALARS, label
 from compilezoo.results.result import Environment, Result
 from compilezoo.terminal import one_line
 
+_MOST_REASONS = 10
+
 
 class CaseReport(BaseModel):
     result: Result
     environment: Environment
     description: str
     is_red: bool
+    why_ran: str | None = None
+
+
+def reasons_for_running(reports: Sequence[CaseReport]) -> Iterator[str]:
+    reasons = Counter(report.why_ran for report in reports if report.why_ran).most_common()
+    for reason, count in reasons[:_MOST_REASONS]:
+        yield f"{count} ran because {one_line(reason)}"
+    if others := sum(count for _, count in reasons[_MOST_REASONS:]):
+        yield f"{others} ran for other changes"
 
 
 def summary_lines(reports: Sequence[CaseReport]) -> Iterator[tuple[str, bool]]:

@@ -65,27 +65,36 @@ class Sources:
             if not (homes := self._home(top)):
                 return ""
             files = [(home, path) for home in homes for path in sorted(_python_files(home))]
-            self._packages[top] = digest([(path.removeprefix(home), self._file(path)) for home, path in files])
+            self._packages[top] = digest([(path.removeprefix(home), self.file(path)) for home, path in files])
         return self._packages[top]
 
     def of(self, imports: Imports) -> str:
         """With the modules beside those of each package, since one that scans its folder would import a new one."""
-        files = {path: self._file(path) for path in self._paths(imports)}
-        packages = (Path(path).parent for path, content in files.items() if content and path.endswith("/__init__.py"))
-        return digest(list(files.values()), list(map(self._listing, packages)))
+        return digest([self.file(path) for path in self.paths(imports)], self.listings(imports))
+
+    def listings(self, imports: Imports) -> list[list[str]]:
+        """The files of each package among the modules."""
+        packages = (path for path in self.paths(imports) if path.endswith("/__init__.py") and self.file(path))
+        return [self._listing(Path(path).parent) for path in packages]
+
+    def unchanged_bytes(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            if hashlib.sha256(source := Path(path).read_bytes()).hexdigest() == self.file(path):
+                return source
+        return None
 
     def were_edited(self, imports: Imports) -> bool:
         """Since this run began, so that nobody knows which version a case executed."""
-        for path in self._paths(imports):
+        for path in self.paths(imports):
             try:
                 if Path(path).stat().st_ctime_ns >= self._started:
                     return True
             except OSError:
-                if self._file(path):
+                if self.file(path):
                     return True
         return False
 
-    def _paths(self, imports: Imports) -> Iterator[str]:
+    def paths(self, imports: Imports) -> Iterator[str]:
         """Every file that the modules could come from: one that appears is a change too."""
         yield from imports.files
         homes: dict[str, list[str]] = {}
@@ -120,7 +129,7 @@ class Sources:
             self._listings[folder] = sorted(path.name for path in folder.glob("*.py"))
         return self._listings[folder]
 
-    def _file(self, path: str) -> str:
+    def file(self, path: str) -> str:
         if path not in self._files:
             try:
                 self._files[path] = hashlib.sha256(Path(path).read_bytes()).hexdigest()

@@ -4,19 +4,21 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, cast
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import Reply, Request, Survey
+from compilezoo.protocol.requests import WHOLE, Footprint, Reply, Request, Survey
 from compilezoo.results.result import Case, Imports, Measurement, Result
+from compilezoo.runner.dependencies import Baseline, Dependencies
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import Device
+from compilezoo.terms import EXPORTS, Device
 
 # A full disk or a machine going down can cause any other kind.
 _SURELY_THE_MODELS = ("mismatch", "graph_break", "recompile", "never_compiled")
@@ -26,7 +28,8 @@ _LIBRARIES = {"compilezoo", "torch", "transformers", *sys.stdlib_module_names}
 
 class Saved(BaseModel):
     setting: str
-    sources: dict[str, str]  # the name of a stored `Imports`: the digest of its files
+    baselines: list[Baseline]  # of its processes
+    servers: list[str]  # the name under which the store has the baseline of their server, which cases share
     result: Result
     time_ns: int = 0
 
@@ -35,8 +38,8 @@ class _TracingSandbox(Sandbox):
     def __init__(self, device: Device, store: Store, sources: Sources) -> None:
         super().__init__(device)
         self._store, self._sources = store, sources
-        self.used: list[Imports | None] = []  # by the requests so far; None where a process died
-        self.preloaded: Imports | None = None
+        self.used: list[Footprint | None] = []  # by the requests so far; None where a process died
+        self.preloaded: Footprint | None = None
 
     def survey(self) -> Survey:
         # Whether a GPU works is asked anew in every run.
@@ -53,7 +56,7 @@ class _TracingSandbox(Sandbox):
     def ask(self, request: Request) -> Reply:
         reply = super().ask(request)
         self.preloaded = reply.preloaded or self.preloaded
-        self.used.append(reply.imports)
+        self.used.append(reply.footprint)
         return reply
 
 
@@ -63,8 +66,10 @@ class RememberingZoo(Zoo):
         self._store, self._tier = store, tier
         self._sources, self._started_ns = Sources(), time.time_ns()
         self._sandboxes = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
-        self._contents: dict[str, str] = {}
-        self._noted: dict[str, tuple[str, str] | None] = {}
+        self._dependencies = Dependencies(self._sources, store, lambda: self.survey().exports)
+        self._borrowed_servers: Sequence[str | None] = []  # of the result from which the case at hand is taken
+        self._server_changes: dict[str, str | None] = {}  # by the name of its baseline
+        self._server_names: dict[str, str | None] = {}  # by the digest of its footprint
 
     @property
     def _tracing(self) -> Mapping[Device, _TracingSandbox]:
@@ -73,18 +78,22 @@ class RememberingZoo(Zoo):
     def run(self, case: Case) -> tuple[Result, Verdict]:
         setting, sandbox = self._setting(case), self._tracing[case.device]
         self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        sandbox.used = []
+        sandbox.used, self._borrowed_servers = [], []
         result, verdict = super().run(case)
-        imports = _beside_the_libraries(list(filter(None, sandbox.used)))
+        used = list(filter(None, sandbox.used))
+        imports = _beside_the_libraries(used)
+        if case.scenario in EXPORTS:  # the exporter reads the source of functions that it then replaces
+            used = list(map(_whole, used))
         preloaded = [sandbox.preloaded] if sandbox.used and sandbox.preloaded else []
-        used = [self._note(each) if each else None for each in (*sandbox.used, *preloaded)]
-        is_in_doubt = any(self._sources.were_edited(each) for each in sandbox.used if each)
+        servers = self._borrowed_servers or list(map(self._store_server, preloaded))
+        is_in_doubt = any(self._sources.were_edited(each) for each in used)
         fingerprint = None if is_in_doubt else self._fingerprint(case, imports)
         result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
         # Saved even when in doubt, under no setting: an earlier pass must not outlive this result.
         saved = Saved(
-            setting="" if None in used else setting,
-            sources=dict(filter(None, used)),
+            setting="" if is_in_doubt or None in (*sandbox.used, *servers) else setting,
+            baselines=list(map(self._dependencies.baseline, used)),
+            servers=list(filter(None, servers)),
             result=result,
             time_ns=time.time_ns(),
         )
@@ -102,6 +111,17 @@ class RememberingZoo(Zoo):
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
         return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), verdict
 
+    def why_not_reused(self, case: Case) -> str:
+        """The end of the sentence "It ran because"."""
+        if (saved := self._store.get(Saved, digest(case.key))) is None:
+            return "there was no earlier result"
+        if not saved.setting:
+            return "the last run's process died, or its code was edited meanwhile"
+        if saved.setting != self._setting(case):
+            return "the entry, the options, the harness or the installation changed"
+        change = self._first_change(saved)
+        return f"{change} changed" if change else "the last result needed a retry, or disagrees with the registry"
+
     def _quick_pass(self, case: Case) -> Measurement | None:
         return self._pass_from_core_trace(case) or super()._quick_pass(case)
 
@@ -112,19 +132,20 @@ class RememberingZoo(Zoo):
         for backend in ("aot_eager", case.backend):
             saved = self._unchanged(case.model_copy(update={"scenario": "forward", "backend": backend}))
             if saved and saved.time_ns > self._started_ns and (passed := as_capture(saved.result)):
-                self._tracing["cpu"].used += [self._store.get(Imports, name) for name in saved.sources]
+                self._tracing["cpu"].used += [each.footprint for each in saved.baselines]
+                self._borrowed_servers = saved.servers
                 return passed
         return None
 
     def _unchanged(self, case: Case) -> Saved | None:
         saved = self._store.get(Saved, digest(case.key))
-        return saved if saved and saved.setting == self._setting(case) and not self._has_changed(saved) else None
+        return saved if saved and saved.setting == self._setting(case) and not self._first_change(saved) else None
 
     def may_keep(self, result: Result) -> bool:
         """Whether a result of an interrupted run stands. A red one does, unless the interruption may have caused it."""
         if result.fingerprint != self._fingerprint(result, result.imports or _NOTHING):
             return False
-        if (saved := self._store.get(Saved, digest(result.key))) and self._has_changed(saved):
+        if (saved := self._store.get(Saved, digest(result.key))) and self._first_change(saved):
             return False
         return result.expected or result.failure is None or result.failure.kind in _SURELY_THE_MODELS
 
@@ -153,24 +174,24 @@ class RememberingZoo(Zoo):
         files = self._sources.of(Imports(modules=[], files=imports.files))
         return digest(self._setting(case), [self._sources.package(name) for name in packages], files)
 
-    def _note(self, imports: Imports) -> tuple[str, str] | None:
-        """The name under which the store has them, and the digest of their source. None where that is in doubt."""
-        name = digest(imports.modules, imports.files)
-        if name not in self._noted:
-            is_stored = self._store.get(Imports, name) or self._store.put(name, imports)
-            self._noted[name] = (name, self._content(imports)) if is_stored else None
-        return None if self._sources.were_edited(imports) else self._noted[name]
+    def _store_server(self, footprint: Footprint) -> str | None:
+        """The name under which the store has its baseline. None where that is in doubt."""
+        if (key := digest(footprint.model_dump())) not in self._server_names:
+            baseline = self._dependencies.baseline(footprint)
+            name = digest(key, baseline.digests)
+            self._server_names[key] = name if self._store.put(name, baseline) else None
+        return None if self._sources.were_edited(footprint) else self._server_names[key]
 
-    def _content(self, imports: Imports) -> str:
-        """With what transformers exports from each module: a new file can take a class over from an unchanged one."""
-        exports = self._tracing["cpu"].survey().exports
-        return digest(self._sources.of(imports), [exports[name] for name in imports.modules if name in exports])
+    def _first_change(self, saved: Saved) -> str | None:
+        for name in set(saved.servers) - self._server_changes.keys():
+            baseline = self._store.get(Baseline, name)
+            self._server_changes[name] = self._dependencies.first_change(baseline) if baseline else "the cache folder"
+        own = map(self._dependencies.first_change, saved.baselines)
+        return next(filter(None, chain(own, map(self._server_changes.get, saved.servers))), None)
 
-    def _has_changed(self, saved: Saved) -> bool:
-        for name in saved.sources.keys() - self._contents.keys():
-            imports = self._store.get(Imports, name)
-            self._contents[name] = self._content(imports) if imports else ""
-        return any(self._contents[name] != content for name, content in saved.sources.items())
+
+def _whole(footprint: Footprint) -> Footprint:
+    return footprint.model_copy(update={"functions": {module: [WHOLE] for module in footprint.functions}})
 
 
 def _beside_the_libraries(used: Sequence[Imports]) -> Imports:

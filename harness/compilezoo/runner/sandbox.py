@@ -95,7 +95,7 @@ class _Server:
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "compilezoo.worker.server", device, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "compilezoo.worker", device, str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,

@@ -16,6 +16,7 @@ from compilezoo.protocol.requests import (
     IdentifyRequest,
     Limits,
     ReproRequest,
+    Survey,
     Target,
 )
 from compilezoo.protocol.source import Source
@@ -38,6 +39,7 @@ from compilezoo.terms import (
 )
 
 DEFAULT_RETRIES = 1
+COVERING = "covering"  # stands for the covering set
 _SWITCHES = ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE")
 
 
@@ -80,8 +82,11 @@ class Zoo:
     def identify(self, source: Source) -> Measurement:
         return self._sandboxes["cpu"].ask(IdentifyRequest(source=source, limits=self.limits)).answer
 
+    def survey(self, device: Device = "cpu") -> Survey:
+        return self._sandboxes[device].survey()
+
     def environment(self, device: Device = "cpu") -> Environment:
-        return self._sandboxes[device].survey().environment
+        return self.survey(device).environment
 
     def is_reference(self) -> bool:
         return self.registry.is_reference(self.environment().transformers, self.environment().torch)
@@ -90,19 +95,22 @@ class Zoo:
         return self.is_cuda_build() and self.environment("cuda").gpu is not None
 
     def is_cuda_build(self) -> bool:
-        return self._sandboxes["cpu"].survey().cuda_build
+        return self.survey().cuda_build
 
     def discovered(self) -> dict[str, list[str]]:
         """The installed transformers' architectures, with their model types. A standalone registry keeps to its own."""
-        found = self._sandboxes["cpu"].survey().architectures
+        found = self.survey().architectures
         return (
             {name: found[name] for name in self.registry.listings if name in found} if self.registry.hidden else found
         )
 
     def resolve(self, names: Sequence[str]) -> list[str]:
-        """Class names and model types to class names, unlisted ones included."""
+        """Class names, model types and COVERING to class names, unlisted ones included."""
         architectures: list[str] = []
         for name in names:
+            if name.strip() == COVERING:
+                architectures += [cls for cls, listing in self.registry.listings.items() if listing.entry.covers]
+                continue
             found = self.registry.lookup(name) or [
                 architecture
                 for architecture, model_types in self.discovered().items()

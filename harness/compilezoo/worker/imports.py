@@ -1,4 +1,4 @@
-"""Notes what a worker imports, and so which source it can have executed. Tracing calls instead would disturb Dynamo."""
+"""Notes what a worker imports, or tries to."""
 
 import sys
 from pathlib import Path

@@ -1,11 +1,7 @@
-"""The fork server: imports torch and transformers once, then forks a fresh process for each request.
-
-Started as `python -m compilezoo.worker.server DEVICE SOCKET`. It ends when the socket closes, however the runner died.
-"""
+"""The fork server: imports torch and transformers once, then forks a fresh process for each request."""
 
 import gc
 import importlib
-import os
 import sys
 import warnings
 from contextlib import suppress
@@ -15,9 +11,10 @@ from multiprocessing.connection import Connection
 import torch
 import transformers
 
-from compilezoo.compat.compiling import index_sources, inductor_options, key_caches_by_processor, warm_up
+from compilezoo.compat.compiling import index_sources, inductor_options, key_caches_by_processor, warm_up, watch_tracing
 from compilezoo.compat.configs import exported_modules
 from compilezoo.compat.cuda import disable_tf32
+from compilezoo.compat.sources import MODULES_READ
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
@@ -26,6 +23,7 @@ from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Su
 from compilezoo.results.result import Failure, Imports, Measurement
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.worker import watchdog
+from compilezoo.worker.functions import FunctionLog
 from compilezoo.worker.handlers import handle
 from compilezoo.worker.imports import ImportLog
 
@@ -48,12 +46,13 @@ _SHARED_MODULES = (
 _DUMP_LINES = ("  ", "Stack (", "Extension modules", "Fatal Python error")
 
 
-def serve(device: str, client: Connection) -> None:
+def serve(device: str, client: Connection, functions: FunctionLog) -> None:
     adopt_orphans()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     disable_tf32()
     key_caches_by_processor()
+    watch_tracing(functions.note_traced)
     client.send(_survey(device, client))
 
     warm: list[Compilation | None] = []
@@ -64,8 +63,8 @@ def serve(device: str, client: Connection) -> None:
             with watchdog.ending_with(client), inductor_options(request.compilation):
                 _prepare(request.compilation, device)
             warm.append(request.compilation)
-            preloaded = Imports(modules=sorted(sys.modules))
-        client.send(replace(_answer(request, client), preloaded=preloaded))
+            preloaded = functions.footprint(Imports(modules=sorted(sys.modules)))
+        client.send(replace(_answer(request, client, functions), preloaded=preloaded))
 
 
 def _survey(device: str, client: Connection) -> Survey:
@@ -102,12 +101,12 @@ def _prepare(compilation: Compilation | None, device: str) -> None:
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _answer(request: Request, client: Connection) -> Reply:
+def _answer(request: Request, client: Connection, functions: FunctionLog) -> Reply:
     def work(send: watchdog.Send) -> Reply:
-        log = ImportLog()
+        log, inherited = ImportLog(), functions.used()
         with inductor_options(request.compilation):
             reply = handle(request, send)
-        return replace(reply, imports=log.imports())
+        return replace(reply, footprint=functions.footprint(log.imports(), MODULES_READ, inherited))
 
     ending = watchdog.run_forked(work, request.limits, client)
     if (death := ending.death) is None:
@@ -122,9 +121,3 @@ def _answer(request: Request, client: Connection) -> Reply:
     stage = request.compilation.stage if request.compilation and running.path == "compiled" else running.path
     failure = failure.model_copy(update={"stage": stage, "part": running.name})
     return Reply(ending.progress.so_far, death=running.with_failures([failure]))
-
-
-if __name__ == "__main__":
-    with suppress(EOFError, ConnectionError):
-        serve(sys.argv[1], Connection(int(sys.argv[2])))
-    os._exit(0)  # tearing torch down takes a second and saves nothing

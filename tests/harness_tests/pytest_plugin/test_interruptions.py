@@ -64,6 +64,7 @@ def test_stopped_run_is_resumed(start, tmp_path, scratch, stop, workers):
     code, output = finish(run("--zoo-changed", names=["Healthy", "WaitsOnce"], workers="0"))
     assert code == 0, output
     assert "0 ran, 2 reused" in output
+    assert "ran because" not in output
     assert [result.reused for result in RunRecord.read(path).results] == [True, True]
 
 

@@ -1,8 +1,10 @@
 """What --zoo-changed and --zoo-resume may keep, with real models in a copy of transformers that the tests edit."""
 
+import ast
 import importlib.util
 import os
 import shutil
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ import psutil
 import pytest
 import transformers  # noqa: F401 - once imported, its search path holds Path objects
 
-from compilezoo.protocol.requests import Limits
+from compilezoo.protocol.requests import CheckRequest, Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case, Imports
 from compilezoo.runner.fingerprint import Sources
@@ -19,7 +21,7 @@ from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.store import Store
 from helpers import broken_entry, false, write_registry
 
-LLAMA, GPT2 = "LlamaForCausalLM", "GPT2LMHeadModel"
+LLAMA, GPT2, MISTRAL = "LlamaForCausalLM", "GPT2LMHeadModel", "MistralForCausalLM"
 ENTRIES = "".join(
     [
         broken_entry("WrongOnSecondCall", false("mismatch", "static_cache")),
@@ -28,7 +30,7 @@ ENTRIES = "".join(
         broken_entry("Segfaults", false("crash", "static_cache")),
     ]
 )
-REUSABLE = {LLAMA, GPT2, "WrongOnSecondCall"}
+REUSABLE = {LLAMA, GPT2, MISTRAL, "WrongOnSecondCall"}
 NAMES = [*sorted(REUSABLE), "WrongStaticCache", "Raises", "Segfaults"]
 
 
@@ -39,7 +41,7 @@ def case(name, **changes):
 @contextmanager
 def edited(path, text=None):
     """The copy is made of links, which are set aside and never written through."""
-    text = path.read_text() + "\n# edited\n" if text is None else text
+    text = path.read_text() + "\nEDITED = True\n" if text is None else text
     aside = path.rename(path.with_suffix(".aside"))
     path.write_text(text)
     try:
@@ -86,19 +88,82 @@ def test_only_expected_results_are_reused_and_no_process_starts(workspace):
         assert set(psutil.Process().children()) <= before
 
 
+@pytest.fixture
+def same_survey(workspace, monkeypatch):
+    """Spares an import of torch for each edit."""
+    with workspace.zoo() as zoo:
+        survey = zoo.survey()
+    monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)
+
+
+def with_a_line_in(path, function):
+    """The file's text, with one more statement in that function, and without its comments."""
+    node = tree = ast.parse(path.read_text())
+    for name in function.split("."):
+        node = next(each for each in node.body if getattr(each, "name", None) == name)
+    node.body.append(ast.Pass())
+    return ast.unparse(tree)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="on other Pythons every function counts")
+@pytest.mark.usefixtures("same_survey")
+@pytest.mark.parametrize(
+    ("file", "function", "still_reused"),
+    [
+        ("generation/utils.py", "GenerationMixin._beam_search", REUSABLE),
+        ("generation/utils.py", "GenerationMixin._sample", set()),
+        ("cache_utils.py", "StaticSlidingWindowLayer.update", REUSABLE - {MISTRAL}),
+        ("models/gpt2/modeling_gpt2.py", "GPT2ForTokenClassification.forward", REUSABLE),
+        ("models/gpt2/modeling_gpt2.py", "GPT2MLP.forward", REUSABLE - {GPT2}),
+    ],
+)
+def test_an_edit_to_a_function_reruns_the_cases_that_ran_it(workspace, file, function, still_reused):
+    path = workspace.transformers / file
+    with edited(path, with_a_line_in(path, function)), workspace.zoo() as zoo:
+        assert {name for name in NAMES if zoo.reuse(case(name))} == still_reused
+        assert {zoo.why_not_reused(case(name)) for name in REUSABLE - still_reused} <= {f"{function} changed"}
+
+
+@pytest.mark.usefixtures("same_survey")
+@pytest.mark.parametrize(
+    ("entry", "still_reused"),
+    [
+        ('("brand_new", "BrandNewConfig")', REUSABLE),
+        ('("gpt2", "BrandNewConfig")', REUSABLE - {GPT2}),
+        ('("brand_new", "GPT2Config")', REUSABLE - {GPT2}),
+        ('("gpt2_assistant", "BrandNewConfig")', REUSABLE - {GPT2}),
+    ],
+)
+def test_a_line_in_an_auto_mapping_reruns_the_models_that_it_names(workspace, entry, still_reused):
+    path = workspace.transformers / "models/auto/auto_mappings.py"
+    with edited(path, path.read_text().replace("    [\n", f"    [\n        {entry},\n", 1)):
+        assert workspace.reused() == still_reused
+
+
+def test_a_function_that_only_dynamo_reads_counts(zoo, tmp_path):
+    zoo.registry = load_registry(write_registry(tmp_path, broken_entry("CallsOnlyWhenTraced")))
+    about = zoo._about(Case(architecture="CallsOnlyWhenTraced", backend="eager"), "dynamo")
+    functions = zoo._sandboxes["cpu"].ask(CheckRequest(**about)).footprint.functions
+    assert "QuickGELUActivation.forward" in functions["transformers.activations"]
+
+
+@pytest.mark.slow
+def test_no_seeded_edit_changes_a_case_that_is_reused():
+    script = Path(__file__).parents[3] / "ci/mutations.py"
+    assert subprocess.run([sys.executable, script, "22", "1"]).returncode == 0
+
+
+@pytest.mark.usefixtures("same_survey")
 @pytest.mark.parametrize(
     ("file", "still_reused"),
     [
         ("models/gpt2/modeling_gpt2.py", REUSABLE - {GPT2}),
-        ("models/llama/configuration_llama.py", {GPT2}),
+        ("models/llama/configuration_llama.py", {GPT2, MISTRAL}),
         ("models/t5/modeling_t5.py", REUSABLE),
         ("cache_utils.py", set()),
     ],
 )
-def test_an_edit_reruns_the_models_that_use_the_file(workspace, monkeypatch, file, still_reused):
-    with workspace.zoo() as zoo:
-        survey = zoo._sandboxes["cpu"].survey()
-    monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)  # spares an import of torch
+def test_an_edit_at_the_top_level_reruns_the_models_that_import_the_file(workspace, file, still_reused):
     with edited(workspace.transformers / file):
         assert workspace.reused() == still_reused
 
@@ -111,7 +176,7 @@ def test_a_file_written_again_with_the_same_content_is_no_change(workspace):
 
 def test_an_entry_reruns_its_own_cases(workspace, tmp_path):
     registry = load_registry(write_registry(tmp_path, ENTRIES.replace("layers = 1", "layers = 2", 1)))
-    assert workspace.reused(registry=registry) == {LLAMA, GPT2}
+    assert workspace.reused(registry=registry) == {LLAMA, GPT2, MISTRAL}
 
 
 @pytest.mark.parametrize("options", [{"limits": Limits(seconds=5)}, {"tier": "nightly"}])
@@ -148,7 +213,7 @@ def test_a_module_that_appears_or_is_edited_during_the_run_is_noticed(monkeypatc
     assert Sources().of(imports) != before
 
 
-@pytest.mark.parametrize("part", ["saved", "imports"])
+@pytest.mark.parametrize("part", ["saved", "baseline"])
 def test_a_damaged_store_costs_only_a_rerun(workspace, part):
     for path in (shutil.copytree(workspace.folder / "store", workspace.folder / part) / part).iterdir():
         path.write_bytes(path.read_bytes()[:20])
@@ -167,7 +232,7 @@ def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
     added = workspace.transformers / "models" / "llama" / "modeling_llama_next.py"
     added.write_text(f'{source}__all__ = ["LlamaForCausalLM"]\n')
     try:
-        assert workspace.reused() == {GPT2}
+        assert workspace.reused() == {GPT2, MISTRAL}
     finally:
         added.unlink()
 
@@ -183,7 +248,7 @@ def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_
         return RememberingZoo(registry, store=Store(tmp_path / name), tier="commit")
 
     with with_store("first") as zoo:
-        result, survey = zoo.run(case("Healthy"))[0], zoo._sandboxes["cpu"].survey()
+        result, survey = zoo.run(case("Healthy"))[0], zoo.survey()
     monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)  # spares an import of torch
     assert with_store("empty").may_keep(result)
     helper.write_text("SCALE = 2\n")

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch._subclasses.fake_tensor import is_fake
 from transformers import LlamaForCausalLM, LlavaForConditionalGeneration, MistralForCausalLM
+from transformers.activations import QuickGELUActivation
 
 from compilezoo.compat.caches import find_cache, is_static
 
@@ -325,6 +326,11 @@ class RaisesBytes(Healthy):
     def on_decode(self, inputs, static):
         if static:
             raise ValueError(os.fsdecode(b"no file \xff"))
+
+
+class CallsOnlyWhenTraced(Healthy):
+    def on_logits(self, logits):
+        return logits + 0 * QuickGELUActivation.forward(self, logits) if torch.compiler.is_compiling() else logits
 
 
 class Spins(Healthy):

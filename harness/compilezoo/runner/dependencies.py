@@ -1,0 +1,82 @@
+"""What a process depended on, piece by piece, and which pieces have changed since."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from compilezoo.protocol.requests import WHOLE, Footprint
+from compilezoo.results.result import Imports
+from compilezoo.runner.fingerprint import Sources, digest
+from compilezoo.runner.outline import Entry, Outline, outline_of
+from compilezoo.runner.store import Store
+
+_MODELS = "transformers.models."
+_AUTO = "transformers.models.auto"
+_DIGITS = 16
+
+
+class Baseline(BaseModel):
+    footprint: Footprint
+    digests: list[str]  # of its pieces, in order
+
+
+class Dependencies:
+    """transformers counts by the function. All other code counts by the bytes of its files."""
+
+    def __init__(self, sources: Sources, store: Store, exports: Callable[[], Mapping[str, Sequence[str]]]) -> None:
+        self._sources, self._store, self._exports = sources, store, exports
+        self._outlines = cache(self._read_outlines)
+
+    def baseline(self, footprint: Footprint) -> Baseline:
+        return Baseline(footprint=footprint, digests=[content[:_DIGITS] for _, content in self._pieces(footprint)])
+
+    def first_change(self, baseline: Baseline) -> str | None:
+        """In words."""
+        pieces = zip(self._pieces(baseline.footprint), baseline.digests, strict=True)
+        return next((name for (name, content), old in pieces if content[:_DIGITS] != old), None)
+
+    def _pieces(self, footprint: Footprint) -> Iterator[tuple[str, str]]:
+        """The name and digest of each. How many there are depends on the footprint alone."""
+        ours = [name for name in footprint.modules if name.partition(".")[0] == "transformers"]
+        for module, functions in footprint.functions.items():
+            bodies = [outline.bodies for outline in self._outlines(module)]
+            for name in functions:
+                is_whole = name == WHOLE
+                yield module if is_whole else name, digest(bodies if is_whole else [each.get(name) for each in bodies])
+        for module in dict.fromkeys([*ours, *footprint.functions]):
+            # A new file can take a class over from an unchanged one, and a package may scan its folder.
+            beside = self._exports().get(module), self._sources.listings(Imports(modules=[module]))
+            yield f"the top level of {module}", digest([each.top_level for each in self._outlines(module)], beside)
+        yield "an entry of the auto mappings", digest([entry.digest for entry in self._entries_about(ours)])
+        others = Imports(modules=sorted(set(footprint.modules) - set(ours)), files=footprint.files)
+        yield "a module outside transformers", self._sources.of(others)
+
+    def _entries_about(self, modules: Sequence[str]) -> Iterator[Entry]:
+        """The mappings import whatever is looked up in them, so only entries about imported models were used."""
+        models = [module for module in modules if module.startswith(_MODELS) and not module.startswith(_AUTO)]
+        names = {name for module in models for outline in self._outlines(module) for name in outline.names}
+        names |= {module.removeprefix(_MODELS).partition(".")[0] for module in models}
+        for entry in self._entries:  # a family's further types, such as its draft head's, begin with its name
+            if not names.isdisjoint([*entry.words, entry.words[0].rpartition("_")[0]]):
+                yield entry
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        files = (name for listing in self._sources.listings(Imports(modules=[_AUTO])) for name in listing)
+        outlines = (outline for name in files for outline in self._outlines(f"{_AUTO}.{Path(name).stem}"))
+        return [entry for outline in outlines for entry in outline.entries]
+
+    def _read_outlines(self, module: str) -> list[Outline]:
+        """Of each file that the module could come from."""
+        outlines = []
+        for path in self._sources.paths(Imports(modules=[module])):
+            if not (content := self._sources.file(path)):
+                continue
+            name = digest(self._sources.installation, module, content)
+            outline = self._store.get(Outline, name)
+            if outline is None and (source := self._sources.unchanged_bytes(path)) is not None:
+                self._store.put(name, outline := outline_of(source, has_mappings=module.startswith(_AUTO)))
+            outlines.append(outline or Outline(top_level=content))  # a file edited during the run equals no other
+        return outlines
