@@ -67,9 +67,9 @@ def signature(failure: Failure) -> str:
 
 
 def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:
-    """The largest group first."""
+    """The largest group first. Within one the core check leads, since its entry explains the scenarios too."""
     groups = defaultdict(list)
-    for item in items:
+    for item in sorted(items, key=lambda item: not item.result.is_core):
         groups[item.cause].append(item)
     return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0].title))
 

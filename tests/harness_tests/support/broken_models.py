@@ -340,7 +340,7 @@ class Spins(Healthy):
 
 
 class Dawdles(Healthy):
-    """For three seconds of CPU time in each of the core check's two parts."""
+    """For three seconds of CPU time in each part."""
 
     def generate(self, **options):
         end = time.process_time() + 3 * (self.calls == 0 and options.get("cache_implementation") == "static")

@@ -46,9 +46,10 @@ def test_the_time_limit_counts_cpu_time(run_broken, zoo):
     assert run_broken("Naps", "none")[0].outcome == "pass"  # it sleeps for more than 5 s
 
 
-def test_each_part_has_the_whole_time_limit(run_broken, zoo):
+def test_each_part_has_the_whole_time_limit(zoo, tmp_path):
+    zoo.registry = load_registry(write_registry(tmp_path, entry("Dawdles")))
     zoo.limits = Limits(seconds=5.5)
-    assert run_broken("Dawdles", "none")[0].outcome == "pass"
+    assert zoo.run(Case(architecture="Dawdles", scenario="no_cache", backend="none"))[0].outcome == "pass"
 
 
 def test_runaway_allocation_is_stopped(run_broken, zoo):
