@@ -34,6 +34,7 @@ def test_example_ends_as_the_page_says(cli, zoo, monkeypatch, words, expected_co
     assert code == expected_code, output
 
 
+@pytest.mark.slow
 def test_walkthrough(tmp_path):
     project = shutil.copytree(ROOT / "examples" / "own_models", tmp_path / "project")
     (entry := project / "compile_registry" / "capped.toml").write_text(code_blocks("walkthrough.md", "toml")[0])

@@ -36,6 +36,7 @@ def start(tmp_path, scratch):
         pytest.param(signal.SIGINT, "1", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_stopped_run_is_resumed(start, tmp_path, scratch, stop, workers):
     def run(*options, names=("Healthy", "IgnoresPadding", "WaitsOnce"), workers=workers):
         arguments = ("-n", workers, "--zoo-report=run.json", "--zoo-retries=0", *options)

@@ -20,6 +20,7 @@ def start(tmp_path, scratch):
 @pytest.mark.parametrize(
     ("workers", "options"), [pytest.param("0", [], marks=pytest.mark.slow), ("2", ["--zoo-fail-on-flaky"])]
 )
+@pytest.mark.slow
 def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers, options):
     models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
     models["Spins"] = false("timeout", "static_cache")
@@ -74,6 +75,7 @@ def test_unexpected_pass_names_the_file(start, tmp_path, request, is_reference, 
 
 
 @pytest.mark.parametrize(("listed", "expected_code"), [("false", 1), ("true", 0)])
+@pytest.mark.slow
 def test_upstream_option_fails_on_a_claim_that_the_registry_does_not_list(start, listed, expected_code):
     flag = false("never_compiled", "dynamo") + f"\nupstream_flag = {listed}"
     code, output = finish(start("--zoo-upstream", models={"NeverCompiles": flag}))

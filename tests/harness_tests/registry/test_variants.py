@@ -30,6 +30,7 @@ def test_extra_variants_run_in_the_nightly_tier_only(zoo, tmp_path):
         plan_cases(zoo, Selection(["WrongWhenSliding"], "cpu", variant="slide"))
 
 
+@pytest.mark.slow
 def test_check_runs_every_variant_and_tag_scopes_the_failure_to_its_own(cli, tmp_path):
     code, output = cli("check", "WrongWhenSliding", "--backend=none", entries=ENTRY)
     assert code == 1

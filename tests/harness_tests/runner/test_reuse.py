@@ -237,6 +237,7 @@ def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
         added.unlink()
 
 
+@pytest.mark.slow
 def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_path, monkeypatch):
     (tmp_path / "own_model.py").write_text("import own_helper\nfrom broken_models import Healthy\n")
     (helper := tmp_path / "own_helper.py").write_text("SCALE = 1\n")

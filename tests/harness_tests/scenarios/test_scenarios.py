@@ -170,6 +170,7 @@ def test_half_precision_needs_a_cache_of_that_dtype(run):
     assert run("LlamaForCausalLM", "beam", dtype="bfloat16")[0].outcome == "not_applicable"
 
 
+@pytest.mark.slow
 def test_search_shrinks_a_failure_and_the_command_replays_it(cli, tmp_path):
     check = ("check", "WrongFromFiveTokens", "--scenario=search", "--backend=none")
     code, output = cli(*check, "--json=run.json", entries=scenario_entry("WrongFromFiveTokens"))

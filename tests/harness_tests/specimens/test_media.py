@@ -63,6 +63,7 @@ def test_whisper_computes_its_cross_attention_once_and_the_trace_keeps_no_cache(
     assert generation.caches[0].encoder_tokens > generation.caches[0].tokens
 
 
+@pytest.mark.slow
 def test_new_audio_compiles_nothing_in_whisper(zoo):
     result, _ = zoo.run(Case(architecture="WhisperForConditionalGeneration", backend="eager"))
     assert (result.outcome, result.inputs) == ("pass", ["audio"])

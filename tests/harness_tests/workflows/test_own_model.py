@@ -243,6 +243,7 @@ def test_a_hub_id_downloads_no_weights_by_default(tmp_path):
     assert {path.name for path in tmp_path.glob("hub/*/snapshots/*/*")} == {"config.json", "generation_config.json"}
 
 
+@pytest.mark.slow
 def test_another_repository_gets_the_suite_for_its_own_models(tmp_path):
     project = shutil.copytree(ROOT / "examples" / "own_models", tmp_path / "project")
     suite, listed, checked = [
