@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BASE_PYTHON = $(if $(filter file,$(origin PYTHON)),"$$(ci/python.sh)",$(PYTHON))
 MINUTES ?= 9
 GPU_PYTHON ?= 3.12
 GPU_MACHINE ?= x86_64
@@ -15,7 +16,7 @@ setup: $(READY)
 	ci/tools.sh compiler
 
 $(READY): pyproject.toml ci/constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(BASE_PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint ci/constraints.txt --editable ".[dev]"
 	touch $@
 
@@ -78,7 +79,7 @@ bugs: $(READY)
 history:
 	$(PYTHON) ci/history.py
 
-# How fast is it, against a plain loop? Needs an idle machine. Some of its runs can be named in ARGS.
+# How fast is it? Needs an idle machine. ARGS can name some of its runs, and --cold leaves the warm ones out.
 bench: setup
 	$(BIN)/python ci/bench.py $(ARGS)
 

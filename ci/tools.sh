@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the programs that are missing: ci/tools.sh [compiler] [browser] [actionlint]
+# Installs the programs that are missing: ci/tools.sh [compiler] [browser] [actionlint] [python]
 # Debian's as root, and otherwise conda-forge's, into .venv/tools.
 set -euo pipefail
 tools="$(cd "$(dirname "$0")/.." && pwd)/.venv/tools"
@@ -34,6 +34,7 @@ for tool in "$@"; do
             give_up "Chromium with chromedriver, or Firefox with geckodriver,"
         ;;
     actionlint) has actionlint || from_conda_forge actionlint || give_up actionlint ;;
+    python) from_conda_forge "python=$(python3 -c 'import sys; print("%d.%d" % sys.version_info[:2])')" ;;
     *) echo "unknown tool $tool" >&2 && exit 2 ;;
     esac
 done
