@@ -1,4 +1,4 @@
-"""Times compilezoo against ci/plain_loop.py on a fixed sample of architectures: python ci/bench.py [RUN...]"""
+"""Times compilezoo against ci/plain_loop.py and against an earlier commit: python ci/bench.py [--cold] [RUN...]"""
 
 import hashlib
 import json
@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BIN = Path(sys.executable).parent
 OUT = ROOT / "reports" / "local" / "bench"
 SAMPLE_SIZE = 30
+RELEASED = "22894f6"
 SINGLE = "LlamaForCausalLM"
 TEN_SCENARIOS = "forward,no_cache,padding,cache_reuse,multi_turn,chunked_prefill,beam,sample,embeds,outputs"
 
@@ -63,9 +64,12 @@ def save_models(names: list[str], folder: Path) -> None:
 
 def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple[str, ...]]]:
     """Each run's command, and the states of the compiler's caches in which it is timed."""
-    suite = [str(BIN / "pytest"), "tests/test_generate_compile.py", "--zoo-device=cpu", f"--zoo-arch={','.join(names)}"]
+    tier = [str(BIN / "pytest"), "tests/test_generate_compile.py", "--zoo-device=cpu"]
+    suite = [*tier, f"--zoo-arch={','.join(names)}", "--zoo-scenario=forward"]
     loop, both = [sys.executable, "ci/plain_loop.py"], ("cold", "warm")
     return {
+        "tier": ([*tier, "-n2"], ("cold",)),
+        "released": ([*tier, "-n2"], ("cold",)),
         "plain": ([*loop, *(str(models / f"{name}.pt") for name in names)], both),
         "commit": ([*suite, "-n2"], both),
         "inductor": ([*suite, "-n2", "--zoo-backend=inductor"], both),
@@ -77,15 +81,22 @@ def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple
     }
 
 
-def measure(name: str, command: list[str], caches: Path) -> Timing:
+def check_out_release(folder: Path) -> Path:
+    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x"], cwd=folder, input=archive, check=True)
+    return folder
+
+
+def measure(name: str, command: list[str], caches: Path, root: Path) -> Timing:
     timing, record, log = Timing(), OUT / f"{name}.json", OUT / f"{name}.log"
     if is_suite := command[0].endswith("pytest"):
         command = [*command, f"--zoo-report={record}", f"--zoo-cache={caches / name}"]
     environment = os.environ | {"TMPDIR": str(caches), "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor")}
     environment |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO", "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTHONPATH"] = str(root / "harness")
     started, cpu_before = time.monotonic(), sum(os.times()[2:4])
     with log.open("w") as output:
-        process = subprocess.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=output)
+        process = subprocess.Popen(command, cwd=root, env=environment, stdout=output, stderr=output)
         while "-n1" in command and process.poll() is None:  # only then is a core free to look
             note_memory(process.pid, timing)
             time.sleep(0.25)
@@ -121,11 +132,12 @@ def summary(runs: dict[str, Timing]) -> list[str]:
         return f"{runs[run].peak_gb:.2f} GB; {runs[run].with_compilers_gb:.2f} GB with its C++ compiler"
 
     rows: dict[str, Callable[[], str]] = {
-        "Commit tier, mostly without Inductor, against the plain loop, cold": ratio("plain cold", "commit cold"),
-        "Commit tier against the plain loop, warm": ratio("plain warm", "commit warm"),
-        "Commit tier with Inductor on all, against the plain loop, cold": ratio("plain cold", "inductor cold"),
-        "Commit tier with Inductor on all, against the plain loop, warm": ratio("plain warm", "inductor warm"),
-        "The commit tier's CPU time outside torch.compile, cold": lambda: outside("commit cold"),
+        f"The whole commit tier against that of {RELEASED}, cold": ratio("released cold", "tier cold"),
+        "Core check, mostly without Inductor, against the plain loop, cold": ratio("plain cold", "commit cold"),
+        "Core check against the plain loop, warm": ratio("plain warm", "commit warm"),
+        "Core check with Inductor on all, against the plain loop, cold": ratio("plain cold", "inductor cold"),
+        "Core check with Inductor on all, against the plain loop, warm": ratio("plain warm", "inductor warm"),
+        "The core check's CPU time outside torch.compile, cold": lambda: outside("commit cold"),
         "Two workers against one": ratio("one_worker cold", "commit cold"),
         "Time of `compilezoo check` over a bare script's, cold": ratio("check cold", "bare cold"),
         "Time of `compilezoo check` over a bare script's, warm": ratio("check warm", "bare warm"),
@@ -141,7 +153,8 @@ def summary(runs: dict[str, Timing]) -> list[str]:
     return lines
 
 
-def main(wanted: list[str]) -> None:
+def main(arguments: list[str]) -> None:
+    wanted = [name for name in arguments if name != "--cold"]
     names, runs = sample(), {}
     OUT.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
@@ -154,8 +167,9 @@ def main(wanted: list[str]) -> None:
         for name in wanted or known:
             command, states = known[name]
             (caches := Path(scratch, name)).mkdir(exist_ok=True)
-            for state in states:
-                runs[f"{name} {state}"] = timing = measure(f"{name}-{state}", command, caches)
+            root = check_out_release(caches) if name == "released" else ROOT
+            for state in states[:1] if "--cold" in arguments else states:
+                runs[f"{name} {state}"] = timing = measure(f"{name}-{state}", command, caches, root)
                 print(f"{name}, {state}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} s of CPU", flush=True)
     write_atomically(OUT / "timings.json", json.dumps({name: asdict(run) for name, run in runs.items()}, indent=1))
     print("", *summary(runs), sep="\n")
