@@ -7,7 +7,7 @@ from typing import TypeVar
 from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.zoo import COVERING, Zoo
 from compilezoo.terms import (
     COMPILED_ONLY,
     DERIVED,
@@ -23,6 +23,7 @@ from compilezoo.terms import (
 )
 
 ALL = "all"
+_UNCOMPILED_ON_COMMIT = [name for name in SCENARIOS if name not in ("forward", "pairs", *DRAWN, *COMPILED_ONLY)]
 
 Name = TypeVar("Name", bound=str)
 
@@ -39,6 +40,11 @@ class Selection:
     dtype: Dtype = "float32"
     seed: int = 0
     variant: str | None = None  # a name, or "all"
+
+    @property
+    def is_quick(self) -> bool:
+        """The check before a push, which compiles each class once and without Inductor."""
+        return (self.architectures, self.tier, self.scenarios) == ([COVERING], "commit", None)
 
 
 def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
@@ -87,9 +93,14 @@ def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Sc
         return ["forward"]
     if selection.tier == "nightly":
         return SCENARIOS
-    if entry is None or selection.backend == "none":
+    if entry is None:
         return ["forward"]
-    further: dict[Scenario, object] = {"prefill": entry.covers, "capture": entry.supports_static_cache}
+    compiles = selection.backend != "none"
+    further: dict[Scenario, object] = {
+        "prefill": compiles and entry.covers and not selection.is_quick,
+        "capture": compiles and entry.supports_static_cache,
+        **dict.fromkeys(_UNCOMPILED_ON_COMMIT, entry.covers and selection.backend in (None, "none")),
+    }
     return ["forward", *(name for name, is_wanted in further.items() if is_wanted)]
 
 
@@ -109,7 +120,7 @@ def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device)
     is_covering = entry is not None and entry.covers is not None
     if device == "cuda":
         return ["inductor"] if is_covering or selection.architectures else []
-    return ["aot_eager", "inductor"] if is_covering else ["aot_eager"]
+    return ["aot_eager", "inductor"] if is_covering and not selection.is_quick else ["aot_eager"]
 
 
 def _scenario_backends(
@@ -118,6 +129,8 @@ def _scenario_backends(
     """Uncompiled on every architecture, since that takes a fraction of a second, and compiled on a few."""
     if scenario == "capture" and device != "cpu" and selection.scenarios is None:
         return []
+    if selection.scenarios is None and selection.tier == "commit" and scenario in _UNCOMPILED_ON_COMMIT:
+        return ["none"] if device == "cpu" else []
     if selection.backend:
         return [selection.backend]
     if scenario == "capture":
@@ -129,6 +142,8 @@ def _scenario_backends(
     is_compiled = bool(entry and entry.compiles_scenarios)
     if scenario in DERIVED:  # each has dozens of parts to compile
         is_compiled = (is_compiled or is_covering) and variant == DEFAULT_VARIANT
+    elif selection.tier == "nightly" and scenario not in EXPORTS:
+        is_compiled |= is_covering
     if scenario == "experts" or is_compiled:
         return [compiler]
     if scenario in COMPILED_ONLY:
