@@ -1,7 +1,7 @@
-"""Is --zoo-changed sound? Edits a copy of transformers: python ci/mutations.py [EDITS [SEED]]
+"""Is --zoo-changed sound? Edits a copy of transformers: python ci/mutations.py [EDITS [SEED [MODEL...]]]
 
-An edit under which a case runs again cannot hide anything. So each case gets all the edits under which it was reused,
-together, and must then give the result that it gave without them.
+An edit under which a case runs again cannot hide anything. So each case gets all the edits under which it was reused or
+only rehearsed, together, and must then give the result that it gave without them.
 """
 
 import ast
@@ -41,6 +41,11 @@ SHARED = (
 RAISES = "raise RuntimeError('edited')"
 RAISES_IF_TRACED = f"if __import__('sys').modules['torch'].compiler.is_compiling(): {RAISES}"
 
+# These two change nothing that an eager run could show.
+BREAKS_GRAPH = "__import__('sys').modules['torch']._dynamo.graph_break()"
+DISABLES = "__import__('torch').compiler.disable"
+FIRST_LINES = {"body": RAISES, "traced_line": RAISES_IF_TRACED, "graph_break": BREAKS_GRAPH}
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -56,7 +61,7 @@ def kinds_for(node: ast.AST) -> list[str]:
     match node:
         case ast.FunctionDef():
             defaults = ["default"] * bool(node.args.defaults)
-            return ["body", "traced_line", "last_line", *defaults, *["decorator"] * bool(node.decorator_list)]
+            return [*FIRST_LINES, "last_line", "disable", *defaults, *["decorator"] * bool(node.decorator_list)]
         case ast.ClassDef():
             return ["override"] * bool(node.bases)
         case ast.Assign(col_offset=0):
@@ -70,8 +75,10 @@ def kinds_for(node: ast.AST) -> list[str]:
 
 def apply(kind: str, node: ast.AST) -> None:
     match kind, node:
-        case "body" | "traced_line", ast.FunctionDef():
-            node.body[:0] = ast.parse(RAISES if kind == "body" else RAISES_IF_TRACED).body
+        case _, ast.FunctionDef() if kind in FIRST_LINES:
+            node.body[:0] = ast.parse(FIRST_LINES[kind]).body
+        case "disable", ast.FunctionDef():
+            node.decorator_list.append(ast.parse(DISABLES, mode="eval").body)
         case "last_line", ast.FunctionDef():
             node.body[-1:-1] = ast.parse(RAISES).body
         case "default", ast.FunctionDef():
@@ -94,7 +101,7 @@ def draw_edits(files: Sequence[Path], count: int, seed: int) -> list[Edit]:
             for kind in kinds_for(node):
                 sites[kind][file].append(index)
     chance, edits = random.Random(seed), {}
-    for kind in islice(cycle([*sorted(sites), "body", "traced_line"]), 10 * count):
+    for kind in islice(cycle(sorted(sites)), 10 * count):
         file = chance.choice(list(sites[kind]))
         edits[Edit(kind, file, chance.choice(sites[kind][file]))] = None
     return list(edits)[:count]
@@ -137,28 +144,34 @@ def unsound_cases(scratch: Path, cases: dict[str, Case], count: int, seed: int) 
     files = [copy / f"{name}.py" for name in SHARED]
     files += [copy / f"models/{name}/{kind}_{name}.py" for name in cases for kind in ("modeling", "configuration")]
     edits, reused_under, unsound = draw_edits(files, count, seed), defaultdict(list), []
+    rehearsals: Counter[Case] = Counter()
     with patch.object(sys, "path", [str(scratch), *sys.path]), patch.dict(sys.modules):
         sys.modules.pop("transformers", None)  # or that one would be found
         with runner() as zoo:
             before, survey = {case: zoo.run(case)[0] for case in cases.values()}, zoo.survey()
         for edit in edits:
             # A fresh survey would take an import of torch for each edit, and can only make more cases run.
-            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), runner() as zoo:
-                for case in filter(zoo.reuse, cases.values()):
-                    reused_under[case].append(edit)
-        for case, kept in reused_under.items():
-            with edited(kept), runner("other store") as zoo:
+            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), runner("each edit") as zoo:
+                shutil.copytree(scratch / "store", scratch / "each edit", dirs_exist_ok=True)  # a rehearsal is saved
+                for case in cases.values():
+                    if kept := zoo.reuse(case) or zoo.rehearse(case):
+                        reused_under[case].append(edit)
+                        rehearsals[case] += kept[0].rehearsed
+        for case, its_edits in reused_under.items():
+            with edited(its_edits), runner("other store") as zoo:
                 after, _ = zoo.run(case)
-            print(f"{case.name}: reused under {len(kept)} of {len(edits)}: {dict(Counter(each.kind for each in kept))}")
+            print(f"{case.name}: kept under {len(its_edits)} of {len(edits)}, after a rehearsal in {rehearsals[case]}")
             if findings(after) != findings(before[case]):
-                unsound.append(f"{case.name} now gives {after.failure or after.outcome}: {', '.join(map(str, kept))}")
+                suspects = ", ".join(map(str, its_edits))
+                unsound.append(f"{case.name} now gives {after.failure or after.outcome}: {suspects}")
     return unsound if reused_under else ["no case was ever reused, so nothing was shown"]
 
 
-def main(count: int = 200, seed: int = 0) -> None:
+def main(count: str = "200", seed: str = "0", *models: str) -> None:
+    cases = {name: CASES[name] for name in models or CASES}
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit("\n".join(unsound_cases(Path(scratch), CASES, count, seed)) or None)
+        sys.exit("\n".join(unsound_cases(Path(scratch), cases, int(count), int(seed))) or None)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

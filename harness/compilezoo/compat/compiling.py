@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import CodeType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import torch._dynamo
@@ -50,6 +51,13 @@ def reset_compiler() -> None:
     dynamo_utils.counters.clear()
 
 
+def build_kernels_in_parallel() -> None:
+    """In a fork only, since the threads would not survive another. More than two would cost too much memory."""
+    from torch._inductor import config
+
+    config.compile_threads = 2
+
+
 def inductor_options(compilation: Compilation | None) -> AbstractContextManager[Any]:
     """Set for the whole process, since Dynamo and AOTAutograd read some of them too."""
     if not (compilation and compilation.options):
@@ -90,6 +98,11 @@ def watch_tracing(note: Callable[[CodeType], None]) -> None:
         note(tracer.f_code)
 
     InstructionTranslatorBase.__init__ = noting  # type: ignore[assignment]
+
+
+def as_if_compiling() -> AbstractContextManager[Any]:
+    """Makes is_compiling() true for code that runs eagerly."""
+    return patch.object(torch.compiler, "_is_compiling_flag", new=True)
 
 
 def index_sources(modules: Iterable[str]) -> None:

@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import torch._dynamo
-from transformers import GenerationMixin, StaticCache
+from transformers import GenerationMixin, PreTrainedModel, StaticCache
 from transformers.cache_utils import Cache
 from transformers.utils import ModelOutput
 
 from compilezoo.compat.caches import find_cache, is_static
+
+GET_COMPILED_CALL = PreTrainedModel.get_compiled_call
 
 
 def media_features(output: Any) -> list[torch.Tensor]:
@@ -71,6 +73,15 @@ def tap_decoding(decoder: Any, start: Callable[[Any], Any], step: Callable[[Step
 
     with patch.multiple(decoder, _get_logits_processor=with_ours, _update_model_kwargs_for_generation=after_step):
         yield
+
+
+def around_compiled_steps(step: Callable[..., Any]) -> AbstractContextManager[Any]:
+    """generate() calls `step` instead, with the model, the compile config, the compiled function and its inputs."""
+
+    def get_compiled_call(model: Any, compile_config: Any) -> Callable[..., Any]:
+        return functools.partial(step, model, compile_config, GET_COMPILED_CALL(model, compile_config))
+
+    return patch.object(PreTrainedModel, "get_compiled_call", get_compiled_call)
 
 
 class StaticPathListener:

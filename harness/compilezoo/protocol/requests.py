@@ -84,12 +84,22 @@ class CaseRequest(Request):
     layout: str | None = None  # replay this case of the search
 
 
+class CompiledSteps(BaseModel):
+    """What the compiled decode steps of a case depended on."""
+
+    digest: str  # of their inputs, the model, and the globals and class attributes that their code can reach
+    functions: dict[str, list[str]]  # by module of transformers
+    names: list[str]  # that the traced code mentions
+
+
 @dataclass(frozen=True, kw_only=True)
 class CheckRequest(CaseRequest):
     parts: Sequence[str] | None = None  # by default all
     is_timed: bool = False
     so_far: Measurement | None = None  # what earlier processes finished before they died
     deaths: Sequence[PartResult] = ()  # where they died
+    notes_steps: bool = False
+    rehearses: CompiledSteps | None = None  # take the compiled path without a compiler, to compare its steps with these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,6 +135,7 @@ class Reply:
     death: PartResult | None = None  # the process ended on this path, and `answer` holds the parts before it
     footprint: Footprint | None = None  # beyond the server's. None: the process died
     preloaded: Footprint | None = None  # the server's own, when they are new
+    steps: CompiledSteps | None = None
 
 
 class Survey(BaseModel):

@@ -236,6 +236,7 @@ class Result(Measurement, Case):
     seconds: float = 0.0
     options: RunOptions | None = None
     reused: bool = False
+    rehearsed: bool = False  # of a reused result: all but the compiler ran again, and met the same decode steps
     imports: Imports | None = None  # the packages and files beside torch and transformers that `fingerprint` covers
     fingerprint: str | None = None  # of the code, the entry and the options; a resumed run keeps what still matches
 

@@ -3,18 +3,30 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.requests import WHOLE, Footprint
 from compilezoo.results.result import Imports
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.outline import Entry, Outline, outline_of
+from compilezoo.runner.outline import MappingLine, Outline, outline_of
 from compilezoo.runner.store import Store
 
 _MODELS = "transformers.models."
 _AUTO = "transformers.models.auto"
 _DIGITS = 16
+
+
+class Piece(NamedTuple):
+    """Of code."""
+
+    title: str
+    module: str | None = None  # of transformers
+    function: str | None = None  # a name or WHOLE. None: the module's top level
+
+    def is_among(self, functions: Mapping[str, Sequence[str]]) -> bool:
+        return self.function in functions.get(self.module or "", ())
 
 
 class Baseline(BaseModel):
@@ -32,28 +44,29 @@ class Dependencies:
     def baseline(self, footprint: Footprint) -> Baseline:
         return Baseline(footprint=footprint, digests=[content[:_DIGITS] for _, content in self._pieces(footprint)])
 
-    def first_change(self, baseline: Baseline) -> str | None:
-        """In words."""
+    def changes(self, baseline: Baseline) -> list[Piece]:
         pieces = zip(self._pieces(baseline.footprint), baseline.digests, strict=True)
-        return next((name for (name, content), old in pieces if content[:_DIGITS] != old), None)
+        return [piece for (piece, content), old in pieces if content[:_DIGITS] != old]
 
-    def _pieces(self, footprint: Footprint) -> Iterator[tuple[str, str]]:
-        """The name and digest of each. How many there are depends on the footprint alone."""
+    def _pieces(self, footprint: Footprint) -> Iterator[tuple[Piece, str]]:
+        """Each with its digest. How many there are depends on the footprint alone."""
         ours = [name for name in footprint.modules if name.partition(".")[0] == "transformers"]
         for module, functions in footprint.functions.items():
             bodies = [outline.bodies for outline in self._outlines(module)]
             for name in functions:
-                is_whole = name == WHOLE
-                yield module if is_whole else name, digest(bodies if is_whole else [each.get(name) for each in bodies])
+                piece = Piece(module if name == WHOLE else name, module, name)
+                yield piece, digest(bodies if name == WHOLE else [each.get(name) for each in bodies])
         for module in dict.fromkeys([*ours, *footprint.functions]):
             # A new file can take a class over from an unchanged one, and a package may scan its folder.
             beside = self._exports().get(module), self._sources.listings(Imports(modules=[module]))
-            yield f"the top level of {module}", digest([each.top_level for each in self._outlines(module)], beside)
-        yield "an entry of the auto mappings", digest([entry.digest for entry in self._entries_about(ours)])
+            top_levels = [each.top_level for each in self._outlines(module)]
+            yield Piece(f"the top level of {module}", module), digest(top_levels, beside)
+        entries = [entry.digest for entry in self._entries_about(ours)]
+        yield Piece("an entry of the auto mappings", _AUTO), digest(entries)
         others = Imports(modules=sorted(set(footprint.modules) - set(ours)), files=footprint.files)
-        yield "a module outside transformers", self._sources.of(others)
+        yield Piece("a module outside transformers"), self._sources.of(others)
 
-    def _entries_about(self, modules: Sequence[str]) -> Iterator[Entry]:
+    def _entries_about(self, modules: Sequence[str]) -> Iterator[MappingLine]:
         """The mappings import whatever is looked up in them, so only entries about imported models were used."""
         models = [module for module in modules if module.startswith(_MODELS) and not module.startswith(_AUTO)]
         names = {name for module in models for outline in self._outlines(module) for name in outline.names}
@@ -63,7 +76,7 @@ class Dependencies:
                 yield entry
 
     @cached_property
-    def _entries(self) -> list[Entry]:
+    def _entries(self) -> list[MappingLine]:
         files = (name for listing in self._sources.listings(Imports(modules=[_AUTO])) for name in listing)
         outlines = (outline for name in files for outline in self._outlines(f"{_AUTO}.{Path(name).stem}"))
         return [entry for outline in outlines for entry in outline.entries]

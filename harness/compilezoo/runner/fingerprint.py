@@ -87,7 +87,7 @@ class Sources:
         """Since this run began, so that nobody knows which version a case executed."""
         for path in self.paths(imports):
             try:
-                if Path(path).stat().st_ctime_ns >= self._started:
+                if os.stat(path).st_ctime_ns >= self._started:  # noqa: PTH116 - Path costs four times as much
                     return True
             except OSError:
                 if self.file(path):

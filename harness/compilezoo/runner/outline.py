@@ -12,8 +12,8 @@ _SEARCHED = (b"ALL_ATTENTION_FUNCTIONS.get_interface(", b"@use_experts_implement
 _SCRIPTED = b"jit.script"  # TorchScript runs a function's source, and never the function
 
 
-class Entry(BaseModel):
-    """A line of an auto mapping."""
+class MappingLine(BaseModel):
+    """Of an auto mapping."""
 
     words: list[str]
     digest: str
@@ -22,7 +22,7 @@ class Entry(BaseModel):
 class Outline(BaseModel):
     top_level: str  # module-level and class-level code, with each function's signature, defaults and decorators
     bodies: dict[str, str] = {}  # by qualified name
-    entries: list[Entry] = []
+    entries: list[MappingLine] = []
     names: list[str] = []  # by which a mapping can refer to the module: its classes and model types
 
 
@@ -33,10 +33,9 @@ def outline_of(source: bytes, *, has_mappings: bool = False) -> Outline:
     except (SyntaxError, ValueError):
         return Outline(top_level=digest(source.hex()))
     _drop_docstrings(tree)
-    if _SCRIPTED in source:
-        return Outline(top_level=digest(ast.dump(tree)))
+    scripted = ast.dump(tree) if _SCRIPTED in source else ""
     splitter = _Splitter(has_mappings)
-    top_level = ast.dump(splitter.visit(tree))
+    top_level = ast.dump(splitter.visit(tree)) + scripted
     return Outline(
         top_level=digest(top_level, sorted(splitter.read_by_entries), [text in source for text in _SEARCHED]),
         bodies={name: digest(bodies) for name, bodies in splitter.bodies.items()},
@@ -57,7 +56,7 @@ class _Splitter(ast.NodeTransformer):
 
     def __init__(self, has_mappings: bool) -> None:
         self.bodies: dict[str, list[str]] = defaultdict(list)  # a property's getter and setter share a name
-        self.entries: list[Entry] = []
+        self.entries: list[MappingLine] = []
         self.read_by_entries: set[str] = set()
         self.names: list[str] = []
         self._has_mappings = has_mappings
@@ -97,6 +96,6 @@ class _Splitter(ast.NodeTransformer):
                 nodes = list(ast.walk(pair))
                 words = [each.value for each in nodes if isinstance(each, ast.Constant) and isinstance(each.value, str)]
                 self.read_by_entries |= {each.id for each in nodes if isinstance(each, ast.Name)}
-                self.entries.append(Entry(words=words, digest=digest(mapping, ast.dump(pair))))
+                self.entries.append(MappingLine(words=words, digest=digest(mapping, ast.dump(pair))))
                 return True
         return False

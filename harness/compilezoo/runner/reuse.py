@@ -3,16 +3,17 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from itertools import chain
 from typing import Any, cast
 
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import WHOLE, Footprint, Reply, Request, Survey
+from compilezoo.protocol.requests import WHOLE, CheckRequest, CompiledSteps, Footprint, Reply, Request, Survey
 from compilezoo.results.result import Case, Imports, Measurement, Result
-from compilezoo.runner.dependencies import Baseline, Dependencies
+from compilezoo.runner.dependencies import Baseline, Dependencies, Piece
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
@@ -30,6 +31,7 @@ class Saved(BaseModel):
     setting: str
     baselines: list[Baseline]  # of its processes
     servers: list[str]  # the name under which the store has the baseline of their server, which cases share
+    steps: CompiledSteps | None = None  # of a case that took one process
     result: Result
     time_ns: int = 0
 
@@ -38,7 +40,7 @@ class _TracingSandbox(Sandbox):
     def __init__(self, device: Device, store: Store, sources: Sources) -> None:
         super().__init__(device)
         self._store, self._sources = store, sources
-        self.used: list[Footprint | None] = []  # by the requests so far; None where a process died
+        self.replies: list[Reply] = []  # to the case at hand
         self.preloaded: Footprint | None = None
 
     def survey(self) -> Survey:
@@ -54,9 +56,11 @@ class _TracingSandbox(Sandbox):
         return survey.model_copy(update={"environment": with_current_tools(survey.environment)})
 
     def ask(self, request: Request) -> Reply:
+        if isinstance(request, CheckRequest) and request.compilation and self._device == "cpu":
+            request = replace(request, notes_steps=request.case.is_core)
         reply = super().ask(request)
         self.preloaded = reply.preloaded or self.preloaded
-        self.used.append(reply.footprint)
+        self.replies.append(reply)
         return reply
 
 
@@ -67,60 +71,91 @@ class RememberingZoo(Zoo):
         self._sources, self._started_ns = Sources(), time.time_ns()
         self._sandboxes = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
         self._dependencies = Dependencies(self._sources, store, lambda: self.survey().exports)
-        self._borrowed_servers: Sequence[str | None] = []  # of the result from which the case at hand is taken
-        self._server_changes: dict[str, str | None] = {}  # by the name of its baseline
-        self._server_names: dict[str, str | None] = {}  # by the digest of its footprint
+        self._borrowed: Saved | None = None  # the result from which the case at hand is taken
+        self._server = cache(self._read_server)
+        self._stored_servers: dict[int, tuple[Footprint, str | None]] = {}  # by id, which holding it keeps taken
 
     @property
     def _tracing(self) -> Mapping[Device, _TracingSandbox]:
         return cast("Mapping[Device, _TracingSandbox]", self._sandboxes)
 
     def run(self, case: Case) -> tuple[Result, Verdict]:
-        setting, sandbox = self._setting(case), self._tracing[case.device]
-        self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        sandbox.used, self._borrowed_servers = [], []
+        sandbox = self._begin(case)
         result, verdict = super().run(case)
-        used = list(filter(None, sandbox.used))
-        imports = _beside_the_libraries(used)
-        if case.scenario in EXPORTS:  # the exporter reads the source of functions that it then replaces
-            used = list(map(_whole, used))
-        preloaded = [sandbox.preloaded] if sandbox.used and sandbox.preloaded else []
-        servers = self._borrowed_servers or list(map(self._store_server, preloaded))
-        is_in_doubt = any(self._sources.were_edited(each) for each in used)
-        fingerprint = None if is_in_doubt else self._fingerprint(case, imports)
-        result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
-        # Saved even when in doubt, under no setting: an earlier pass must not outlive this result.
-        saved = Saved(
-            setting="" if is_in_doubt or None in (*sandbox.used, *servers) else setting,
-            baselines=list(map(self._dependencies.baseline, used)),
-            servers=list(filter(None, servers)),
-            result=result,
-            time_ns=time.time_ns(),
-        )
-        if not self._store.put(digest(case.key), saved):
-            self._store.drop(Saved, digest(case.key))
-        return result, verdict
+        steps = sandbox.replies[0].steps if len(sandbox.replies) == 1 else None
+        return self._save(result, steps), verdict
 
     def reuse(self, case: Case) -> tuple[Result, Verdict] | None:
-        """The last result, if it was as expected at the first attempt and nothing that it depends on has changed."""
-        if (saved := self._unchanged(case)) is None:
-            return None
-        verdict = self.judge(saved.result)
-        if not (saved.result.expected and verdict.agrees) or saved.result.earlier_failures:
+        """The last result, if nothing that it depends on has changed."""
+        if isinstance(saved := self._trusted(case), str) or self._changes(saved):
             return None
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
-        return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), verdict
+        return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), self.judge(saved.result)
 
     def why_not_reused(self, case: Case) -> str:
         """The end of the sentence "It ran because"."""
+        return saved if isinstance(saved := self._trusted(case), str) else f"{self._changes(saved)[0].title} changed"
+
+    def rehearse(self, case: Case) -> tuple[Result, Verdict] | None:
+        """The last pass, if all but the compiler passes again and the decode steps are what they were."""
+        if isinstance(saved := self._trusted(case), str) or (steps := saved.steps) is None:
+            return None
+        if not _lie_outside(changes := self._changes(saved), steps):
+            return None
+        sandbox = self._begin(case)
+        reply = sandbox.ask(CheckRequest(**self._about(case, "dynamo"), rehearses=steps))
+        if not (reply.steps and reply.footprint and reply.steps.digest == steps.digest):
+            return None
+        # A function that only a compiler calls, such as an operator's fake kernel, has not been tried again.
+        ran = [each.functions for each in (reply.footprint, sandbox.preloaded) if each]
+        untried = [piece for piece in changes if piece.function and not any(map(piece.is_among, ran))]
+        if untried or not _lie_outside(changes, reply.steps):
+            return None
+        self._borrowed = saved.model_copy(update={"baselines": saved.baselines[:1]})
+        result = self._save(saved.result, steps)
+        return result.model_copy(update={"reused": True, "rehearsed": True}), self.judge(result)
+
+    def _begin(self, case: Case) -> _TracingSandbox:
+        self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
+        self._tracing[case.device].replies, self._borrowed = [], None
+        return self._tracing[case.device]
+
+    def _save(self, result: Result, steps: CompiledSteps | None) -> Result:
+        sandbox, borrowed = self._tracing[result.device], self._borrowed
+        own = [reply.footprint for reply in sandbox.replies]  # None where a process died
+        used = [*(each.footprint for each in (borrowed.baselines if borrowed else ())), *filter(None, own)]
+        preloaded = [self._server(name)[0] for name in borrowed.servers] if borrowed else []
+        servers = {self._store_server(each) for each in (*preloaded, *([sandbox.preloaded] if own else []))}
+        imports = _beside_the_libraries(used)
+        if result.scenario in EXPORTS:  # the exporter reads the source of functions that it then replaces
+            used = list(map(_whole, [*used, *filter(None, [sandbox.preloaded])]))
+        was_edited = any(map(self._sources.were_edited, used))
+        fingerprint = None if was_edited else self._fingerprint(result, imports)
+        result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
+        # Saved even when in doubt, under no setting: an earlier pass must not outlive this result.
+        saved = Saved(
+            setting="" if was_edited or None in (*own, *servers) else self._setting(result),
+            baselines=list(map(self._dependencies.baseline, used)),
+            servers=sorted(filter(None, servers)),
+            steps=steps,
+            result=result,
+            time_ns=time.time_ns(),
+        )
+        if not self._store.put(digest(result.key), saved):
+            self._store.drop(Saved, digest(result.key))
+        return result
+
+    def _trusted(self, case: Case) -> Saved | str:
+        """The last result, or why it would not do even on the same code."""
         if (saved := self._store.get(Saved, digest(case.key))) is None:
             return "there was no earlier result"
         if not saved.setting:
             return "the last run's process died, or its code was edited meanwhile"
         if saved.setting != self._setting(case):
             return "the entry, the options, the harness or the installation changed"
-        change = self._first_change(saved)
-        return f"{change} changed" if change else "the last result needed a retry, or disagrees with the registry"
+        if not (saved.result.expected and self.judge(saved.result).agrees) or saved.result.earlier_failures:
+            return "the last result needed a retry, or disagrees with the registry"
+        return saved
 
     def _quick_pass(self, case: Case) -> Measurement | None:
         return self._pass_from_core_trace(case) or super()._quick_pass(case)
@@ -130,22 +165,19 @@ class RememberingZoo(Zoo):
         if (case.scenario, self._tier) != ("capture", "commit") or self._skipped(case):
             return None
         for backend in ("aot_eager", case.backend):
-            saved = self._unchanged(case.model_copy(update={"scenario": "forward", "backend": backend}))
-            if saved and saved.time_ns > self._started_ns and (passed := as_capture(saved.result)):
-                self._tracing["cpu"].used += [each.footprint for each in saved.baselines]
-                self._borrowed_servers = saved.servers
+            saved = self._trusted(case.model_copy(update={"scenario": "forward", "backend": backend}))
+            if isinstance(saved, str) or saved.time_ns < self._started_ns or self._changes(saved):
+                continue
+            if passed := as_capture(saved.result):
+                self._borrowed = saved
                 return passed
         return None
-
-    def _unchanged(self, case: Case) -> Saved | None:
-        saved = self._store.get(Saved, digest(case.key))
-        return saved if saved and saved.setting == self._setting(case) and not self._first_change(saved) else None
 
     def may_keep(self, result: Result) -> bool:
         """Whether a result of an interrupted run stands. A red one does, unless the interruption may have caused it."""
         if result.fingerprint != self._fingerprint(result, result.imports or _NOTHING):
             return False
-        if (saved := self._store.get(Saved, digest(result.key))) and self._first_change(saved):
+        if (saved := self._store.get(Saved, digest(result.key))) and self._changes(saved):
             return False
         return result.expected or result.failure is None or result.failure.kind in _SURELY_THE_MODELS
 
@@ -174,20 +206,32 @@ class RememberingZoo(Zoo):
         files = self._sources.of(Imports(modules=[], files=imports.files))
         return digest(self._setting(case), [self._sources.package(name) for name in packages], files)
 
-    def _store_server(self, footprint: Footprint) -> str | None:
+    def _store_server(self, footprint: Footprint | None) -> str | None:
         """The name under which the store has its baseline. None where that is in doubt."""
-        if (key := digest(footprint.model_dump())) not in self._server_names:
+        if footprint is None:
+            return None
+        if id(footprint) not in self._stored_servers:
             baseline = self._dependencies.baseline(footprint)
-            name = digest(key, baseline.digests)
-            self._server_names[key] = name if self._store.put(name, baseline) else None
-        return None if self._sources.were_edited(footprint) else self._server_names[key]
+            name = digest(baseline.model_dump())
+            is_stored = not self._sources.were_edited(footprint) and self._store.put(name, baseline)
+            self._stored_servers[id(footprint)] = footprint, name if is_stored else None
+        return self._stored_servers[id(footprint)][1]
 
-    def _first_change(self, saved: Saved) -> str | None:
-        for name in set(saved.servers) - self._server_changes.keys():
-            baseline = self._store.get(Baseline, name)
-            self._server_changes[name] = self._dependencies.first_change(baseline) if baseline else "the cache folder"
-        own = map(self._dependencies.first_change, saved.baselines)
-        return next(filter(None, chain(own, map(self._server_changes.get, saved.servers))), None)
+    def _read_server(self, name: str) -> tuple[Footprint | None, list[Piece]]:
+        """Its footprint, and what has changed of it."""
+        baseline = self._store.get(Baseline, name)
+        if baseline is None:
+            return None, [Piece("the cache folder")]
+        return baseline.footprint, self._dependencies.changes(baseline)
+
+    def _changes(self, saved: Saved) -> list[Piece]:
+        servers = (self._server(name)[1] for name in saved.servers)
+        return list(chain(*map(self._dependencies.changes, saved.baselines), *servers))
+
+
+def _lie_outside(changes: Sequence[Piece], steps: CompiledSteps) -> bool:
+    """What a change at a top level does to the steps shows in their digest."""
+    return all(piece.module and piece.function != WHOLE and not piece.is_among(steps.functions) for piece in changes)
 
 
 def _whole(footprint: Footprint) -> Footprint:

@@ -30,6 +30,7 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "TORCH_WARM_POOL": "0",  # processes for Triton, which would each import torch
     "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # lets imports ask for a GPU without initialising CUDA
     "PYTHONHASHSEED": "0",  # some models order their layers by a set
 }

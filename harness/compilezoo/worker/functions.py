@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from types import CodeType
 
-from compilezoo.compat.interpreter import may_have_run
+from compilezoo.compat.interpreter import follow, may_have_run
 from compilezoo.protocol.requests import WHOLE, Footprint
 from compilezoo.results.result import Imports
 
@@ -19,36 +19,53 @@ class FunctionLog:
     def __init__(self) -> None:
         self._modules: dict[str, str] = {}  # by file
         self._functions: list[CodeType] = []
-        self._traced: list[CodeType] = []
+        self._traced: dict[int, CodeType] = {}  # by id, since hashing code is slow
         get_code = SourceFileLoader.get_code
 
         def noting(loader: SourceFileLoader, name: str) -> CodeType | None:
             if (code := get_code(loader, name)) and _is_followed(name):
                 self._modules[code.co_filename] = name
-                self._functions += _outer_functions(code)
+                for function in _outer_functions(code):
+                    self._functions.append(function)
+                    follow(function)
             return code
 
         SourceFileLoader.get_code = noting  # type: ignore[assignment]
 
     def note_traced(self, code: CodeType) -> None:
-        self._traced.append(code)
+        self._traced[id(code)] = code
 
     def used(self) -> set[Function]:
-        """A function within another counts as that one."""
-        return {
-            (self._modules[code.co_filename], code.co_qualname.partition(".<locals>")[0])
-            for code in (*filter(may_have_run, self._functions), *self._traced)
-            if code.co_filename in self._modules
-        }
+        return self._named([*filter(may_have_run, self._functions), *self._traced.values()])
+
+    def traced(self) -> dict[str, list[str]]:
+        return _by_module(self._named(self._traced.values()))
+
+    def traced_names(self) -> set[str]:
+        """By which the traced code can reach a global or an attribute."""
+        words = (word for code in self._traced.values() for word in (*code.co_names, *code.co_consts))
+        return {word for word in words if isinstance(word, str) and word.isidentifier()}
 
     def footprint(self, imports: Imports, read: Iterable[str] = (), inherited: Iterable[Function] = ()) -> Footprint:
         """Modules that were `read` as text count whole, and so do those that another loader has brought."""
         whole = set(imports.modules).difference(self._modules.values()).union(read)
-        functions = defaultdict(list)
-        for module, name in sorted(self.used().difference(inherited) | {(module, WHOLE) for module in whole}):
-            if _is_followed(module):
-                functions[module].append(name)
-        return Footprint(**dict(imports), functions=functions)
+        functions = self.used().difference(inherited) | {(module, WHOLE) for module in filter(_is_followed, whole)}
+        return Footprint(**dict(imports), functions=_by_module(functions))
+
+    def _named(self, codes: Iterable[CodeType]) -> set[Function]:
+        """A function within another counts as that one."""
+        return {
+            (self._modules[code.co_filename], code.co_qualname.partition(".<locals>")[0])
+            for code in codes
+            if code.co_filename in self._modules
+        }
+
+
+def _by_module(functions: Iterable[Function]) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    for module, name in sorted(functions):
+        names[module].append(name)
+    return dict(names)
 
 
 def _is_followed(module: str) -> bool:

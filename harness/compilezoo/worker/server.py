@@ -11,7 +11,14 @@ from multiprocessing.connection import Connection
 import torch
 import transformers
 
-from compilezoo.compat.compiling import index_sources, inductor_options, key_caches_by_processor, warm_up, watch_tracing
+from compilezoo.compat.compiling import (
+    build_kernels_in_parallel,
+    index_sources,
+    inductor_options,
+    key_caches_by_processor,
+    warm_up,
+    watch_tracing,
+)
 from compilezoo.compat.configs import exported_modules
 from compilezoo.compat.cuda import disable_tf32
 from compilezoo.compat.sources import MODULES_READ
@@ -19,13 +26,14 @@ from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
 from compilezoo.protocol.environment import current_environment
-from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Survey
+from compilezoo.protocol.requests import CheckRequest, Compilation, Limits, Reply, Request, Survey
 from compilezoo.results.result import Failure, Imports, Measurement
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.worker import watchdog
 from compilezoo.worker.functions import FunctionLog
 from compilezoo.worker.handlers import handle
 from compilezoo.worker.imports import ImportLog
+from compilezoo.worker.steps import StepLog
 
 # Most models import and run these, so no fork should have to.
 _SHARED_MODULES = (
@@ -55,16 +63,16 @@ def serve(device: str, client: Connection, functions: FunctionLog) -> None:
     watch_tracing(functions.note_traced)
     client.send(_survey(device, client))
 
-    warm: list[Compilation | None] = []
+    asked: list[Compilation | None] = []
     while True:
         request: Request = client.recv()
         preloaded = None
-        if request.compilation not in warm:
+        if (times := asked.count(request.compilation)) < 2:
             with watchdog.ending_with(client), inductor_options(request.compilation):
-                _prepare(request.compilation, device)
-            warm.append(request.compilation)
+                _prepare(request.compilation if times else None, device)  # for one case alone, warming up is a loss
+            asked.append(request.compilation)
             preloaded = functions.footprint(Imports(modules=sorted(sys.modules)))
-        client.send(replace(_answer(request, client, functions), preloaded=preloaded))
+        client.send(replace(_answer(request, device, client, functions), preloaded=preloaded))
 
 
 def _survey(device: str, client: Connection) -> Survey:
@@ -96,16 +104,27 @@ def _prepare(compilation: Compilation | None, device: str) -> None:
         warm_up(compilation.backend)
     if torch.cuda.is_initialized():
         raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
-    gc.collect()
+    gc.enable()
     gc.freeze()  # or each fork's collector would walk, and so copy, every page of the imports
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _answer(request: Request, client: Connection, functions: FunctionLog) -> Reply:
+def _handle_noting_steps(request: Request, send: watchdog.Send, functions: FunctionLog) -> Reply:
+    if not (isinstance(request, CheckRequest) and request.notes_steps):
+        return handle(request, send)
+    log = StepLog(functions, request.rehearses)
+    with log.watching():
+        reply = handle(request, send)
+    return replace(reply, steps=log.steps(reply.answer))
+
+
+def _answer(request: Request, device: str, client: Connection, functions: FunctionLog) -> Reply:
     def work(send: watchdog.Send) -> Reply:
         log, inherited = ImportLog(), functions.used()
+        if device == "cpu" and request.compilation and request.compilation.backend == "inductor":
+            build_kernels_in_parallel()
         with inductor_options(request.compilation):
-            reply = handle(request, send)
+            reply = _handle_noting_steps(request, send, functions)
         return replace(reply, footprint=functions.footprint(log.imports(), MODULES_READ, inherited))
 
     ending = watchdog.run_forked(work, request.limits, client)

@@ -1,8 +1,5 @@
 """What --zoo-changed and --zoo-resume may keep, with real models in a copy of transformers that the tests edit."""
 
-import ast
-import importlib.util
-import os
 import shutil
 import subprocess
 import sys
@@ -19,6 +16,7 @@ from compilezoo.results.result import Case, Imports
 from compilezoo.runner.fingerprint import Sources
 from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.store import Store
+from edited_transformers import edited, importing_from, link_transformers, with_a_line_in
 from helpers import broken_entry, false, write_registry
 
 LLAMA, GPT2, MISTRAL = "LlamaForCausalLM", "GPT2LMHeadModel", "MistralForCausalLM"
@@ -38,32 +36,17 @@ def case(name, **changes):
     return Case(architecture=name, backend="none", **changes)
 
 
-@contextmanager
-def edited(path, text=None):
-    """The copy is made of links, which are set aside and never written through."""
-    text = path.read_text() + "\nEDITED = True\n" if text is None else text
-    aside = path.rename(path.with_suffix(".aside"))
-    path.write_text(text)
-    try:
-        yield
-    finally:
-        aside.replace(path)
-
-
 class Workspace:
     def __init__(self, folder):
         self.folder, self.transformers = folder, folder / "src" / "transformers"
-        installed = Path(importlib.util.find_spec("transformers").origin).parent
-        shutil.copytree(installed, self.transformers, copy_function=os.symlink)
+        link_transformers(self.transformers)
         self.registry = load_registry(write_registry(folder / "registry", ENTRIES))
         with self.zoo() as zoo:
             self.results = {name: zoo.run(case(name))[0] for name in NAMES}
 
     @contextmanager
     def zoo(self, registry=None, store="store", **options):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(sys, "path", [str(self.transformers.parent), *sys.path])
-            patch.delitem(sys.modules, "transformers", raising=False)  # or that one would be found
+        with importing_from(self.transformers):
             options = {"store": Store(self.folder / store), "tier": "commit", "retries": 0} | options
             with RememberingZoo(registry or self.registry, **options) as zoo:
                 yield zoo
@@ -96,16 +79,6 @@ def same_survey(workspace, monkeypatch):
     monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)
 
 
-def with_a_line_in(path, function):
-    """The file's text, with one more statement in that function, and without its comments."""
-    node = tree = ast.parse(path.read_text())
-    for name in function.split("."):
-        node = next(each for each in node.body if getattr(each, "name", None) == name)
-    node.body.append(ast.Pass())
-    return ast.unparse(tree)
-
-
-@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="on other Pythons every function counts")
 @pytest.mark.usefixtures("same_survey")
 @pytest.mark.parametrize(
     ("file", "function", "still_reused"),
@@ -147,10 +120,9 @@ def test_a_function_that_only_dynamo_reads_counts(zoo, tmp_path):
     assert "QuickGELUActivation.forward" in functions["transformers.activations"]
 
 
-@pytest.mark.slow
 def test_no_seeded_edit_changes_a_case_that_is_reused():
     script = Path(__file__).parents[3] / "ci/mutations.py"
-    assert subprocess.run([sys.executable, script, "22", "1"]).returncode == 0
+    assert subprocess.run([sys.executable, script, "11", "1", "llama"]).returncode == 0
 
 
 @pytest.mark.usefixtures("same_survey")
