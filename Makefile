@@ -10,7 +10,7 @@ PYTEST := $(BIN)/pytest -c pyproject.toml
 SUPPORT_TABLE := $(BIN)/compilezoo report reports/inductor-cpu.json --branches reports/branches.json --support reports/support.md
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes support scenarios branches bugs history bench mutations audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes fixes support scenarios branches bugs history bench mutations audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -55,6 +55,10 @@ gpu-bundle:
 # Reproduces every recorded failure without the shrinker, the slow ones included.
 causes: setup
 	$(PYTEST) tests/harness_tests/registry/causes $(ARGS)
+
+# Verifies each fix alone, and all together, on a copy of transformers. ARGS can name causes, --alone or --together.
+fixes: setup
+	$(BIN)/python ci/fixes.py $(ARGS)
 
 # The run from which the flags come: every architecture with Inductor on the CPU, and the predictions of `capture`.
 support: setup

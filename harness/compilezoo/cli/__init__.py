@@ -22,6 +22,7 @@ _COMMANDS = {
     "tag": "tag.tag",
     "sync": "sync.sync",
     "repro": "repro.repro",
+    "fix": "fix.fix",
     "report": "report.report",
     "diff": "diff.diff",
     "audit": "audit.audit",

@@ -1,11 +1,13 @@
 """The options that the commands share."""
 
 import math
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from compilezoo.patching.tree import Tree
 from compilezoo.terms import Backend, Device
 
 
@@ -13,6 +15,11 @@ def positive(value: float | None) -> float | None:
     if value is not None and not (math.isfinite(value) and value > 0):
         raise typer.BadParameter("must be more than 0")
     return value
+
+
+def print_patch(tree: Tree) -> None:
+    """Byte for byte, whatever the terminal's encoding: it is for `git apply`."""
+    sys.stdout.buffer.write(tree.diff().encode())
 
 
 ArchitectureArgument = Annotated[str, typer.Argument(metavar="ARCH", help="A class name or a model_type.")]
@@ -31,8 +38,8 @@ TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each part on each path.")
 ]
 MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
-
-
+TreeOption = Annotated[Path, typer.Option(metavar="DIR", help="A checkout of transformers: it holds src/transformers.")]
+WriteOption = Annotated[bool, typer.Option("--write", help="Change the checkout. Without it a patch is printed.")]
 LayoutOption = Annotated[
     str | None, typer.Option(metavar="CASE", help="With --scenario search or life: replay this one case.")
 ]

@@ -108,6 +108,15 @@ class AuditRequest(CaseRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EagerRequest(CaseRequest):
+    """For comparing two versions of transformers."""
+
+
+class EagerOutput(Measurement):
+    rows: list[list[float]]  # the logits of every step, from the core check's first prompt and the default cache
+
+
+@dataclass(frozen=True, kw_only=True)
 class ReproRequest(CaseRequest):
     failure: Failure
     title: str

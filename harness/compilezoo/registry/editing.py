@@ -21,7 +21,7 @@ from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.reading import read_text, read_toml, validate
 from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, SETTINGS_FILE, Listing, Registry, read_causes
-from compilezoo.registry.schema import FORMAT, Entry, Reference
+from compilezoo.registry.schema import FORMAT, Cause, Entry, Reference
 
 BOM = "\ufeff"
 
@@ -47,8 +47,7 @@ def editing(registry: Registry) -> Iterator["RegistryEdit"]:
     name = hashlib.sha256(os.fsencode(edit.folder.resolve())).hexdigest()[:16]
     with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
         # Entries are read anew as they are edited, and may name a cause that another command has added since.
-        causes = {name: cause.reason for name, cause in read_causes(edit.folder).items()}
-        edit.registry = replace(registry, causes={**registry.causes, **causes})
+        edit.registry = replace(registry, cause_tables={**registry.cause_tables, **read_causes(edit.folder)})
         yield edit
 
 
@@ -91,7 +90,7 @@ class RegistryEdit:
         with self._document(path := self.folder / CAUSES_FILE) as document:
             if document.setdefault(name, {"reason": reason}).get("reason") != reason:
                 raise UsageError(f"{path}: {name}: this cause has another reason already")
-        self.registry = replace(self.registry, causes={**self.registry.causes, name: reason})
+        self.registry = replace(self.registry, cause_tables={name: Cause(reason=reason), **self.registry.cause_tables})
 
     def set_reference(self, reference: Reference) -> None:
         with self._document(self.folder / SETTINGS_FILE) as document:

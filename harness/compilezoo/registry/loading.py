@@ -1,8 +1,8 @@
 """Reads the bundled registry and the folder laid over it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.reading import read_toml, validate
+from compilezoo.registry.fixes import Fix, read_fix
 from compilezoo.registry.schema import (
     DEFAULT_VARIANT,
     FORMAT,
@@ -28,6 +29,7 @@ from compilezoo.spelling import spelled, stripped
 
 SETTINGS_FILE = "_registry.toml"
 CAUSES_FILE = "_causes.toml"
+FIXES_FOLDER = "_fixes"
 LIKE = "like"  # in a table of overrides: start from those of this class
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -57,12 +59,29 @@ class Listing:
 @dataclass(frozen=True)
 class Registry:
     listings: Mapping[str, Listing]
-    causes: Mapping[str, str]
+    cause_tables: Mapping[str, Cause]
     reference: Reference
     overlay: Path | None = None
     hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
-    shared_failures: Mapping[str, Sequence[SharedFailure]] = field(default_factory=dict)  # by cause
+    fix_files: Mapping[str, Path] = field(default_factory=dict)  # by cause
     has_overrides: bool = True
+
+    @cached_property
+    def causes(self) -> dict[str, str]:
+        """Their reasons."""
+        return {name: cause.reason for name, cause in self.cause_tables.items()}
+
+    @cached_property
+    def shared_failures(self) -> dict[str, list[SharedFailure]]:
+        return {name: cause.known_failures for name, cause in self.cause_tables.items() if cause.known_failures}
+
+    @cached_property
+    def _fixes(self) -> Callable[[Path], Fix]:
+        return cache(read_fix)
+
+    def fix(self, cause: str | None) -> Fix | None:
+        """Read when it is first wanted, since few commands need any."""
+        return self._fixes(path) if (path := self.fix_files.get(cause or "")) else None
 
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
@@ -91,7 +110,12 @@ class Registry:
         return [*(project.parent / str(path) for path in paths), project.parent, overlay.parent]
 
     def cause_named(self, name: str) -> str | None:
-        return spelled(name, self.causes)
+        return _cause_named(name, self.cause_tables)
+
+    def require_cause(self, name: str) -> str:
+        if (cause := self.cause_named(name)) is None:
+            raise UsageError(f"unknown cause {name!r}.{near_match(name, self.causes)}")
+        return cause
 
     def entry(self, architecture: str) -> Entry | None:
         return self.listings[architecture].entry if architecture in self.listings else None
@@ -146,6 +170,7 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
     """An entry or a cause in `overlay` replaces the one of its name in `base`, whole."""
     listings: dict[str, Listing] = {}
     tables: dict[str, Cause] = {}
+    fix_files: dict[str, Path] = {}
     reference = None
     for folder in filter(None, (base, overlay)):
         files = _toml_files(folder)
@@ -153,17 +178,25 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         reference = settings.reference or reference
         listings |= _read_entries(files)
         tables |= read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
+        fix_files |= {path.stem: path for path in sorted((folder / FIXES_FOLDER).glob("[!.]*.toml"))}
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
-    causes = {name: cause.reason for name, cause in tables.items()}
-    shared = {name: cause.known_failures for name, cause in tables.items() if cause.known_failures}
-    listings = {name: _with_known_causes(listing, causes) for name, listing in listings.items()}
+    for name in sorted(fix_files.keys() - tables.keys()):
+        raise UsageError(
+            f"{fix_files[name]}: no cause in {CAUSES_FILE} has this file's name.{near_match(name, tables)}"
+        )
+    listings = {name: _with_known_causes(listing, tables) for name, listing in listings.items()}
     for listing in listings.values():
         for config in (listing.entry.config, *(variant.config for variant in listing.entry.variants.values())):
             _expand(config, listings, [listing.architecture])
     hidden = {name: each for name, each in listings.items() if settings.standalone and each.path.parent != folder}
     return Registry(
-        {name: listings[name] for name in sorted(listings.keys() - hidden)}, causes, reference, overlay, hidden, shared
+        {name: listings[name] for name in sorted(listings.keys() - hidden)},
+        tables,
+        reference,
+        overlay,
+        hidden,
+        fix_files,
     )
 
 
@@ -260,13 +293,18 @@ def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     }
 
 
-def _with_known_causes(listing: Listing, causes: Mapping[str, str]) -> Listing:
+def _cause_named(name: str, causes: Mapping[str, Cause]) -> str | None:
+    aliased = (cause for cause, table in causes.items() if spelled(name, table.aliases))
+    return spelled(name, causes) or next(aliased, None)
+
+
+def _with_known_causes(listing: Listing, causes: Mapping[str, Cause]) -> Listing:
     """Each cause as the file of causes spells it."""
 
     def respelled(item: Item) -> Item:
         if not item.cause or item.cause in causes:
             return item
-        if (cause := spelled(item.cause, causes)) is None:
+        if (cause := _cause_named(item.cause, causes)) is None:
             problem = f"cause {item.cause!r} is not in {CAUSES_FILE}.{near_match(item.cause, causes)}"
             raise UsageError(f"{listing.path}: {listing.architecture}: {problem}")
         return item.model_copy(update={"cause": cause})

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.loading import Listing, Registry
 from compilezoo.terms import ModelKind
 
@@ -19,9 +18,7 @@ def select(
     """The entries that meet every condition. A cause counts wherever the entry names it."""
     if name is not None and not registry.lookup(name):
         raise registry.unknown_name(name)
-    wanted_cause = cause and registry.cause_named(cause)
-    if cause is not None and not wanted_cause:
-        raise UsageError(f"unknown cause {cause!r}.{near_match(cause, registry.causes)}")
+    wanted_cause = None if cause is None else registry.require_cause(cause)
 
     def is_wanted(architecture: str) -> bool:
         entry = registry.listings[architecture].entry

@@ -21,6 +21,7 @@ from compilezoo.errors import near_match
 from compilezoo.terms import (
     SCENARIOS,
     Backend,
+    CauseClass,
     Device,
     Dtype,
     FailureKind,
@@ -84,6 +85,10 @@ PartNames = Annotated[str | list[str], PlainValidator(_parts)]
 Traits = Annotated[list[Annotated[Trait, Folded]], BeforeValidator(_listed)]
 
 
+def _keys(table: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in table.model_fields.items()]
+
+
 class Table(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
 
@@ -91,8 +96,8 @@ class Table(BaseModel):
     @classmethod
     def _reject_unknown_keys(cls, data: Any) -> Any:
         for key in data if isinstance(data, Mapping) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}.{near_match(key, cls.model_fields)}")
+            if key not in cls.model_fields and key not in (keys := _keys(cls)):
+                raise ValueError(f"unknown key {key!r}.{near_match(key, keys)}")
         return data
 
 
@@ -293,7 +298,15 @@ class Entry(Explained):
 
 class Cause(Table):
     reason: Text
+    category: Annotated[CauseClass, Folded] | None = Field(None, alias="class")
+    silent: bool = False  # it gives wrong output without an error
+    aliases: list[Text] = []  # further names, such as those of the causes that were merged into it
+    fixed_in: Release | None = None  # from this release of transformers on, no failure of this cause is expected
     known_failures: list[SharedFailure] = []
+
+    def is_retired(self, transformers: str) -> bool:
+        """A development build counts as the release that it leads to."""
+        return self.fixed_in is not None and Version(Version(transformers).base_version) >= Version(self.fixed_in)
 
 
 class Reference(Table):

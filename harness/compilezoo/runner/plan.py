@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
+from compilezoo.registry.citations import citations
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import COVERING, Zoo
@@ -14,6 +15,7 @@ from compilezoo.terms import (
     DRAWN,
     EXPORTS,
     SCENARIOS,
+    UNCOMPILED,
     Backend,
     Device,
     Dtype,
@@ -149,6 +151,28 @@ def _scenario_backends(
     if scenario in COMPILED_ONLY:
         return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
     return ["none"] if scenario not in DRAWN or is_named or is_covering else []
+
+
+def cases_of_cause(zoo: Zoo, cause: str) -> list[Case]:
+    """Those in which the registry says that it shows, each with the cheapest backend that reaches it."""
+    cases = []
+    for cited in citations(zoo.registry).get(zoo.registry.require_cause(cause), ()):
+        known = cited.known
+        for scenario in cited.scenarios:
+            stage = known.failure.stage
+            needs_compiler = cited.sets_flag or scenario in COMPILED_ONLY or stage not in UNCOMPILED
+            compiler: Backend = "inductor" if stage in ("inductor", "cudagraphs") else "aot_eager"
+            cases.append(
+                Case(
+                    architecture=cited.architecture,
+                    variant=known.variant or DEFAULT_VARIANT,
+                    scenario=scenario,
+                    device=known.device or "cpu",
+                    backend=known.backend or (compiler if needs_compiler else "none"),
+                    dtype=known.dtype or dtypes_of(scenario)[0],
+                )
+            )
+    return list(dict.fromkeys(cases))
 
 
 def completeness_problems(zoo: Zoo) -> list[str]:

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, Self
 
 from compilezoo.errors import HarnessError
@@ -39,8 +40,8 @@ _ENVIRONMENT = {
 class Sandbox:
     """Starts its server when first needed, and again if it dies."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, first_path: Path | None = None) -> None:
+        self._device, self._first_path = device, first_path
         self._server: _Server | None = None
         self._survey: Survey | None = None
         self._is_aborted = False
@@ -79,16 +80,17 @@ class Sandbox:
 
     def _running(self) -> "_Server":
         if not (self._server or self._is_aborted):
-            self._server = _Server(self._device)
+            self._server = _Server(self._device, self._first_path)
         if self._is_aborted or self._server is None:  # also while the server started
             raise HarnessError("the run was stopped")
         return self._server
 
 
 class _Server:
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, first_path: Path | None) -> None:
         require_releases()
-        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        paths = [str(first_path), *sys.path] if first_path else sys.path
+        environment = os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(paths)}
         if device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = ""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed in stop()

@@ -106,7 +106,14 @@ def expected_failures(
             if _is_in_scope(shared, case, environment) and _holds_for(shared, case, traits):
                 required = is_native and _reaches(case, shared.failure)
                 expected.append(Expected(shared.failure, registry.causes[cause], cause, required, is_shared=True))
-    return expected
+    retired = [name for name, cause in registry.cause_tables.items() if cause.is_retired(environment.transformers)]
+    for fix in filter(None, map(registry.fix, retired)):
+        expected += [
+            Expected(second.failure, second.reason, required=False, borrowed_from=None if second.scenarios else core)
+            for second in fix.uncovers
+            if case.architecture in second.classes and _is_in_scope(second, case, environment)
+        ]
+    return [item for item in expected if item.cause not in retired]
 
 
 def matches(pin: Pin, failure: Failure, *, anywhere: bool = False) -> bool:

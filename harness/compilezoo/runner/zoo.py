@@ -13,6 +13,7 @@ from compilezoo.protocol.requests import (
     AuditRequest,
     CheckRequest,
     Compilation,
+    EagerRequest,
     IdentifyRequest,
     Limits,
     ReproRequest,
@@ -71,6 +72,12 @@ class Zoo:
         """A runner like this one, with servers of its own."""
         other = copy.copy(self)
         other._sandboxes = {device: sandbox.twin() for device, sandbox in self._sandboxes.items()}
+        return other
+
+    def on_tree(self, folder: Path) -> Self:
+        """A runner like this one, whose servers import the transformers in `folder`."""
+        other = copy.copy(self)
+        other._sandboxes = {device: Sandbox(device, folder) for device in self._sandboxes}
         return other
 
     def about(self, source: Source, registry: Registry, limits: Limits) -> Self:
@@ -176,6 +183,10 @@ class Zoo:
         problem = found.failure.message if found.failure else "; ".join(found.notes)
         trials = found.trials if isinstance(found, Audited) else ()
         return Audit(architecture=architecture, trials=trials, problem=problem or None)
+
+    def eager_output(self, architecture: str) -> Measurement:
+        about = self._about(Case(architecture=architecture), "dynamic_cache")
+        return self._sandboxes["cpu"].ask(EagerRequest(**about)).answer
 
     def write_scripts(self, result: Result, failure: Failure, title: str, drawn: Path, saved: Path) -> None:
         about = self._about(result, failure.stage or "static_cache", layout=failure.layout)

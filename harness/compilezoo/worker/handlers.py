@@ -16,6 +16,8 @@ from compilezoo.protocol.requests import (
     AuditRequest,
     CaseRequest,
     CheckRequest,
+    EagerOutput,
+    EagerRequest,
     IdentifyRequest,
     Progress,
     Reply,
@@ -47,6 +49,9 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         if isinstance(request, AuditRequest):
             return Reply(audit_specimen(specimen, request.faults))
         scenario, fixture = prepare(specimen, request.case, layout=request.layout, is_own=opened.own is not None)
+        if isinstance(request, EagerRequest):
+            logits = fixture.decoded(fixture.plain_prompts()[0]).logits
+            return Reply(EagerOutput(outcome="pass", rows=logits.flatten(1).tolist()))
         if isinstance(request, ReproRequest):
             write_scripts(request, scenario, fixture)
             return Reply(Measurement(outcome="pass"))

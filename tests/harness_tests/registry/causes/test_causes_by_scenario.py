@@ -127,12 +127,12 @@ def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harnes
 
 
 def test_flex_attention_is_right_when_the_query_offset_is_a_copy(monkeypatch):
-    assert shown("flex_live_offset")
+    assert shown("live_query_offset")
     offset = transformers.Cache.get_query_offset
     monkeypatch.setattr(
         transformers.Cache, "get_query_offset", lambda *arguments, **keywords: offset(*arguments, **keywords) + 0
     )
-    assert not shown("flex_live_offset")
+    assert not shown("live_query_offset")
 
 
 def zeroing(name):

@@ -1,0 +1,1 @@
+"""Changes the source of a transformers checkout."""

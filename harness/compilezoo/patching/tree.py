@@ -1,0 +1,95 @@
+"""A transformers checkout, with changes that are held in memory until they are written."""
+
+import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from compilezoo.errors import UsageError
+from compilezoo.files import require_writable, write_atomically
+from compilezoo.reading import read_text
+
+PACKAGE = Path("src/transformers")
+_INSTALLED = {"site-packages", "dist-packages"}
+_MODEL_FILES = ("modeling_", "modular_", "configuration_", "generation_")
+
+
+class Tree:
+    """Files are named by their path within the package."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().absolute()
+        self.package = self.root / PACKAGE
+        if not (self.package / "__init__.py").is_file():
+            raise UsageError(f"{root}: not a checkout of transformers: it has no {PACKAGE}/__init__.py")
+        self._before: dict[str, str] = {}
+        self._after: dict[str, str] = {}
+
+    @cached_property
+    def model_files(self) -> list[str]:
+        paths = (path for path in self.package.glob("models/*/*.py") if path.name.startswith(_MODEL_FILES))
+        return sorted(path.relative_to(self.package).as_posix() for path in paths)
+
+    def has(self, file: str) -> bool:
+        return (self.package / file).is_file()
+
+    def __getitem__(self, file: str) -> str:
+        """With plain line endings, whichever the file has."""
+        if file not in self._before:
+            self._before[file] = read_text(self.package / file)
+        return self._after.get(file) or self._before[file].replace("\r\n", "\n")
+
+    def __setitem__(self, file: str, text: str) -> None:
+        self._after[file] = text
+
+    @contextmanager
+    def whole_or_not_at_all(self) -> Iterator[None]:
+        earlier = dict(self._after)
+        try:
+            yield
+        except BaseException:
+            self._after = earlier
+            raise
+
+    def changed(self) -> dict[str, str]:
+        """As they would be written."""
+        texts = {
+            file: text.replace("\n", "\r\n" if "\r\n" in self._before[file] else "\n")
+            for file, text in sorted(self._after.items())
+        }
+        return {file: text for file, text in texts.items() if text != self._before[file]}
+
+    def diff(self) -> str:
+        """For `git apply`, in the checkout's root."""
+        return "".join(
+            line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+            for file, text in self.changed().items()
+            for line in difflib.unified_diff(
+                lines_of(self._before[file]), lines_of(text), f"a/{PACKAGE}/{file}", f"b/{PACKAGE}/{file}"
+            )
+        )
+
+    def write(self) -> None:
+        """All the files, or none."""
+        changed = self.changed()
+        for path in (self.package, *(self.package / file for file in changed)):
+            if _INSTALLED & {*path.parts, *path.resolve().parts}:
+                raise UsageError(f"{path}: lies in site-packages, which belongs to pip. Name a checkout with --tree")
+        for file in changed:
+            require_writable(self.package / file)
+        written: list[str] = []
+        try:
+            for file, text in changed.items():
+                write_atomically(self.package / file, text)
+                written.append(file)
+        except BaseException:
+            for file in written:
+                write_atomically(self.package / file, self._before[file])
+            raise
+
+
+def lines_of(text: str) -> list[str]:
+    """As Python and git count them. str.splitlines() also breaks at a form feed."""
+    *whole, last = text.split("\n")
+    return [*(f"{line}\n" for line in whole), *filter(None, [last])]

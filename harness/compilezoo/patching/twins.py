@@ -1,0 +1,95 @@
+"""transformers keeps copies of a function in step, by `# Copied from` comments and by modular files.
+
+A patch that left one of them out would be undone by its next `make fix-repo`.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from compilezoo.patching.source import definitions, first_line, parsed, text_of
+from compilezoo.patching.tree import Tree, lines_of
+
+_COPIED = re.compile(r"#\s*Copied from transformers\.(models\.\w+\.\w+)\.([\w.]+)")
+_CLASS_NAME = re.compile(r"\b[A-Z]\w*")
+
+
+class Site(NamedTuple):
+    file: str
+    function: str
+
+
+def modular_file(file: str) -> str:
+    path = PurePosixPath(file)
+    return str(path.with_name(f"modular_{path.parent.name}.py"))
+
+
+def twins(tree: Tree, site: Site, anchor: str) -> list[Site]:
+    """Those of its sources and copies, near or far, that hold the anchor too."""
+    if not site.file.startswith("models/"):
+        return []
+    holders = [file for file in tree.model_files if anchor in tree[file]]
+    found = [site]
+    for known in found:  # which grows meanwhile
+        for file in holders:
+            if _names(tree, file, known.file) or _names(tree, known.file, file):
+                others = (Site(file, name) for name in _functions_with(tree[file], anchor))
+                found += [each for each in others if each not in found and _are_twins(tree, known, each, anchor)]
+    return found[1:]
+
+
+def _names(tree: Tree, file: str, other: str) -> bool:
+    """Whether `file` can take code from `other`. It spares parsing most files."""
+    texts = (tree[each] for each in (file, modular_file(file)) if tree.has(each))
+    folder = PurePosixPath(other).parent
+    return folder == PurePosixPath(file).parent or any(f".{folder.name}." in text for text in texts)
+
+
+def _functions_with(source: str, anchor: str) -> Iterator[str]:
+    return (name for name, node in definitions(source).items() if anchor in text_of(source, node))
+
+
+def _are_twins(tree: Tree, one: Site, other: Site, anchor: str) -> bool:
+    return _comes_from(tree, one, other, anchor) or _comes_from(tree, other, one, anchor)
+
+
+def _comes_from(tree: Tree, copy: Site, source: Site, anchor: str) -> bool:
+    if _copied_from(tree, copy) == source:
+        return True
+    if not tree.has(modular := modular_file(copy.file)) or copy.file == modular:
+        return False
+    written = definitions(tree[modular])
+    if copy.function in written and anchor in text_of(tree[modular], written[copy.function]):
+        return source == Site(modular, copy.function)
+    imported = _imported_from(tree[modular], source.file)
+    (owner, _, method), (source_owner, _, source_method) = copy.function.partition("."), source.function.partition(".")
+    if not imported or method != source_method:
+        return False
+    if isinstance(node := written.get(owner), ast.ClassDef):
+        return source_owner in imported and source_owner in map(ast.unparse, node.bases)
+    return _shape(tree, copy) == _shape(tree, source)  # the converter brings along whatever a class uses
+
+
+def _copied_from(tree: Tree, site: Site) -> Site | None:
+    """The comment stands above the function, or above its class."""
+    known, lines = definitions(tree[site.file]), lines_of(tree[site.file])
+    for name in (site.function, site.function.partition(".")[0]):
+        start = first_line(known[name])
+        while start and lines[start - 1].lstrip().startswith("#"):
+            start -= 1
+        if match := _COPIED.search("".join(lines[start : known[name].lineno])):
+            return Site(f"{match[1].replace('.', '/')}.py", match[2] + site.function.removeprefix(name))
+    return None
+
+
+def _imported_from(modular_source: str, file: str) -> set[str]:
+    module = ".".join(PurePosixPath(file).with_suffix("").parts[-2:])
+    imports = (node for node in parsed(modular_source).body if isinstance(node, ast.ImportFrom))
+    return {each.name for node in imports if f".{node.module}".endswith(f".{module}") for each in node.names}
+
+
+def _shape(tree: Tree, site: Site) -> str:
+    """A copy has its own model's class names."""
+    return _CLASS_NAME.sub("", ast.unparse(definitions(tree[site.file])[site.function]))

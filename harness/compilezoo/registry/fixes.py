@@ -1,0 +1,73 @@
+"""A cause's fix: where to change transformers' source, and our own new lines. It holds none of transformers' code."""
+
+import ast
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from compilezoo.reading import read_toml, validate
+from compilezoo.registry.schema import ScopedFailure, Table, Text
+
+Place = Literal["before", "after", "instead", "rewrite"]
+
+
+def _python_file(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or path.suffix != ".py":
+        raise ValueError(f"must be a Python file below src/transformers, such as 'cache_utils.py', not {name!r}")
+    return name
+
+
+def _import_line(line: str) -> str:
+    try:
+        statements = ast.parse(line).body
+    except SyntaxError:
+        statements = []
+    if len(statements) != 1 or not isinstance(statements[0], ast.Import | ast.ImportFrom):
+        raise ValueError(f"must be one import statement, not {line!r}")
+    return line
+
+
+class Edit(Table):
+    file: Annotated[Text, AfterValidator(_python_file)]
+    function: Text  # its qualified name, or a class's
+    anchor: Text  # a few words that occur once in it
+    before: str | None = None  # lines to put before the statement that holds the anchor,
+    after: str | None = None  # after it,
+    instead: str | None = None  # or in its place
+    rewrite: str | None = None  # text to put in the place of the anchor alone
+    imports: list[Annotated[Text, AfterValidator(_import_line)]] = []
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if sum(getattr(self, place) is not None for place in get_args(Place)) != 1 or not self.text.strip():
+            raise ValueError(f"needs new text under exactly one of: {', '.join(get_args(Place))}")
+        return self
+
+    @property
+    def place(self) -> Place:
+        return next(place for place in get_args(Place) if getattr(self, place) is not None)  # type: ignore[no-any-return]
+
+    @property
+    def text(self) -> str:
+        return str(getattr(self, self.place))
+
+
+class Uncovered(ScopedFailure):
+    """A second bug, which shows once the cause is gone."""
+
+    classes: list[Text] = Field(min_length=1)
+    reason: Text
+
+
+class Fix(Table):
+    summary: Text
+    edits: list[Edit] = Field(min_length=1)
+    needs: list[Text] = []  # the causes whose fixes must come with this one
+    refusal: Text | None = None  # words of the error that the fix of an `unrefused` cause raises
+    uncovers: list[Uncovered] = []
+
+
+def read_fix(path: Path) -> Fix:
+    return validate(Fix, read_toml(path), path)
