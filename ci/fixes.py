@@ -70,13 +70,11 @@ def retiring(registry: Registry, causes: Sequence[str]) -> Registry:
 
 def sample(cases: Sequence[Case], cited: Sequence[Citation], files: Sequence[str], zoo: Zoo, most: int) -> list[Case]:
     """Every class whose flag or whose own files are concerned, and `most` others for each kind of failure."""
-    folders = {Path(file).parent.name for file in files}
+    folders = tuple(Path(file).parent.name for file in files if file.startswith("models/"))
     kinds: dict[object, list[str]] = {}
     chosen = set()
     for each in cited:
-        if each.sets_flag or any(
-            zoo.registry.listings[each.architecture].model_type.startswith(f) for f in folders if f
-        ):
+        if each.sets_flag or zoo.registry.listings[each.architecture].model_type.replace("-", "_").startswith(folders):
             chosen.add(each.name)
         kinds.setdefault((each.known.failure.kind, *each.scenarios, *each.known.failure.parts), []).append(each.name)
     for names in kinds.values():
@@ -162,18 +160,9 @@ def verify_together(causes: Sequence[str], root: Path, before: Zoo) -> Iterator[
         (overlay := root / "registry").mkdir(exist_ok=True)
         (overlay / CAUSES_FILE).write_text(tomlkit.dumps(document), encoding="utf-8")
         options = [f"--zoo-registry={overlay}", f"--zoo-report={RECORD}", f"--zoo-cache={root / 'cache'}"]
-        command = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "tests/test_generate_compile.py",
-            "-nlogical",
-            "--tb=no",
-            "-q",
-            *options,
-        ]
+        suite = [sys.executable, "-m", "pytest", "tests/test_generate_compile.py", "-nlogical", "--tb=no", "-q"]
         RECORD.unlink(missing_ok=True)
-        subprocess.run(command, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(root / "src")}, check=False)
+        subprocess.run([*suite, *options], cwd=ROOT, env=os.environ | {"PYTHONPATH": str(root / "src")}, check=False)
     yield from new_failures(RunRecord.read(RECORD), retiring(registry, causes), causes)
 
 

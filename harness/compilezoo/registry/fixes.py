@@ -37,7 +37,7 @@ class Edit(Table):
     after: str | None = None  # after it,
     instead: str | None = None  # or in its place
     rewrite: str | None = None  # text to put in the place of the anchor alone
-    imports: list[Annotated[Text, AfterValidator(_import_line)]] = []
+    imports: list[Annotated[Text, AfterValidator(_import_line)]] = Field([])
 
     @model_validator(mode="after")
     def _has_one_place(self) -> Self:
@@ -64,9 +64,9 @@ class Uncovered(ScopedFailure):
 class Fix(Table):
     summary: Text
     edits: list[Edit] = Field(min_length=1)
-    needs: list[Text] = []  # the causes whose fixes must come with this one
+    needs: list[Text] = Field([])  # the causes whose fixes must come with this one
     refusal: Text | None = None  # words of the error that the fix of an `unrefused` cause raises
-    uncovers: list[Uncovered] = []
+    uncovers: list[Uncovered] = Field([])
 
 
 def read_fix(path: Path) -> Fix:

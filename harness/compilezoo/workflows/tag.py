@@ -124,6 +124,7 @@ def parse_explanation(registry: Registry, reason: str | None, cause: str | None,
         raise UsageError("--reason must name the cause in the model's code")
     if cause is None:
         return None if supported else Explained(reason=reason)
+    cause = registry.cause_named(cause) or cause
     if reason is None and cause not in registry.causes:
         raise UsageError(f"unknown cause {cause!r}.{near_match(cause, registry.causes)} To create it, add --reason.")
     if reason is not None and registry.causes.get(cause, reason.strip()) != reason.strip():
