@@ -5,7 +5,6 @@ must leave healthy eager output as it was in every class, and add no failure to 
 """
 
 import argparse
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -38,24 +37,21 @@ ROUNDING = 1e-4  # of the largest logit
 
 
 def copy_transformers(root: Path) -> Path:
-    installed = importlib.util.find_spec("transformers")
-    assert installed
-    assert installed.origin
-    shutil.copytree(Path(installed.origin).parent, root / PACKAGE)
+    shutil.copytree(Tree.installed().package, root / PACKAGE)
     return root
 
 
 @contextmanager
 def patched(root: Path, registry: Registry, causes: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
     """The files that were changed, and what went wrong in changing them."""
-    tree = Tree(root)
+    tree = Tree.checkout(root)
     problems = [f"{cause} does not apply: {why}" for cause, why in mend(tree, registry, causes).stale.items()]
     files = list(tree.changed())
     for file in files:
         shutil.copy2(tree.package / file, tree.package / f"{file}.aside")
     try:
         tree.write()
-        again = mend(Tree(root), registry, causes)
+        again = mend(Tree.checkout(root), registry, causes)
         problems += [] if problems else [f"{cause} cannot be applied twice" for cause in (*again.applied, *again.stale)]
         yield files, problems
     finally:
@@ -122,7 +118,7 @@ def verify_alone(cause: str, root: Path, before: Zoo, shared: Zoo, most: int) ->
         # A server has imported no model's files, so only a change to shared code needs a new one.
         after = shared if all(file.startswith("models/") for file in files) else fresh
         after.registry, mended = retired, []
-        cases = sample(cases_of_cause(before, cause), cited, files, before, most)
+        cases = sample(cases_of_cause(registry, cause), cited, files, before, most)
         for case in cases:
             pins = [each.known.failure for each in cited if each.name == case.name]
             if not any(matches(pin, failure) for pin in pins for failure in before.run(case)[0].failures):

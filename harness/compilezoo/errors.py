@@ -19,6 +19,13 @@ def cause_of(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:500]
 
 
+def behind_lazy_import(error: BaseException) -> BaseException:
+    """transformers reports whatever breaks the import of one of its modules as a missing requirement."""
+    while isinstance(error, ImportError | RuntimeError) and "import" in str(error) and error.__cause__:
+        error = error.__cause__
+    return error
+
+
 def near_match(word: str, candidates: Iterable[str]) -> str:
     """A sentence to append to an error about `word`; empty where nothing is close."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}

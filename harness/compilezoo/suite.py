@@ -49,7 +49,9 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
     if report.is_red:
         pytest.fail(report.description, pytrace=False)
     if verdict.status == "known failure" and verdict.recorded:
-        pytest.xfail(one_line(f"{verdict.recorded.pin.describe()}: {verdict.recorded.reason}"))
+        recorded = verdict.recorded
+        fix = f" It has a fix: {recorded.cause}." * (recorded.cause in zoo.registry.fix_files)
+        pytest.xfail(one_line(f"{recorded.pin.describe()}: {recorded.reason}{fix}"))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

@@ -91,6 +91,7 @@ def check(
             located = locate(name, loaded, real_weights=bool(real_weights), trust_remote_code=trust_remote_code)
         else:
             located = _hand_over(target, loaded, real_weights, Path(folder) / "target.pt")
+        zoo.narrows = True
         answers = [runner.run(case) for runner, case in plan_targets(zoo, [located], selection, allowance)]
         environment = zoo.environment(device)
     description = "\n\n".join(text.describe(result, verdict, loaded) for result, verdict in answers)

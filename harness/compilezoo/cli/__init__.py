@@ -19,17 +19,23 @@ _COMMANDS = {
     "run": "run.run",
     "list": "browse.list_entries",
     "show": "browse.show",
+    "causes": "causes.causes",
     "tag": "tag.tag",
     "sync": "sync.sync",
     "repro": "repro.repro",
     "fix": "fix.fix",
+    "flags": "flags.flags",
+    "bisect": "bisect.bisect",
     "report": "report.report",
     "diff": "diff.diff",
     "audit": "audit.audit",
     "repeat": "repeat.repeat",
     "gpu": "gpu.gpu",
 }
-_PASSES_ARGUMENTS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+_PASSES_ARGUMENTS_ON: dict[str, dict[str, object]] = {
+    "run": {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []},
+    "bisect": {"ignore_unknown_options": True},
+}
 
 
 def _print_version(is_asked_for: bool) -> None:
@@ -61,7 +67,7 @@ def _app(names: Iterable[str]) -> typer.Typer:
     for name in names:
         module, function = _COMMANDS[name].split(".")
         command = getattr(import_module(f"{__name__}.{module}"), function)
-        app.command(name, context_settings=_PASSES_ARGUMENTS_ON if name == "run" else None)(command)
+        app.command(name, context_settings=_PASSES_ARGUMENTS_ON.get(name))(command)
     return app
 
 

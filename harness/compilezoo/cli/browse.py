@@ -7,8 +7,11 @@ import typer
 
 from compilezoo.cli.common import RegistryOption
 from compilezoo.errors import UsageError
+from compilezoo.patching.flags import FLAG, Classes
+from compilezoo.patching.tree import Tree
 from compilezoo.registry.loading import Listing, Registry, open_registry
 from compilezoo.registry.queries import select
+from compilezoo.reports.commands import fix_command
 from compilezoo.terminal import Row, block, one_line
 from compilezoo.terms import ModelKind
 
@@ -58,7 +61,9 @@ def show(
         raise UsageError("name an architecture, or give --kind, --flag, --cause or --disagrees")
     loaded = open_registry(registry)
     listings = _filtered(loaded, architecture, kind, flag, cause, disagrees)
-    print("\n\n".join(block(each.architecture, _rows(each, loaded)) for each in listings) or "No entry matches.")
+    classes = Classes(Tree.installed())
+    blocks = (block(each.architecture, _rows(each, loaded, classes)) for each in listings)
+    print("\n\n".join(blocks) or "No entry matches.")
 
 
 def _filtered(
@@ -90,7 +95,23 @@ def _alternatives(value: object) -> str:
     return "|".join(value) if isinstance(value, list) else str(value)
 
 
-def _rows(listing: Listing, registry: Registry) -> list[Row]:
+def _labelled(name: str, registry: Registry) -> str:
+    cause = registry.cause_tables[name]
+    labels = ", ".join(
+        filter(None, [cause.category, "silent" * cause.silent, cause.fixed_in and f"fixed in {cause.fixed_in}"])
+    )
+    fix = f". A verified fix exists: {fix_command(name, registry)}" * (name in registry.fix_files)
+    return name + f" ({labels})" * bool(labels) + fix
+
+
+def _upstream(listing: Listing, classes: Classes) -> str | None:
+    recorded = listing.entry.upstream_flag
+    if listing.entry.module != "transformers" or (cls := classes.find(listing.architecture)) is None:
+        return None if recorded is None else f"{_FLAGS[recorded]} ({FLAG}, as recorded)"
+    return f"{_FLAGS[classes.flag(cls)]} ({FLAG}, as installed)"
+
+
+def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
     entry, reference = listing.entry, registry.reference
     supported = (
         f"{_FLAGS[entry.supports_static_cache]} (transformers {reference.transformers}, torch {reference.torch})"
@@ -102,9 +123,9 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
         ("kind", entry.kind),
         ("supported", supported),
         ("but not as", entry.supports_static_cache and ", ".join(entry.failing_variants)),
-        ("upstream", entry.upstream_flag is not None and f"{_FLAGS[entry.upstream_flag]} (_can_compile_fullgraph)"),
+        ("upstream", _upstream(listing, classes)),
         ("reason", registry.reason(entry)),
-        ("cause", entry.cause),
+        ("cause", entry.cause and _labelled(entry.cause, registry)),
         ("failure", entry.failure and entry.failure.describe()),
         ("budget", entry.budget and f"{entry.budget.graphs} graphs: {registry.reason(entry.budget)}"),
         ("covers", entry.covers),
@@ -119,4 +140,5 @@ def _rows(listing: Listing, registry: Registry) -> list[Row]:
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
         where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
         rows.append(("known", f"{known.failure.describe()} [{where}]: {registry.reason(known)}"))
+        rows.append(("", known.cause and _labelled(known.cause, registry)))
     return [(label, str(value)) for label, value in [*rows, ("file", listing.path)] if value]

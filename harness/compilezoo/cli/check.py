@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from compilezoo.cli.common import (
-    BackendOption,
+    CauseOption,
     DeviceOption,
     LayoutOption,
     RegistryOption,
@@ -16,29 +16,35 @@ from compilezoo.cli.common import (
     positive,
 )
 from compilezoo.cli.progress import with_progress
+from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
 from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.results.journal import Journal, journaled
-from compilezoo.runner.plan import Selection, parse_scenarios
+from compilezoo.runner.plan import ALL, Selection, parse_scenarios
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import Dtype
+from compilezoo.terms import Backend, Dtype
 from compilezoo.workflows.check import Allowance, exit_code, plan_targets
 from compilezoo.workflows.locating import locate
 
 
 def check(
     targets: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="TARGET...",
             help="Class names, model types, Hub ids, model folders, config.json files or module:Class.",
         ),
-    ],
-    scenario: Annotated[str, typer.Option(metavar="NAME|all", help="What to check.")] = "forward",
+    ] = None,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME|all", help="What to check; by default `forward`.")
+    ] = None,
+    cause: CauseOption = None,
     variant: VariantOption = "all",
-    backend: BackendOption = "inductor",
+    backend: Annotated[
+        Backend | None, typer.Option(help="The torch.compile backend, by default inductor. none compiles nothing.")
+    ] = None,
     device: DeviceOption = "cpu",
     dtype: Annotated[Dtype, typer.Option(help="The dtype of the weights.")] = "float32",
     seed: SeedOption = 0,
@@ -65,23 +71,30 @@ def check(
         bool, typer.Option("--trust-remote-code", help="Run the code that comes with a model.")
     ] = False,
     layout: LayoutOption = None,
+    narrow: Annotated[
+        bool, typer.Option(help="Where only Inductor is wrong, find the pass or the node. That takes minutes.")
+    ] = True,
     no_overrides: Annotated[
         bool, typer.Option("--no-overrides", help="Use the generic shrinker and builders alone.")
     ] = False,
 ) -> None:
     """Measure architectures, or models of your own. A failure exits 1 even where the registry expects it."""
+    if not (targets or cause):
+        raise UsageError("name what to check, or give --cause")
     if record:
         require_writable(record)
-    scenarios = parse_scenarios(scenario)
-    selection = Selection(None, device, backend, scenarios=scenarios, dtype=dtype, seed=seed, variant=variant)
+    scenarios = parse_scenarios(scenario or (ALL if cause else "forward"))
+    backend = backend or (None if cause else "inductor")
+    selection = Selection(None, device, backend, "commit", scenarios, dtype, seed, variant, cause)
     layout = parse_layout(layout, scenarios)
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
     loaded = loaded.without_overrides() if no_overrides else loaded
     with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:
         located = [
-            locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code) for name in targets
+            locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code)
+            for name in targets or ()
         ]
-        zoo.layout = layout
+        zoo.layout, zoo.narrows = layout, narrow
         cases = plan_targets(zoo, located, selection, allowance)
         environment, results = zoo.environment(device), []
         print(text.describe_environment(environment), flush=True)

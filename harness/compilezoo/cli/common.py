@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.patching.tree import Tree
 from compilezoo.terms import Backend, Device
 
 
@@ -17,9 +16,9 @@ def positive(value: float | None) -> float | None:
     return value
 
 
-def print_patch(tree: Tree) -> None:
+def print_patch(patch: str) -> None:
     """Byte for byte, whatever the terminal's encoding: it is for `git apply`."""
-    sys.stdout.buffer.write(tree.diff().encode())
+    sys.stdout.buffer.write(patch.encode())
 
 
 ArchitectureArgument = Annotated[str, typer.Argument(metavar="ARCH", help="A class name or a model_type.")]
@@ -38,6 +37,9 @@ TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each part on each path.")
 ]
 MemoryOption = Annotated[float, typer.Option(metavar="GB", callback=positive, help="How much each process may grow.")]
+CauseOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Only the cases in which the registry says that this cause shows.")
+]
 TreeOption = Annotated[Path, typer.Option(metavar="DIR", help="A checkout of transformers: it holds src/transformers.")]
 WriteOption = Annotated[bool, typer.Option("--write", help="Change the checkout. Without it a patch is printed.")]
 LayoutOption = Annotated[

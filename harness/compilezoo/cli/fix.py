@@ -23,12 +23,12 @@ def fix(
     """Print or apply the patch that mends a cause in a transformers checkout. Exits 1 if a fix no longer applies."""
     if bool(causes) == every:
         raise UsageError("name the causes to mend, or give --all")
-    loaded, checkout = open_registry(registry), Tree(tree)
+    loaded, checkout = open_registry(registry), Tree.checkout(tree)
     mending = mend(checkout, loaded, causes or sorted(loaded.fix_files))
     notes = [f"{cause}: already applied" for cause in mending.already_there]
     notes += [f"{cause}: the fix no longer applies: {why}" for cause, why in mending.stale.items()]
     if not write:
-        print_patch(checkout)
+        print_patch(checkout.diff())
     elif mending.stale:
         notes.append(
             "Nothing was written. To apply the other fixes, name them, or leave out --write and use `git apply`."

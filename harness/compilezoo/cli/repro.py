@@ -27,7 +27,7 @@ from compilezoo.runner.plan import one_case, parse_scenario
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import printable
 from compilezoo.terms import Dtype
-from compilezoo.workflows.repro import reproduce
+from compilezoo.workflows.repro import reproduce, write_issue
 
 
 def repro(
@@ -40,6 +40,9 @@ def repro(
     seed: SeedOption = 0,
     layout: LayoutOption = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="SCRIPT.py", help="Where to write.")] = None,
+    issue: Annotated[
+        bool, typer.Option("--issue", help="Also write a bug report beside it, as Markdown. Nothing is sent.")
+    ] = False,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     memory: MemoryOption = DEFAULT_MEMORY_GB,
     registry: RegistryOption = None,
@@ -52,11 +55,18 @@ def repro(
         zoo.layout = layout
         case = one_case(zoo, asked)
         target = output or Path(f"repro_{case.name.replace('.', '_')}_{case.scenario}.py")
-        require_writable(target)
+        report = target.with_suffix(".md")
+        target = target.with_suffix(".py") if issue and target == report else target
+        for path in (target, *[report] * issue):
+            require_writable(path)
         result, verdict = zoo.run(case)
         print(text.describe(result, verdict, zoo.registry, advise=False), end="\n\n", flush=True)
         reproduction = reproduce(zoo, result, target)
-    print(printable(f"{target.read_text(encoding='utf-8')}\n$ python {target}\n{reproduction.printed}"))
+    if issue and reproduction.is_alike:
+        write_issue(result, verdict, zoo.registry, target, reproduction, report)
+        print(printable(f"{report.read_text(encoding='utf-8')}\nWrote {report}, which is ready to paste."))
+    else:
+        print(printable(f"{target.read_text(encoding='utf-8')}\n$ python {target}\n{reproduction.printed}"))
     if not reproduction.is_alike:
         raise HarnessError(f"{target} does not fail as the check did; it is a start for a script of your own")
     print(printable(f"\nWrote {target}, which fails alike."))

@@ -10,7 +10,14 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import MemoryOption, RegistryOption, TargetsArgument, TimeoutOption, WorkersOption
+from compilezoo.cli.common import (
+    CauseOption,
+    MemoryOption,
+    RegistryOption,
+    TargetsArgument,
+    TimeoutOption,
+    WorkersOption,
+)
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable
@@ -28,7 +35,16 @@ from compilezoo.runner.plan import ALL, Selection, parse_scenarios
 from compilezoo.runner.pool import spread
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import block, counted, one_line, printable, some
-from compilezoo.workflows.sync import Upgrade, apply_upgrade, cases_to_measure, is_installed, only_of
+from compilezoo.terms import Backend
+from compilezoo.workflows.sync import (
+    Upgrade,
+    apply_upgrade,
+    cases_to_measure,
+    is_installed,
+    is_regression,
+    only_of,
+    only_of_cause,
+)
 
 _NAMES_SHOWN = 12
 
@@ -40,7 +56,10 @@ def sync(
     ] = None,
     write: Annotated[bool, typer.Option("--write", help="Apply the changes. Without it they are only shown.")] = False,
     measure: Annotated[bool, typer.Option("--measure", help="With --from, measure what the records lack.")] = False,
-    scenario: Annotated[str, typer.Option(metavar="NAME|all", help="What to measure.")] = "forward",
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME|all", help="What to measure; by default `forward`.")
+    ] = None,
+    cause: CauseOption = None,
     output: Annotated[
         Path | None, typer.Option("--json", metavar="RUN.json", help="Where to keep what is measured.")
     ] = None,
@@ -54,7 +73,9 @@ def sync(
     A new failure is never written, since it needs a reason: it exits 1, with the `tag` command that records it.
     """
     loaded, sources = open_registry(registry), records or []
-    selection = Selection(targets or None, "cpu", "inductor", scenarios=parse_scenarios(scenario), variant=ALL)
+    scenarios = parse_scenarios(scenario or (ALL if cause else "forward"))
+    backend: Backend | None = None if cause else "inductor"
+    selection = Selection(targets or None, "cpu", backend, scenarios=scenarios, variant=ALL, cause=cause)
     if output and sources and not measure:
         raise UsageError("--json keeps what is measured, and with --from nothing is. Add --measure, or leave it out")
     if output:
@@ -69,11 +90,13 @@ def sync(
         discovered = zoo.discovered() if is_installed(zoo, record) else None
         if targets:
             record = only_of(record, targets, zoo)
+        if cause:
+            record = only_of_cause(record, cause, loaded)
 
     # Read again: the measuring may have taken an hour.
     with editing(open_registry(registry)) as edit:
         old = edit.registry.reference
-        upgrade = apply_upgrade(edit, record, discovered, whole=not targets)
+        upgrade = apply_upgrade(edit, record, discovered, whole=not targets, needs_flags=not cause)
         if write:
             edit.write()
     evidence = shlex.join(word for path in sources for word in ("--from", str(path.absolute())))
@@ -84,8 +107,8 @@ def sync(
         *_left_open(upgrade, evidence, discovered),
     ]
     if edit.diff() and not write:
-        overlay = ["--registry", str(registry)] if registry else []
-        again = ["compilezoo", "sync", *(targets or ()), "--write", *overlay]
+        options = [*(["--cause", cause] if cause else []), *(["--registry", str(registry)] if registry else [])]
+        again = ["compilezoo", "sync", *(targets or ()), "--write", *options]
         parts.append(f"Nothing is written yet. To apply this:\n  {shlex.join(again)} {evidence}")
     else:
         parts.append("Written." if edit.diff() else "The registry needs no change that `sync` can make.")
@@ -96,7 +119,7 @@ def sync(
 def _measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None, path: Path, workers: int | None) -> RunRecord:
     cases = cases_to_measure(zoo, selection, earlier)
     with closing(Journal(path, kept=earlier.results if earlier else ())) as journal:
-        print(printable(f"Measuring {counted(len(cases), 'case')} with Inductor, into {path}\n"), flush=True)
+        print(printable(f"Measuring {counted(len(cases), 'case')}, into {path}\n"), flush=True)
         answers = journaled(
             spread(zoo, Zoo.run, cases, workers), journal, earlier.environment if earlier else zoo.environment()
         )
@@ -151,6 +174,13 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     if recorded:
         rows.append(("recorded", f"{recorded.pin.describe()}: {recorded.reason}"))
     rows.append(("reproduce", first.reproduce))
+    if regressed := [item for item in members if is_regression(item)]:
+        rows.append(
+            ("regression", f"{some(map(name, regressed), _NAMES_SHOWN)} did not fail so on the reference versions.")
+        )
+        rows.append(("", "Report or mend it; `compilezoo bisect` finds the release. Recording it makes it expected."))
+    if first.verdict.status == "unexpected pass" and recorded and recorded.cause:
+        rows.append(("if fixed", text.how_to_retire(recorded.cause, first.verdict)))
     if first.result.outcome == "fail":
         rows.append(("to record", command("tag", first.result, first.registry, evidence, '--reason "..."')))
     return textwrap.indent(block(title, rows), "  ")

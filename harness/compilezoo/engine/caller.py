@@ -27,6 +27,7 @@ from compilezoo.engine.compare import Trace
 from compilezoo.engine.extras import interruption, with_adapter
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.memory import profile_memory
+from compilezoo.engine.modules import ModuleLog
 from compilezoo.engine.trace import Generation, blaming_the_model, call_arguments, generate, noting_caches, returned
 from compilezoo.engine.training import change_weights, train_without_noise
 from compilezoo.specimens.build import Specimen
@@ -79,9 +80,12 @@ class Caller:
         context: Context,
         cache_options: Mapping[str, Any],
         counter: GraphCounter | None = None,
+        log: ModuleLog | None = None,
     ) -> None:
         self._specimen, self._context, self._cache_options, self._counter = specimen, context, cache_options, counter
-        self._subject = specimen.subject()
+        self._subject, self._log = specimen.subject(), log
+        if log:
+            log.watch(self._subject.model)
         self._objects: dict[str, Any] = {}
         self._caches: dict[int, Any] = {}  # by conversation
         with blaming_the_model():
@@ -184,7 +188,15 @@ class Caller:
 
     def _steered(self, call: Call, options: dict[str, Any], along: Trace | None) -> Generation:
         contents: list[tuple[int, list[torch.Tensor]]] = []
-        after_step = (lambda cache: contents.append(cache_content(cache))) if call.keeps == "cache_contents" else None
+
+        def after_step(cache: Any) -> None:
+            if call.keeps == "cache_contents":
+                contents.append(cache_content(cache))
+            if self._log:
+                self._log.end_step()
+
+        if self._log:
+            self._log.start_call()
         settings = {"keep_output": bool(call.keeps), "keep_scores": call.compares_scores}
         generation = generate(self._subject, call.inputs, options, along, call.new_tokens, after_step, **settings)
         return replace(generation, cache_contents=contents)

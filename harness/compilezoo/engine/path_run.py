@@ -74,6 +74,10 @@ class PathRun:
     def blame(self, **changes: Any) -> None:
         self.findings = [replace(each, failure=each.failure.model_copy(update=changes)) for each in self.findings]
 
+    def amend(self, finding: Finding, **changes: Any) -> None:
+        amended = replace(finding, failure=finding.failure.model_copy(update=changes))
+        self.findings = [amended if each is finding else each for each in self.findings]
+
     def inherit(self, earlier: "PathRun") -> None:
         """A failure that the path before had too is that path's. One that has changed is a failure of its own."""
         self.findings = [self._inherited(finding, earlier) for finding in self.findings]

@@ -12,6 +12,7 @@ from compilezoo.compat.features import Refused, declare_dtype, use_plain_experts
 from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call, Context
 from compilezoo.engine.compare import Trace, is_informative, typical_error
+from compilezoo.engine.modules import ModuleLog
 from compilezoo.engine.precision import cast_media, computing_in_float64
 from compilezoo.engine.trace import REFERENCE_OPTIONS, Generation, ModelRaised
 from compilezoo.specimens.build import Specimen
@@ -41,14 +42,14 @@ class References:
         self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context, half: torch.dtype | None = None
     ) -> ReferenceRun:
         if (key := _key(specimen, call, cache, context)) not in self._runs:
-            run = self._in_half_precision if half or call.autocast else _run
+            run: Callable[..., ReferenceRun] = self._in_half_precision if half or call.autocast else run_reference
             self._runs[key] = specimen, run(specimen, call, cache, context)
         return replace(self._runs[key][1], call=call)
 
     def meets_tie(self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> bool:
         if (key := _key(specimen, call, cache, context)) not in self._ties:
             with (watch := TieWatch()):
-                self._runs.setdefault(key, (specimen, _run(specimen, call, cache, context)))
+                self._runs.setdefault(key, (specimen, run_reference(specimen, call, cache, context)))
             self._ties[key] = watch.saw_tie
         return self._ties[key]
 
@@ -58,19 +59,21 @@ class References:
         """The same rounded weights and inputs, computed in float64. Eager's own error sets what is allowed."""
         try:
             with computing_in_float64():
-                exact = _run(*_widened(specimen, call, torch.float64), cache, context).generation
+                exact = run_reference(*_widened(specimen, call, torch.float64), cache, context).generation
         except ModelRaised:
             self.notes["the model does not run in float64, so float32 is the reference"] = None
-            exact = _run(*_widened(specimen, call, torch.float32), cache, context).generation
-        eager = _run(specimen, replace(call, follow=exact.trace.tokens), cache, context).generation.trace
+            exact = run_reference(*_widened(specimen, call, torch.float32), cache, context).generation
+        eager = run_reference(specimen, replace(call, follow=exact.trace.tokens), cache, context).generation.trace
         if not is_informative(eager):
             raise Refused("the tiny model overflows half precision in the reference too")
         return ReferenceRun(call, exact, ERROR_FACTOR * typical_error(exact.trace, eager))
 
 
-def _run(specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> ReferenceRun:
+def run_reference(
+    specimen: Specimen, call: Call, cache: ReferenceCache, context: Context, log: ModuleLog | None = None
+) -> ReferenceRun:
     along = None if call.follow is None else Trace(call.follow, torch.empty(*call.follow.shape, 0))
-    return ReferenceRun(call, Caller(specimen, context, REFERENCE_OPTIONS[cache]).make(call, along))
+    return ReferenceRun(call, Caller(specimen, context, REFERENCE_OPTIONS[cache], log=log).make(call, along))
 
 
 def _key(specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> Hashable:

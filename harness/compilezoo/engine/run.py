@@ -12,12 +12,13 @@ from compilezoo.engine.agreement import comparisons, tokens_to_follow, uninforma
 from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Search
 from compilezoo.engine.compare import TOLERANCE, gaps
+from compilezoo.engine.diagnosis import Mismatch
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ReferenceRun
 from compilezoo.engine.rules import ALWAYS
-from compilezoo.engine.trace import DEFAULT_CACHE, NO_CACHE, STATIC_CACHE, Generation, ModelRaised
+from compilezoo.engine.trace import NO_CACHE, Generation, ModelRaised, cache_options
 from compilezoo.protocol.layout import Layout, Life
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import MemoryUse, PartResult
@@ -47,6 +48,7 @@ class Engine:
     compilation: Compilation | None = None
     deaths: Sequence[PartResult] = ()  # paths that ended an earlier process, and are not run again
     on_start: Callable[[PathRun], None] = lambda _run: None
+    narrows: bool = False  # a mismatch of the compiled path is bisected within Inductor, and not watched
     _failed_paths: dict[str, set[PathName]] = field(default_factory=dict)  # by part
 
     @property
@@ -66,9 +68,26 @@ class Engine:
             elif isinstance(part, Search):
                 from compilezoo.engine.search import search  # Hypothesis is slow to import
 
-                yield search(part, self.paths, self.fixture.specimen.seed, partial(self._run_layout, part))
+                seed = self.fixture.specimen.seed
+                yield self._diagnosed(search(part, self.paths, seed, partial(self._run_layout, part)))
             else:
-                yield self._run_and_shrink(part, scenario)
+                yield self._diagnosed(self._run_and_shrink(part, scenario))
+
+    def _diagnosed(self, runs: list[PathRun]) -> list[PathRun]:
+        """The first mismatch of each path. One that a path has inherited is the earlier path's, with its module."""
+        found: dict[object, dict[str, Any]] = {}
+        for run in runs:
+            finding = next((each for each in run.findings if each.failure.divergence), None)
+            if not (finding and finding.comparison and (at := finding.failure.divergence)):
+                continue
+            if (key := (finding.failure.stage, at.call, at.step)) not in found:
+                compilation = self.compilation if run.path == "compiled" else None
+                mismatch = Mismatch(run, finding.comparison, at, self._specimen(run.part), compilation, self.on_start)
+                found[key] = (
+                    mismatch.place_in_inductor() if compilation and self.narrows else mismatch.first_wrong_module()
+                )
+            run.amend(finding, **found[key])
+        return runs
 
     def _run_and_shrink(self, part: Part, scenario: ScenarioFunction) -> list[PathRun]:
         runs = self._run_without_ties(part, partial(_part_named, part.name, scenario), self.paths)
@@ -155,10 +174,9 @@ class Engine:
         part = run.part
         asked = self.compilation if run.path == "compiled" else None
         counter = GraphCounter(part.context.compilation(asked)) if asked else None
-        cache_options = DEFAULT_CACHE if run.path == "dynamic_cache" else STATIC_CACHE
         run.counts, run.counter = counter.calls if counter else [], counter
         try:
-            caller = Caller(self._specimen(part), part.context, cache_options, counter)
+            caller = Caller(self._specimen(part), part.context, cache_options(run.path), counter)
             for call, its_references in zip(part.calls, references, strict=True):
                 run.followed.append(tokens_to_follow(call, its_references))
                 self._judge(run, call, its_references, caller.make(call, run.followed[-1]))
@@ -194,12 +212,11 @@ class Engine:
     def _blame_both_caches(self, run: PathRun) -> None:
         """Where no cache, the default cache and the static cache give three results, the default cache errs first."""
         uncached = self.fixture.on_host.replayed(NO_CACHE)
-        for index, finding in enumerate(run.findings):
+        for finding in run.findings:
             if uncached and finding.comparison and (at := finding.failure.divergence):
                 default = finding.comparison.reference.generation.trace
                 if gaps(uncached[at.call - 1], default)[at.row, at.step - 1] > TOLERANCE:
-                    changes = {"stage": "dynamic_cache", "message": "no cache and the two caches give three results"}
-                    run.findings[index] = replace(finding, failure=finding.failure.model_copy(update=changes))
+                    run.amend(finding, stage="dynamic_cache", message="no cache and the two caches give three results")
 
     def _new_run(self, part: Part, path: PathName, **fields: Any) -> PathRun:
         if path != "compiled":

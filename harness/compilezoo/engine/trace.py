@@ -23,7 +23,7 @@ from compilezoo.specimens.build import Subject
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
-from compilezoo.terms import ReferenceCache
+from compilezoo.terms import PathName, ReferenceCache
 
 # On CUDA a static cache compiles by itself unless told not to.
 NO_CACHE: dict[str, Any] = {"use_cache": False, "disable_compile": True}
@@ -32,6 +32,10 @@ STATIC_CACHE: dict[str, Any] = {"use_cache": True, "disable_compile": True, "cac
 REFERENCE_OPTIONS: dict[ReferenceCache, dict[str, Any]] = {"no_cache": NO_CACHE, "default_cache": DEFAULT_CACHE}
 
 AfterStep = Callable[[Any], None]  # gets the cache
+
+
+def cache_options(path: PathName) -> dict[str, Any]:
+    return DEFAULT_CACHE if path == "dynamic_cache" else STATIC_CACHE
 
 
 class ModelRaised(Exception):

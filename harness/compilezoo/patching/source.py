@@ -41,6 +41,14 @@ def first_line(node: ast.stmt) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
 
 
+def start_with_comments(source: str, node: ast.stmt) -> int:
+    """The comments above a statement belong to it."""
+    lines, start = lines_of(source), first_line(node)
+    while start and lines[start - 1].lstrip().startswith("#"):
+        start -= 1
+    return start
+
+
 def text_of(source: str, node: ast.stmt) -> str:
     return "".join(lines_of(source)[first_line(node) : node.end_lineno])
 
@@ -91,8 +99,7 @@ def _with_statement(source: str, statement: ast.stmt, edit: Edit) -> str:
         return with_lines(source, end, end, gap + new)
     if edit.place == "instead":
         return with_lines(source, start, end, new)
-    while lines_of(source)[start - 1].lstrip().startswith("#"):  # a comment stays with its statement
-        start -= 1
+    start = start_with_comments(source, statement)
     return with_lines(source, start, start, new + gap)
 
 

@@ -1,10 +1,14 @@
 """A transformers checkout, with changes that are held in memory until they are written."""
 
 import difflib
+import importlib.util
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
@@ -12,19 +16,29 @@ from compilezoo.reading import read_text
 
 PACKAGE = Path("src/transformers")
 _INSTALLED = {"site-packages", "dist-packages"}
+_CACHES = shutil.ignore_patterns("__pycache__")
 _MODEL_FILES = ("modeling_", "modular_", "configuration_", "generation_")
 
 
 class Tree:
     """Files are named by their path within the package."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.expanduser().absolute()
-        self.package = self.root / PACKAGE
-        if not (self.package / "__init__.py").is_file():
-            raise UsageError(f"{root}: not a checkout of transformers: it has no {PACKAGE}/__init__.py")
+    def __init__(self, package: Path) -> None:
+        self.package = package
         self._before: dict[str, str] = {}
         self._after: dict[str, str] = {}
+
+    @classmethod
+    def checkout(cls, root: Path) -> Self:
+        if not ((package := root.expanduser().absolute() / PACKAGE) / "__init__.py").is_file():
+            raise UsageError(f"{root}: not a checkout of transformers: it has no {PACKAGE}/__init__.py")
+        return cls(package)
+
+    @classmethod
+    def installed(cls) -> Self:
+        if not ((spec := importlib.util.find_spec("transformers")) and spec.origin):
+            raise UsageError("transformers is not installed")
+        return cls(Path(spec.origin).parent)
 
     @cached_property
     def model_files(self) -> list[str]:
@@ -69,6 +83,13 @@ class Tree:
                 lines_of(self._before[file]), lines_of(text), f"a/{PACKAGE}/{file}", f"b/{PACKAGE}/{file}"
             )
         )
+
+    def copy_into(self, folder: Path) -> None:
+        """An importable package with the changes. The other files are links."""
+        copy = shutil.copytree(self.package, folder / PACKAGE.name, copy_function=os.symlink, ignore=_CACHES)
+        for file, text in self.changed().items():
+            (copy / file).unlink()
+            (copy / file).write_bytes(text.encode())
 
     def write(self) -> None:
         """All the files, or none."""

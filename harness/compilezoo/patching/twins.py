@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from compilezoo.patching.source import definitions, first_line, parsed, text_of
+from compilezoo.patching.source import definitions, parsed, start_with_comments, text_of
 from compilezoo.patching.tree import Tree, lines_of
 
 _COPIED = re.compile(r"#\s*Copied from transformers\.(models\.\w+\.\w+)\.([\w.]+)")
@@ -76,9 +76,7 @@ def _copied_from(tree: Tree, site: Site) -> Site | None:
     """The comment stands above the function, or above its class."""
     known, lines = definitions(tree[site.file]), lines_of(tree[site.file])
     for name in (site.function, site.function.partition(".")[0]):
-        start = first_line(known[name])
-        while start and lines[start - 1].lstrip().startswith("#"):
-            start -= 1
+        start = start_with_comments(tree[site.file], known[name])
         if match := _COPIED.search("".join(lines[start : known[name].lineno])):
             return Site(f"{match[1].replace('.', '/')}.py", match[2] + site.function.removeprefix(name))
     return None

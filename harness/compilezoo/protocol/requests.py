@@ -78,6 +78,15 @@ class IdentifyRequest(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class FlagsRequest(Request):
+    classes: Sequence[tuple[str, str]]  # each a module and a name
+
+
+class ImportedFlags(Measurement):
+    flags: list[bool]
+
+
+@dataclass(frozen=True, kw_only=True)
 class CaseRequest(Request):
     case: Case
     target: Target
@@ -98,6 +107,7 @@ class CheckRequest(CaseRequest):
     is_timed: bool = False
     so_far: Measurement | None = None  # what earlier processes finished before they died
     deaths: Sequence[PartResult] = ()  # where they died
+    narrows: bool = False  # find what in Inductor makes a mismatch
     notes_steps: bool = False
     rehearses: CompiledSteps | None = None  # take the compiled path without a compiler, to compare its steps with these
 

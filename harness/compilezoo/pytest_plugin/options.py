@@ -40,11 +40,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--zoo-tier",
         choices=get_args(Tier),
-        help="commit (default): the core check, mostly with aot_eager, and prefill on the covering set; nightly: the "
-        "core check with Inductor, and every scenario and half precision, compiled on the covering set",
+        help="commit (default): the core check, mostly with aot_eager, and uncompiled scenarios on the covering set; "
+        "nightly: the core check with Inductor, and every scenario, compiled on the covering set",
     )
     add("--zoo-variant", metavar="NAME|all", help="default: all in the nightly tier, otherwise only `default`")
     add("--zoo-scenario", metavar="NAME[,NAME...]", help="scenarios, or `all` (default: those of the tier)")
+    add("--zoo-cause", metavar="NAME", help="only the cases in which the registry says that this cause shows")
     add("--zoo-dtype", choices=get_args(Dtype), help="dtype of the weights (default: by tier and scenario)")
     add("--zoo-seed", metavar="N", type=count, help="seed of weights and prompts (default: 0)")
     add("--zoo-retries", metavar="N", type=count, help="further attempts after an unexpected failure (default: 1)")

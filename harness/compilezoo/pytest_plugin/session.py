@@ -106,6 +106,7 @@ class ZooSession:
             dtype=options.zoo_dtype,
             seed=options.zoo_seed,
             variant=options.zoo_variant,
+            cause=options.zoo_cause,
         )
         scenarios = None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario)
         return Selection(**choices, scenarios=scenarios)

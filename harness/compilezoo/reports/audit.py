@@ -27,7 +27,11 @@ def summarise(audits: Sequence[Audit]) -> str:
         return f"{name:<26}{sum(map(bool, by_architecture)):>14}{len(trials):>9}{shares}"
 
     head = f"{'fault':<26}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
-    lines = [head, *(row(kind, [kind]) for kind in CORE_FAULTS), row("all", CORE_FAULTS)]
-    if any(trial.kind in SCENARIO_FAULT_KINDS for audit in audits for trial in audit.trials):
-        lines += ["", *(row(kind, [kind]) for kind in SCENARIO_FAULT_KINDS), row("scenarios", SCENARIO_FAULT_KINDS)]
-    return "\n".join(lines)
+    planted, lines = [trial for audit in audits for trial in audit.trials], [head]
+    for total, group in (("all", CORE_FAULTS), ("scenarios", SCENARIO_FAULT_KINDS)):
+        if kinds := [kind for kind in group if any(trial.kind == kind for trial in planted)]:
+            lines += [*(row(kind, [kind]) for kind in kinds), row(total, kinds), ""]
+    if placed := [trial.module == trial.planted_in for trial in planted if trial.planted_in]:
+        share = f"{sum(placed)} of the {len(placed)} faults that lie in one ({sum(placed) / len(placed):.1%})"
+        lines.append(f"The check names the module of {share}.")
+    return "\n".join(lines).rstrip()

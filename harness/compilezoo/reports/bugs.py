@@ -1,64 +1,53 @@
-"""The registry's failures, one bug for each cause. `python -m compilezoo.reports.bugs BUGS.md` writes it."""
+"""The list of bugs, as Markdown. `python -m compilezoo.reports.bugs BUGS.md` writes it."""
 
 import sys
-from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 
 from compilezoo.files import write_atomically
+from compilezoo.registry.bugs import Bug, bugs
 from compilezoo.registry.loading import Registry, load_registry
 from compilezoo.reports.support import escape, table
-from compilezoo.terminal import some
-from compilezoo.terms import SCENARIOS, FailureKind
+from compilezoo.terminal import counted, some
 
-# A cause stands under the first heading that has one of its kinds.
-_HEADINGS: dict[str, set[FailureKind]] = {
-    "Wrong output without an error": {"mismatch"},
-    "Errors": {"exception", "crash", "timeout"},
-    "Memory": {"memory"},
-    "Not compiled, or compiled again": {"graph_break", "recompile", "never_compiled"},
-    "Predicted not to be captured as a CUDA graph": {"not_captured"},
-}
 _NAMES_SHOWN = 6
 
 
-@dataclass
-class _Bug:
-    kinds: set[FailureKind] = field(default_factory=set)
-    scenarios: set[str] = field(default_factory=set)
-    classes: dict[str, None] = field(default_factory=dict)
-
-    def add(self, name: str, kind: FailureKind, scenarios: list[str]) -> None:
-        self.kinds.add(kind)
-        self.scenarios.update(scenarios)
-        self.classes[name] = None
-
-    def row(self, reason: str) -> tuple[str, str, str]:
-        return some(self.classes, _NAMES_SHOWN), ", ".join(name for name in SCENARIOS if name in self.scenarios), reason
+def count_bugs(found: Sequence[Bug]) -> str:
+    defects = [bug for bug in found if bug.cause.category == "defect"]
+    silent, fixes = sum(bug.cause.silent for bug in defects), sum(bug.has_fix for bug in found)
+    return (
+        f"{counted(len(defects), 'defect')}, {silent} of them silent, and "
+        f"{counted(len(found) - len(defects), 'other cause')}; {fixes} with a fix"
+    )
 
 
 def bug_list(registry: Registry) -> str:
-    bugs: dict[str, _Bug] = defaultdict(_Bug)
-    for name, listing in registry.listings.items():
-        if failure := listing.entry.failure:
-            bugs[registry.reason(listing.entry) or ""].add(name, failure.kind, ["forward"])
-        for known in registry.known_failures(name):
-            variant = f"{name}.{known.variant}" if known.variant else name
-            bugs[registry.reason(known) or ""].add(variant, known.failure.kind, [*known.scenarios] or ["forward"])
-
-    reference = registry.reference
+    found, reference = bugs(registry), registry.reference
     sections = [
         f"# Bugs of transformers {escape(reference.transformers)}",
-        f"{len(bugs)} causes, with torch {escape(reference.torch)} on the CPU; those of most classes come first. The "
-        "reasons are model-written, and `make causes` reproduces each without the shrinker. "
-        "`compilezoo repro CLASS --scenario NAME` writes a script for one.",
+        f"{count_bugs(found)}. They were measured with torch {escape(reference.torch)} on the CPU. The reasons, "
+        "classes and fixes are model-written, and `make causes` reproduces each cause without the shrinker. "
+        "`compilezoo check --cause NAME` runs the cases of one, and `compilezoo fix NAME --tree DIR` prints its patch.",
     ]
-    for heading, kinds in _HEADINGS.items():
-        reasons = [reason for reason, bug in bugs.items() if bug.kinds & kinds]
-        reasons.sort(key=lambda reason: -len(bugs[reason].classes))
-        rows = [bugs.pop(reason).row(reason) for reason in reasons]
-        sections += [f"## {heading}: {len(rows)}", table(("Classes", "Scenarios", "Cause"), rows)]
+    for heading in ("Silent defects", "Other defects", "Not supported, and not refused", "By design", "Not sorted"):
+        if rows := [_row(bug) for bug in found if _heading(bug) == heading]:
+            sections += [f"## {heading}: {len(rows)}", table(("Cause", "Fix", "Classes", "Scenarios", "Reason"), rows)]
     return "\n\n".join(sections) + "\n"
+
+
+def _heading(bug: Bug) -> str:
+    return {
+        "defect": "Silent defects" if bug.cause.silent else "Other defects",
+        "unrefused": "Not supported, and not refused",
+        "by_design": "By design",
+        None: "Not sorted",
+    }[bug.cause.category]
+
+
+def _row(bug: Bug) -> tuple[str, ...]:
+    name = (bug.name or "") + " (silent)" * (bug.cause.silent and bug.cause.category != "defect")
+    return name, "yes" * bug.has_fix, some(bug.names, _NAMES_SHOWN), ", ".join(bug.scenarios), bug.cause.reason
 
 
 if __name__ == "__main__":

@@ -34,6 +34,11 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     return printable(" ".join([shlex.join(words), *further]))
 
 
+def fix_command(cause: str, registry: Registry) -> str:
+    overlay = ["--registry", str(registry.overlay.absolute())] if registry.overlay else []
+    return printable(shlex.join(["compilezoo", "fix", cause, "--tree", "DIR", *overlay]))
+
+
 def on_its_releases(line: str, environment: Environment) -> str:
     """Names releases other than the reference. In a checkout, it fetches a transformers that is not installed."""
     reference, release = bundled_reference(), Version(environment.transformers)

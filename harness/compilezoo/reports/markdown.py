@@ -1,13 +1,12 @@
 """A run's summary for a pull request."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
 from compilezoo.reports.findings import Cause, Judged, by_cause, headline, judge_all
-from compilezoo.reports.support import escape, table
+from compilezoo.reports.support import escape, fenced, table
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, some
 from compilezoo.terms import SCENARIOS, STATUSES
@@ -55,13 +54,12 @@ def _group(cause: Cause, members: Sequence[Judged]) -> str:
     names = some((item.result.name for item in members), _NAMES_SHOWN)
     first = members[0]
     evidence = f"{_cut(first.description)}\n  reproduce  {first.reproduce}"
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", evidence))])
     return "\n\n".join(
         [
             f"#### {escape(_cut(cause.title))}",
             escape(f"{counted(len(members), 'case')}: {names}"),
             *([escape(f"Recorded reason: {_cut(cause.reason)}")] if cause.reason else []),
-            f"{fence}text\n{evidence}\n{fence}",
+            fenced(evidence),
         ]
     )
 

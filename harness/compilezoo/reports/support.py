@@ -21,6 +21,12 @@ def escape(words: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(words))
 
 
+def fenced(code: str, language: str = "text") -> str:
+    """The fence is longer than any within."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    return "\n".join([fence + language, code.removesuffix("\n"), fence])
+
+
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [f"| {' | '.join(escape(str(cell)) for cell in row)} |" for row in (head, *rows)]
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else "None."
@@ -31,7 +37,7 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
 
     def why(result: Result) -> str:
         if recorded := judge(result, result, registry, record.environment).recorded:
-            return recorded.reason
+            return recorded.reason + f" Fix: {recorded.cause}." * (recorded.cause in registry.fix_files)
         if result.failure:
             return f"Not in the registry: {result.failure.message}"
         return "; ".join(result.notes)

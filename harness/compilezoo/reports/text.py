@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from packaging.version import Version
+
 from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import CAUSES_FILE, Registry
 from compilezoo.registry.schema import Pin
-from compilezoo.reports.commands import command, on_its_releases
+from compilezoo.reports.commands import command, fix_command, on_its_releases
 from compilezoo.results.result import Case, Environment, Failure, Result, Speed, pins_of
-from compilezoo.runner.verdict import Verdict
+from compilezoo.runner.verdict import Verdict, causes_with_fixes
 from compilezoo.terminal import Row, block, counted, one_line
 from compilezoo.terms import EXPORTS, OUTCOMES, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
 
@@ -65,7 +67,7 @@ def describe(
     result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True, overclaims: bool = False
 ) -> str:
     """Title, evidence, and what to do next."""
-    rows = _failure_rows(result, result.failure) if result.failure else _pass_rows(result)
+    rows = failure_rows(result, result.failure) if result.failure else _pass_rows(result)
     rows += [
         ("also", f"{pin.describe()}{_mark(pin, verdict)}")
         for pin in pins_of(result.failures)
@@ -79,6 +81,14 @@ def describe(
     ]
     if result.failure and result.attempts > 1:
         rows.append(("attempts", f"failed all {result.attempts}, each in a fresh process"))
+    rows += [
+        (
+            "fix",
+            ("a verified one exists: " if is_recorded else "a failure like it has one: ")
+            + fix_command(cause, registry),
+        )
+        for cause, is_recorded in causes_with_fixes(result, verdict, registry).items()
+    ]
     if overclaims:
         rows.append(("upstream", "_can_compile_fullgraph is True. Have it corrected, or list the disagreement with"))
         rows.append(("", "`upstream_flag = true` beside `supports_static_cache = false`, as `compilezoo tag` does"))
@@ -172,7 +182,7 @@ def _graphs(result: Result) -> str:
     return ", ".join(f"{call.graphs} in call {number}" for number, call in enumerate(result.calls, start=1))
 
 
-def _failure_rows(result: Result, failure: Failure) -> list[Row]:
+def failure_rows(result: Result, failure: Failure) -> list[Row]:
     parts = dict.fromkeys(each.part for each in result.failures if each.part and each.signature == failure.signature)
     place = ", ".join(parts) + ", in the reference" * failure.in_reference if parts else failure.during
     rows: list[Row] = [(name, value) for name, value in (("part", place), ("smallest", failure.layout)) if value]
@@ -186,6 +196,12 @@ def _failure_rows(result: Result, failure: Failure) -> list[Row]:
         gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
         rows.append(("first at", f"call {at.call}, row {at.row}, new token {at.step}: {tokens}"))
         rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
+    if failure.module:
+        rows.append(("module", f"{failure.module} is the first whose output differs"))
+    if failure.vanishes_when_watched:
+        rows.append(("module", "unknown: the mismatch vanishes when the modules' outputs are watched"))
+    if failure.narrowed_to:
+        rows.append(("inductor", failure.narrowed_to))
     if failure.where and failure.exception != "HarnessError":
         rows.append(("where", failure.where + (f" in {failure.function}" if failure.function else "")))
     if failure.kind == "recompile":
@@ -213,14 +229,18 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
         if result.failure and result.failure.kind != "not_captured":
             rows.append(("to report", _command("repro", result, verdict, registry)))
     elif recorded and recorded.is_shared:
-        advice = (
-            f"under [{recorded.cause}] in {CAUSES_FILE}, add {result.name} to `spares`, or delete the known failure"
-        )
-        rows.append(("to record", f"{advice} if the cause is gone"))
+        rows.append(("to record", f"under [{recorded.cause}] in {CAUSES_FILE}, add {result.name} to `spares`"))
     elif not verdict.agrees:
         evidence = result.model_copy(update={"backend": "inductor"}) if result.is_core else result
         rows.append(("to record", _command("tag", evidence, verdict, registry, "--supported")))
+    if verdict.status == "unexpected pass" and recorded and recorded.cause:
+        rows.append(("if fixed", how_to_retire(recorded.cause, verdict)))
     return rows
+
+
+def how_to_retire(cause: str, verdict: Verdict) -> str:
+    release = Version(verdict.environment.transformers).base_version if verdict.environment else "RELEASE"
+    return f'fixed_in = "{release}" under [{cause}] in {CAUSES_FILE} retires the cause for every class'
 
 
 def _command(verb: str, result: Result, verdict: Verdict, registry: Registry, *further: str) -> str:

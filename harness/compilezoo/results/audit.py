@@ -14,6 +14,8 @@ class Trial(Data):
     caught: bool
     caught_by_tokens: bool
     gap: float | None
+    planted_in: str | None = None  # the module that owns the site, where the fault has one
+    module: str | None = None  # the one that the check named
 
 
 class Audited(Measurement):

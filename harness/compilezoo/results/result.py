@@ -75,6 +75,9 @@ class Failure(Data):
     exception: str | None = None
     function: str | None = None
     divergence: Divergence | None = None
+    module: str | None = None  # the first whose output differs at the divergence
+    vanishes_when_watched: bool = False
+    narrowed_to: str | None = None  # what in Inductor makes the mismatch
     part: str | None = None
     call: int | None = None
     in_reference: bool = False

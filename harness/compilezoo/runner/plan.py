@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.registry.citations import citations
+from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import COVERING, Zoo
@@ -42,6 +44,7 @@ class Selection:
     dtype: Dtype = "float32"
     seed: int = 0
     variant: str | None = None  # a name, or "all"
+    cause: str | None = None  # its cases take the place of the tier's
 
     @property
     def is_quick(self) -> bool:
@@ -50,11 +53,33 @@ class Selection:
 
 
 def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
+    devices: list[Device] = [selection.device] if selection.device else ["cpu", "cuda"] if zoo.has_gpu() else ["cpu"]
+    cases = (_by_cause if selection.cause else _by_tier)(zoo, selection, devices)
+    zoo.require_tools_for(cases)
+    return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
+
+
+def _by_cause(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list[Case]:
+    assert selection.cause
+    architectures = zoo.resolve(selection.architectures) if selection.architectures else zoo.registry.listings
+    cases = [
+        case.model_copy(update={"backend": selection.backend or case.backend, "seed": selection.seed})
+        for case in cases_of_cause(zoo.registry, selection.cause, devices)
+        if case.architecture in architectures
+        and case.scenario in (selection.scenarios or SCENARIOS)
+        and selection.variant in (None, ALL, case.variant)
+        and selection.dtype in ("float32", case.dtype)
+    ]
+    if not cases:
+        raise UsageError(f"the registry has no case of the cause {selection.cause!r} that the other options leave")
+    return list(dict.fromkeys(cases))
+
+
+def _by_tier(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list[Case]:
     if selection.architectures is None:
         architectures = sorted({*zoo.registry.listings, *zoo.discovered()})
     else:
         architectures = zoo.resolve(selection.architectures)
-    devices: list[Device] = [selection.device] if selection.device else ["cpu", "cuda"] if zoo.has_gpu() else ["cpu"]
     cases = [
         Case(
             architecture=architecture,
@@ -83,8 +108,7 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
         if selection.variant not in (None, ALL, *known):
             whose = f"{name.strip()} has " if name else ""
             raise UsageError(f"{whose}no such variant {selection.variant!r}; there are: {', '.join(known)}")
-    zoo.require_tools_for(cases)
-    return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
+    return cases
 
 
 def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Scenario]:
@@ -153,12 +177,12 @@ def _scenario_backends(
     return ["none"] if scenario not in DRAWN or is_named or is_covering else []
 
 
-def cases_of_cause(zoo: Zoo, cause: str) -> list[Case]:
+def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = ("cpu",)) -> list[Case]:
     """Those in which the registry says that it shows, each with the cheapest backend that reaches it."""
     cases = []
-    for cited in citations(zoo.registry).get(zoo.registry.require_cause(cause), ()):
+    for cited in citations(registry).get(registry.require_cause(cause), ()):
         known = cited.known
-        for scenario in cited.scenarios:
+        for scenario, device in product(cited.scenarios, [each for each in devices if known.device in (None, each)]):
             stage = known.failure.stage
             needs_compiler = cited.sets_flag or scenario in COMPILED_ONLY or stage not in UNCOMPILED
             compiler: Backend = "inductor" if stage in ("inductor", "cudagraphs") else "aot_eager"
@@ -167,7 +191,7 @@ def cases_of_cause(zoo: Zoo, cause: str) -> list[Case]:
                     architecture=cited.architecture,
                     variant=known.variant or DEFAULT_VARIANT,
                     scenario=scenario,
-                    device=known.device or "cpu",
+                    device=device,
                     backend=known.backend or (compiler if needs_compiler else "none"),
                     dtype=known.dtype or dtypes_of(scenario)[0],
                 )

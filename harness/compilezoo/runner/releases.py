@@ -20,7 +20,11 @@ def installed(package: str) -> Version | None:
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         raise UsageError(f"{package} is not installed")
-    path = Path(spec.origin).with_name(_VERSION_FILES[package])
+    return version_in(Path(spec.origin).parent)
+
+
+def version_in(package: Path) -> Version | None:
+    path = package / _VERSION_FILES[package.name]
     for statement in ast.parse(path.read_bytes()).body if path.is_file() else ():
         match statement:
             case ast.Assign(targets=[ast.Name(id="__version__")], value=ast.Constant(value=str(version))):

@@ -44,6 +44,16 @@ def with_core_marked(measurement: Measurement, pins: Sequence[Pin]) -> Measureme
     return _changed(measurement, marked)
 
 
+def with_narrowing(sandbox: Sandbox, request: CheckRequest, measurement: Measurement) -> Measurement:
+    """Of the first mismatch that only Inductor has."""
+    wrong = next((each for each in measurement.failures if each.stage == "inductor" and each.divergence), None)
+    if wrong is None or wrong.part is None:
+        return measurement
+    again = measure_whole(sandbox, replace(request, parts=[wrong.part], layout=wrong.layout, narrows=True))
+    found = {"narrowed_to": next(filter(None, (each.narrowed_to for each in again.failures)), None)}
+    return _changed(measurement, lambda failure: failure.model_copy(update=found) if failure == wrong else failure)
+
+
 def _placed(last: Stage, simpler: Sequence[Failure], failure: Failure) -> Failure:
     """Backends name one error differently, so its kind is enough to know it by."""
     alike = (

@@ -9,8 +9,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from compilezoo.protocol.source import own_target
+from compilezoo.registry.citations import citations
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT, Pin, ScopedFailure, SharedFailure
+from compilezoo.registry.schema import DEFAULT_VARIANT, Entry, Pin, ScopedFailure, SharedFailure
 from compilezoo.results import format1
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
 from compilezoo.terms import INCLUDES, SCENARIOS, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
@@ -42,6 +43,10 @@ class Verdict:
     unexpected: Sequence[Failure] = ()
     missed: Sequence[Expected] = ()
     environment: Environment | None = None  # of the run
+    expected: Sequence[Expected] = ()
+
+    def explanation(self, failure: Failure) -> Expected | None:
+        return next((item for item in self.expected if item.explains(failure)), None)
 
     @property
     def agrees(self) -> bool:
@@ -57,16 +62,17 @@ class Verdict:
 
 
 def judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
-    return replace(_judge(case, measurement, registry, environment), environment=environment)
+    expected = expected_failures(case, measurement.traits, registry, environment)
+    verdict = _judge(measurement, registry.entry(case.architecture), expected)
+    return replace(verdict, environment=environment, expected=expected)
 
 
-def _judge(case: Case, measurement: Measurement, registry: Registry, environment: Environment) -> Verdict:
-    entry, outcome, failures = registry.entry(case.architecture), measurement.outcome, measurement.failures
+def _judge(measurement: Measurement, entry: Entry | None, expected: Sequence[Expected]) -> Verdict:
+    outcome, failures = measurement.outcome, measurement.failures
     is_unmeasured = entry is not None and entry.supports_static_cache is None
     if outcome == "error":
         is_excused = is_unmeasured and measurement.skip is None  # a class that is gone is news
         return Verdict(status_of(outcome, is_expected=is_excused, has_missed=False), measurement.failure)
-    expected = expected_failures(case, measurement.traits, registry, environment)
     unexpected = [failure for failure in failures if not any(item.explains(failure) for item in expected)]
     missed = [item for item in expected if _is_missed(item, measurement)]
     if unexpected:
@@ -145,6 +151,20 @@ def _is_missed(item: Expected, measurement: Measurement) -> bool:
         )
     shown = {failure.part for failure in measurement.failures if matches(pin, failure)}
     return not shown or any(part.name in pin.parts and part.name not in shown for part in parts)
+
+
+def causes_with_fixes(result: Result, verdict: Verdict, registry: Registry) -> dict[str, bool]:
+    """Those of its failures, and whether that is recorded. A new failure may be a known error in a known function."""
+    recorded = (item.cause for item in map(verdict.explanation, result.failures) if item)
+    alike = (
+        cause
+        for failure in verdict.unexpected
+        if failure.function
+        for cause, cited in citations(registry).items()
+        if any(each.known.failure.function and matches(each.known.failure, failure, anywhere=True) for each in cited)
+    )
+    found = dict.fromkeys(alike, False) | dict.fromkeys(filter(None, recorded), True)
+    return {cause: is_recorded for cause, is_recorded in found.items() if cause in registry.fix_files}
 
 
 def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:

@@ -14,6 +14,7 @@ from compilezoo.protocol.requests import (
     CheckRequest,
     Compilation,
     EagerRequest,
+    FlagsRequest,
     IdentifyRequest,
     Limits,
     ReproRequest,
@@ -26,7 +27,7 @@ from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.results.audit import Audit, Audited
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions, pins_of
 from compilezoo.runner.sandbox import Sandbox
-from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked
+from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked, with_narrowing
 from compilezoo.runner.verdict import Verdict, expected_failures, judge
 from compilezoo.terms import (
     COMPILED_ONLY,
@@ -52,6 +53,7 @@ class Zoo:
         self.source: Source | None = None
         self.layout: str | None = None  # the one case that the scenario `search` replays
         self.cpp_wrapper = False  # first try Inductor on the CPU in the way that compiles fastest
+        self.narrows = False  # bisect a mismatch that only Inductor has, which takes a dozen compiles or more
         self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
 
     def __enter__(self) -> Self:
@@ -88,6 +90,9 @@ class Zoo:
 
     def identify(self, source: Source) -> Measurement:
         return self._sandboxes["cpu"].ask(IdentifyRequest(source=source, limits=self.limits)).answer
+
+    def upstream_flags(self, classes: Sequence[tuple[str, str]]) -> Measurement:
+        return self._sandboxes["cpu"].ask(FlagsRequest(classes=classes, limits=self.limits)).answer
 
     def survey(self, device: Device = "cpu") -> Survey:
         return self._sandboxes[device].survey()
@@ -159,6 +164,10 @@ class Zoo:
                 break  # it repeats, and no later luck may turn it green
             earlier.append(verdict.failure)
 
+        if self.narrows:
+            request = CheckRequest(**self._about(case, "inductor"))
+            measurement = with_narrowing(self._sandboxes[case.device], request, measurement)
+            verdict = self._judge(case, measurement)
         fields = dict(measurement) | dict(case) | {"failure": verdict.failure}
         if measurement.model_type is None and (listing := self.registry.listings.get(case.architecture)):
             fields |= {"model_type": listing.model_type, "kind": listing.entry.kind}

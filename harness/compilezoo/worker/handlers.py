@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from compilezoo.compat.checkpoints import is_native
+from compilezoo.compat.configs import upstream_flag
 from compilezoo.compat.features import Refused
 from compilezoo.engine.blame import failure_from
 from compilezoo.engine.fixture import Fixture
@@ -11,14 +12,16 @@ from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction, Spoiled
 from compilezoo.engine.speed import measure_speed, rounding_notes
 from compilezoo.engine.trace import ModelRaised
-from compilezoo.errors import UsageError
+from compilezoo.errors import UsageError, behind_lazy_import
 from compilezoo.protocol.requests import (
     AuditRequest,
     CaseRequest,
     CheckRequest,
     EagerOutput,
     EagerRequest,
+    FlagsRequest,
     IdentifyRequest,
+    ImportedFlags,
     Progress,
     Reply,
     ReproRequest,
@@ -28,7 +31,7 @@ from compilezoo.protocol.source import Identified, Source, is_on_hub
 from compilezoo.results.result import Measurement, Skip
 from compilezoo.scenarios.catalogue import prepare
 from compilezoo.specimens.checkpoints import require_weights
-from compilezoo.specimens.discovery import model_type_of
+from compilezoo.specimens.discovery import load_class, model_type_of
 from compilezoo.specimens.own import open_source
 from compilezoo.terminal import encodable
 from compilezoo.worker.audit.trials import audit_specimen
@@ -39,9 +42,12 @@ from compilezoo.worker.targets import open_target
 def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
     if isinstance(request, IdentifyRequest):
         return Reply(_identify(request.source))
-    assert isinstance(request, CaseRequest)
     facts = Measurement(outcome="error")
     try:
+        if isinstance(request, FlagsRequest):
+            flags = [upstream_flag(load_class(name, module)) for module, name in request.classes]
+            return Reply(ImportedFlags(outcome="pass", flags=flags))
+        assert isinstance(request, CaseRequest)
         if isinstance(opened := open_target(request.target), Measurement):
             return Reply(opened)
         facts = facts.model_copy(update=opened.facts())
@@ -59,7 +65,7 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         notes = list(map(encodable, opened.own.notes if opened.own else []))
         return _check(request, scenario, fixture, facts.model_copy(update={"notes": notes}), send)
     except Exception as error:
-        cause = error.error if isinstance(error, ModelRaised) else error
+        cause = error.error if isinstance(error, ModelRaised) else behind_lazy_import(error)
         return Reply(facts.model_copy(update={"failure": failure_from(cause, stage=None)}))
 
 
@@ -78,7 +84,7 @@ def _check(
 
     if request.is_timed and request.compilation and request.so_far is None:
         so_far = so_far.model_copy(update={"speed": measure_speed(fixture, request.compilation)})
-    engine = Engine(fixture, request.compilation, request.deaths, on_start)
+    engine = Engine(fixture, request.compilation, request.deaths, on_start, request.narrows)
     try:
         for runs in engine.run(scenario, lambda name: name not in finished and name in (request.parts or [name])):
             so_far = with_runs(so_far, runs)

@@ -44,7 +44,10 @@ def plan_targets(
         raise UsageError(
             f"{own[0].name} has no such variant {selection.variant!r}: a model of your own has only its config"
         )
-    planned = [(zoo, case) for case in plan_cases(zoo, replace(selection, architectures=names))] if names else []
+    if own and selection.cause:
+        raise UsageError(f"{own[0].name}: --cause chooses among the registry's classes, and takes no model of your own")
+    of_registry = plan_cases(zoo, replace(selection, architectures=names or None)) if names or selection.cause else []
+    planned = [(zoo, case) for case in of_registry]
     for source in dict.fromkeys(own):
         limits = allowance.limits(real_weights=source.real_weights)
         found = _identify(zoo.about(source, zoo.registry, limits), source)

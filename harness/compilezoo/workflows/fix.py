@@ -54,6 +54,11 @@ def mend(tree: Tree, registry: Registry, names: Sequence[str]) -> Mending:
     return mending
 
 
+def is_mended(tree: Tree, registry: Registry, cause: str) -> bool:
+    """On the disk."""
+    return cause in mend(Tree(tree.package), registry, [cause]).already_there
+
+
 def _apply(tree: Tree, edit: Edit) -> bool:
     """Whether it changed anything."""
     site = Site(edit.file, edit.function)

@@ -9,9 +9,15 @@ from pathlib import Path
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import write_atomically
+from compilezoo.patching.tree import Tree
+from compilezoo.registry.loading import Registry
+from compilezoo.reports.issue import issue_report
 from compilezoo.reports.text import failure_title
 from compilezoo.results.result import Failure, Result
+from compilezoo.runner.verdict import Verdict
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import printable
+from compilezoo.workflows.fix import mend
 
 _LINES_SHOWN = 12
 
@@ -20,6 +26,7 @@ _LINES_SHOWN = 12
 class Reproduction:
     printed: str  # the end of the script's output
     is_alike: bool  # whether it ends as the check did
+    files: list[str]  # that it loads
 
 
 def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
@@ -39,9 +46,29 @@ def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
             printed, is_alike = _run(script, result.failure, zoo.limits.seconds)
             if is_alike:
                 break
-        for path in script.parent.iterdir():
+        for path in (written := sorted(script.parent.iterdir())):
             write_atomically(target.with_name(path.name), path.read_bytes())
-    return Reproduction(printed.replace(str(script), str(target)), is_alike)
+    files = [path.name for path in written if path != script]
+    return Reproduction(printed.replace(str(script), str(target)), is_alike, files)
+
+
+def write_issue(
+    result: Result, verdict: Verdict, registry: Registry, script: Path, reproduction: Reproduction, path: Path
+) -> None:
+    """The patch is made against the transformers that was checked."""
+    known, tree = result.failure and verdict.explanation(result.failure), Tree.installed()
+    if known and known.cause and known.cause in registry.fix_files:
+        mend(tree, registry, [known.cause])
+    report = issue_report(
+        result,
+        verdict,
+        registry,
+        script=script.read_text(encoding="utf-8"),
+        files=reproduction.files,
+        printed=printable(reproduction.printed),
+        patch=tree.diff(),
+    )
+    write_atomically(path, report)
 
 
 def _run(script: Path, failure: Failure, timeout: float) -> tuple[str, bool]:

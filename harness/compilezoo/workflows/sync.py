@@ -15,7 +15,7 @@ from compilezoo.reports.findings import Judged, case_name, judge_all
 from compilezoo.reports.text import describe_environment
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Environment, Result
-from compilezoo.runner.plan import Selection, plan_cases
+from compilezoo.runner.plan import Selection, cases_of_cause, plan_cases
 from compilezoo.runner.verdict import applies, judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import some
@@ -42,12 +42,17 @@ class Upgrade:
 
 
 def apply_upgrade(
-    edit: RegistryEdit, record: RunRecord, discovered: Collection[str] | None, whole: bool = True
+    edit: RegistryEdit,
+    record: RunRecord,
+    discovered: Collection[str] | None,
+    whole: bool = True,
+    needs_flags: bool = True,
 ) -> Upgrade:
     """`discovered` holds the classes of the record's transformers, where that is the installed one."""
     before, environment, upgrade = edit.registry, record.environment, Upgrade()
     listed = {name for name, listing in before.listings.items() if listing.entry.module == "transformers"}
     in_record = {result.architecture for result in record.results}
+    whole = whole and needs_flags
     in_view = listed | set(discovered or ()) if whole else in_record
     gone = {result.architecture for result in record.results if result.skip and result.skip.kind == "no_such_class"}
     gone = in_view & listed & (gone if discovered is None else listed - set(discovered))
@@ -66,7 +71,7 @@ def apply_upgrade(
         if defines_flag(result) and (result.outcome != "not_run" or _needs_packages(before, result.architecture))
     }
     unlisted = {result.architecture for result in results} - edit.registry.listings.keys()
-    upgrade.unmeasured = sorted((in_view | unlisted) - left_out - measured)
+    upgrade.unmeasured = sorted((in_view | unlisted) - left_out - measured) if needs_flags else []
     upgrade.not_run = [result.architecture for result in results if result.outcome == "not_run"]
     if whole and not upgrade.unmeasured:
         versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
@@ -81,7 +86,9 @@ def _record_passes(edit: RegistryEdit, results: Sequence[Result], environment: E
     for result in sorted(clean_passes(results), key=lambda result: len(scope_of(result))):
         name, scope = result.architecture, scope_of(result)
         entry = edit.registry.entry(name)
-        if entry and judge(result, result, edit.registry, environment).agrees:
+        # A pass agrees with a false flag whose cause is retired, and the flag must change all the same.
+        is_denied = entry and entry.supports_static_cache is False and defines_flag(result)
+        if entry and not is_denied and judge(result, result, edit.registry, environment).agrees:
             continue
         is_known = entry and any(applies(known, result, environment) for known in entry.known_failures)
         if defines_flag(result) or (scope and is_known):
@@ -133,6 +140,13 @@ def _likes(table: Mapping[str, Any]) -> Iterator[str]:
             yield value
 
 
+def is_regression(item: Judged) -> bool:
+    """A failure that a measured class did not have on the reference versions."""
+    entry = item.registry.entry(item.result.architecture)
+    was_measured = entry is not None and entry.supports_static_cache is not None
+    return was_measured and item.verdict.status == "unexpected failure"
+
+
 def is_installed(zoo: Zoo, record: RunRecord, with_torch: bool = False) -> bool:
     theirs, ours = record.environment, zoo.environment()
     same = (theirs.transformers, theirs.transformers_commit) == (ours.transformers, ours.transformers_commit)
@@ -147,9 +161,20 @@ def only_of(record: RunRecord, targets: Sequence[str], zoo: Zoo) -> RunRecord:
     return record.model_copy(update={"results": [each for each in record.results if each.architecture in names]})
 
 
+def only_of_cause(record: RunRecord, cause: str, registry: Registry) -> RunRecord:
+    wanted = {(case.name, case.scenario) for case in cases_of_cause(registry, cause, ("cpu", "cuda"))}
+    if not (results := [each for each in record.results if (each.name, each.scenario) in wanted]):
+        raise UsageError(f"the run record has no case of the cause {cause!r}")
+    return record.model_copy(update={"results": results})
+
+
 def cases_to_measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None) -> list[Case]:
     if earlier and not is_installed(zoo, earlier, with_torch=True):
         theirs, ours = describe_environment(earlier.environment), describe_environment(zoo.environment())
         raise UsageError(f"--measure cannot add to a run on {theirs} with {ours}")
     done = {result.key for result in earlier.results} if earlier else set()
-    return [case for case in plan_cases(zoo, selection) if case.key not in done]
+    # Only Inductor can vouch for a flag.
+    cases = (
+        each.model_copy(update={"backend": "inductor"}) if each.is_core else each for each in plan_cases(zoo, selection)
+    )
+    return [case for case in dict.fromkeys(cases) if case.key not in done]

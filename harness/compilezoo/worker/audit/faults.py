@@ -19,6 +19,7 @@ class Fault(StaticPathListener):
     """`site` is where it strikes: a layer, say. `struck` is None where only the logits can tell."""
 
     struck: bool | None = False
+    is_in_cache = True
 
     def __init__(self, site: str = "") -> None:
         self.site = site
@@ -52,6 +53,30 @@ def _sites(cache: Any, has: Callable[[Any], object], *, cross: bool = False) -> 
     return [site for site, layer in _layers(cache) if has(layer) and ("cross" in site) == cross]
 
 
+class Owners(Fault):
+    """No fault. It notes the innermost module that first writes to each layer of the cache, in that order."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.by_layer: dict[str, str] = {}
+        self._written_before: dict[str, set[str]] = {}
+        for name, module in model.named_modules():
+            module.register_forward_pre_hook(lambda *_, name=name: self._written_before.update({name: self._written()}))
+            module.register_forward_hook(lambda *_, name=name: self._note(name))
+
+    def of(self, site: str) -> str | None:
+        """A fault without a site strikes every layer, and so the first."""
+        return next((name for layer, name in self.by_layer.items() if site.endswith(layer) or not site), None)
+
+    def _note(self, name: str) -> None:
+        for layer in sorted(self._written() - self._written_before[name]):
+            self.by_layer.setdefault(layer, name)
+
+    def _written(self) -> set[str]:
+        layers = () if self.cache is None else _layers(self.cache)
+        return {site for site, layer in layers if any(state.any() for state in layer_states(layer))}
+
+
 class LostWrite(Fault):
     """One step's keys and values never reach one layer."""
 
@@ -81,7 +106,7 @@ class StaleWrite(LostWrite):
 class ShiftedPositions(Fault):
     """Decode steps count their position one too high, whether they are given it or ask the cache."""
 
-    struck = None
+    struck, is_in_cache = None, False
 
     def edit_inputs(self, inputs: dict[str, Any]) -> None:
         if self.step >= _STEP:
@@ -98,7 +123,7 @@ class ShiftedPositions(Fault):
 class IgnoredPadding(Fault):
     """The decoder is told that nothing is padded."""
 
-    struck = None
+    struck, is_in_cache = None, False
 
     def before_step(self, cache: Any, keywords: dict[str, Any]) -> None:
         super().before_step(cache, keywords)

@@ -28,7 +28,7 @@ from compilezoo.terms import (
     dtypes_of,
     path_of,
 )
-from compilezoo.worker.audit.faults import FAULTS, CompiledRounding, Fault
+from compilezoo.worker.audit.faults import FAULTS, CompiledRounding, Fault, Owners
 from compilezoo.worker.audit.scenario_faults import SCENARIO_FAULTS
 
 
@@ -71,7 +71,8 @@ def _core_trials(fixture: Fixture, kinds: Sequence[CoreFaultKind]) -> Iterator[T
     plain = Fixture(build_specimen(type(specimen.original), specimen.entry, seed=specimen.seed, default_weights=True))
 
     caches: dict[Any, None] = {}
-    generate(specimen.subject(), prompts[0], STATIC_CACHE, after_step=caches.setdefault)
+    with listening(owners := Owners((subject := specimen.subject()).model)):
+        generate(subject, prompts[0], STATIC_CACHE, after_step=caches.setdefault)
     for kind in kinds:
         for site in dict.fromkeys(site for cache in caches for site in FAULTS[kind].sites(cache)):
             fault = FAULTS[kind](site)
@@ -81,9 +82,15 @@ def _core_trials(fixture: Fixture, kinds: Sequence[CoreFaultKind]) -> Iterator[T
             if fault.struck or (fault.struck is None and result.max_gap != healthy.max_gap):
                 if result.failure and result.failure.kind != "mismatch":
                     raise HarnessError(f"{kind} could not be planted: {result.failure.message}")
-                caught = result.outcome == "fail"
-                by_tokens = _tokens_differ(plain, prompts, FAULTS[kind](site))
-                yield Trial(kind=kind, site=site, caught=caught, caught_by_tokens=by_tokens, gap=result.max_gap)
+                yield Trial(
+                    kind=kind,
+                    site=site,
+                    caught=result.outcome == "fail",
+                    caught_by_tokens=_tokens_differ(plain, prompts, FAULTS[kind](site)),
+                    gap=result.max_gap,
+                    planted_in=owners.of(site) if fault.is_in_cache else None,
+                    module=result.failure and result.failure.module,
+                )
 
 
 def _tokens_differ(plain: Fixture, prompts: Sequence[Prompt], fault: Fault) -> bool:

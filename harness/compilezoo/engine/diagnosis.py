@@ -1,0 +1,79 @@
+"""After a mismatch, makes the calls again to find where it arises: in which module, and where in Inductor."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from compilezoo.compat.bisector import bisect_inductor
+from compilezoo.engine.agreement import Comparison
+from compilezoo.engine.caller import Caller
+from compilezoo.engine.calls import Call
+from compilezoo.engine.compare import TOLERANCE, Trace
+from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.modules import ModuleLog, Watched, first_wrong_module
+from compilezoo.engine.path_run import PathRun
+from compilezoo.engine.references import run_reference
+from compilezoo.engine.trace import ModelRaised, cache_options
+from compilezoo.protocol.requests import Compilation
+from compilezoo.results.result import Divergence
+from compilezoo.specimens.build import Specimen
+
+_SHARE_OF_GAP = 0.01  # a module that differs by less than this of the logits' gap only rounds
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    run: PathRun
+    comparison: Comparison
+    at: Divergence
+    specimen: Specimen
+    compilation: Compilation | None  # of the run's path
+    on_start: Callable[[PathRun], None]  # each attempt has a time limit of its own
+
+    def first_wrong_module(self) -> dict[str, Any]:
+        """Fields of the failure. None of them where the steps of the two runs do not correspond, as with drafts."""
+        part, reference = self.run.part, self.comparison.reference.call
+        expected, actual = ModuleLog(self.at.step), ModuleLog(self.at.step)
+        if not (reference.is_steered and self._calls[-1].is_steered):
+            return {}
+        try:
+            trace = self._replay(actual)
+            again = run_reference(self.specimen, reference, self.run.reference_cache, part.reference_context, expected)
+        except ModelRaised:
+            return {}
+        if not self._shows_in(trace):
+            return {"vanishes_when_watched": True}
+        if not 0 <= actual.steps - trace.tokens.shape[1] <= 1:  # on CUDA, generate() may run one step too many
+            return {}
+        mask = self._calls[-1].inputs.get("attention_mask") if self.at.step == 1 else None
+        module = first_wrong_module(
+            Watched(expected.modules, len(again.generation.trace.tokens), self.comparison.of_reference[0]),
+            Watched(actual.modules, len(trace.tokens), self.comparison.of_call[0]),
+            mask if mask is not None and mask.ndim == 2 else None,
+            max(TOLERANCE / 3, _SHARE_OF_GAP * min(self.at.gap or 1, 1)),
+        )
+        return {"module": module}
+
+    def place_in_inductor(self) -> dict[str, Any]:
+        def is_right() -> bool:
+            with suppress(ModelRaised):
+                return not self._shows_in(self._replay())
+            return False
+
+        return {"narrowed_to": bisect_inductor(is_right)}
+
+    @property
+    def _calls(self) -> list[Call]:
+        return list(self.run.part.calls[: self.at.call - self.run.part.first_call + 1])
+
+    def _shows_in(self, trace: Trace) -> bool:
+        return self.comparison.violation(trace, self.run.reference_cache) is not None
+
+    def _replay(self, log: ModuleLog | None = None) -> Trace:
+        self.on_start(self.run)
+        context = self.run.part.context
+        counter = GraphCounter(context.compilation(self.compilation)) if self.compilation else None
+        caller = Caller(self.specimen, context, cache_options(self.run.path), counter, log)
+        calls = (replace(call, keeps=None) for call in self._calls)
+        return [caller.make(call, along).trace for call, along in zip(calls, self.run.followed, strict=False)][-1]

@@ -1,0 +1,109 @@
+"""Brings `_can_compile_fullgraph` in a transformers checkout in line with the registry."""
+
+import re
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.patching.flags import Classes, ModelClass
+from compilezoo.patching.source import DoesNotApply
+from compilezoo.patching.tree import Tree
+from compilezoo.protocol.requests import ImportedFlags
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import Entry
+from compilezoo.runner.releases import version_in
+from compilezoo.runner.zoo import Zoo
+from compilezoo.terminal import one_line, some
+from compilezoo.workflows.fix import is_mended
+
+_SENTENCE_END = re.compile(r"(?<=[.;]) ")
+_KEPT = "not taken over from the class that it is built on"
+
+
+@dataclass
+class Correction:
+    raised: list[str] = field(default_factory=list)
+    lowered: list[str] = field(default_factory=list)
+    explained: list[str] = field(default_factory=list)  # false already, and now with the reason
+    left: dict[str, str] = field(default_factory=dict)  # by class, why it stays as it is
+    expected: dict[ModelClass, bool] = field(default_factory=dict)  # of every class near a change, once imported
+
+
+def correct_flags(tree: Tree, registry: Registry) -> Correction:
+    """In memory."""
+    try:
+        return _correct(tree, registry, Classes(tree))
+    except DoesNotApply as problem:
+        raise UsageError(f"{tree.package}: a model's file cannot be read: {problem}") from problem
+
+
+def _correct(tree: Tree, registry: Registry, classes: Classes) -> Correction:
+    correction, wanted = Correction(), dict[ModelClass, tuple[bool, str]]()
+    for name, listing in registry.listings.items():
+        entry = listing.entry
+        if entry.module != "transformers" or (cls := classes.find(name)) is None:
+            continue
+        if entry.supports_static_cache and not classes.flag(cls):
+            if doubt := _doubt(name, entry, classes.mentions(cls), registry):
+                correction.left[name] = doubt
+            else:
+                wanted[cls] = True, ""
+                correction.raised.append(name)
+        elif entry.supports_static_cache is False and (classes.flag(cls) or not classes.has_reason(cls)):
+            if entry.cause and _is_gone(entry.cause, tree, registry):
+                correction.left[name] = f"{entry.cause} is mended in this checkout, so measure it again"
+            else:
+                wanted[cls] = False, _SENTENCE_END.split(one_line(registry.reason(entry) or ""))[0].rstrip(".;")
+                (correction.lowered if classes.flag(cls) else correction.explained).append(name)
+
+    # Whoever would get a new flag from one of these is given the old one as its own.
+    for heir in [heir for cls in wanted for heir in classes.heirs(cls) if heir not in wanted]:
+        if not classes.sets_flag(classes.modular_source(heir) or heir):
+            wanted[heir] = classes.flag(heir), "" if classes.flag(heir) else _KEPT
+    files = {each.file for cls in wanted for each in (cls, *classes.heirs(cls))}
+    correction.expected = {cls: classes.flag(cls) for file in sorted(files) for cls in classes.in_file(file)}
+    for cls, (value, comment) in wanted.items():
+        correction.expected[cls] = value
+        for each in filter(None, (cls, classes.modular_source(cls))):
+            classes.set_flag(each, value, comment)
+    return correction
+
+
+def _doubt(name: str, entry: Entry, mentioned: set[str], registry: Registry) -> str | None:
+    """Why a class that passes the core check should not claim support."""
+    if entry.failing_variants:
+        return f"it fails as the variant {entry.failing_variants[0]}"
+    for known in registry.known_failures(name):
+        if "capture" in known.scenarios:
+            return "it fails `capture`"
+        if "forward" in (known.scenarios or ["forward"]) and known.dtype in (None, "float32"):
+            return "it fails the core check in some runs"
+    inner = (each for each in sorted(mentioned - {name}) if (other := registry.entry(each)) and other.failure)
+    return next((f"it drives {each}, which fails" for each in inner), None)
+
+
+def _is_gone(cause: str, tree: Tree, registry: Registry) -> bool:
+    release = version_in(tree.package)
+    is_retired = release is not None and registry.cause_tables[cause].is_retired(str(release))
+    return is_retired or (cause in registry.fix_files and is_mended(tree, registry, cause))
+
+
+def confirm_by_import(tree: Tree, correction: Correction, registry: Registry) -> None:
+    """Reading source can be fooled, so a changed copy is imported, and every class near a change is asked."""
+    if not correction.expected:
+        return
+    expected = {(_module(cls), cls.name): flag for cls, flag in correction.expected.items()}
+    with tempfile.TemporaryDirectory() as folder, Zoo(registry).on_tree(Path(folder)) as zoo:
+        tree.copy_into(Path(folder))
+        answer = zoo.upstream_flags(list(expected))
+    if not isinstance(answer, ImportedFlags):
+        raise HarnessError(f"the changed checkout does not import: {answer.failure and answer.failure.message}")
+    if wrong := [
+        name for ((_, name), flag), found in zip(expected.items(), answer.flags, strict=True) if flag != found
+    ]:
+        raise HarnessError(f"once imported, {some(wrong, 6)} would not have the intended flag. Nothing was changed")
+
+
+def _module(cls: ModelClass) -> str:
+    return f"transformers.{cls.file.removesuffix('.py').replace('/', '.')}"

@@ -1,0 +1,129 @@
+"""What `bisect` searches: the releases of a package, or the commits of a checkout."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Protocol
+
+from packaging.version import InvalidVersion, Version
+
+from compilezoo.errors import HarnessError, UsageError
+from compilezoo.files import writing
+from compilezoo.patching.tree import PACKAGE
+
+_PACKAGES = ("transformers", "torch")
+_PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+
+
+class History(Protocol):
+    noun: str
+    good: str
+    bad: str
+
+    def between(self, goods: Collection[str], bad: str) -> list[str]:
+        """The points that may still be the first bad one, but for `bad`. The one that halves them best comes first."""
+
+    def install(self, point: str) -> Path:
+        """The folder to import it from."""
+
+    def describe(self, point: str) -> str: ...
+
+
+class Releases:
+    """Each is installed into a folder of its own, with those of its dependencies that the environment lacks."""
+
+    noun = "release"
+
+    def __init__(self, good: str, bad: str, folder: Path) -> None:
+        packages = {name.rpartition("==")[0].strip() or _PACKAGES[0] for name in (good, bad)}
+        self._package, self._folder = packages.pop(), folder
+        if packages or self._package not in _PACKAGES:
+            raise UsageError("--good and --bad must be releases of transformers, or both of torch, as torch==2.12.0")
+        numbers = [_release_number(name.rpartition("==")[2]) for name in (good, bad)]
+        if numbers[0] >= numbers[1]:
+            raise UsageError(f"--good {good} must be older than --bad {bad}")
+        listed = _output(*_PIP, "index", "versions", self._package).partition("Available versions:")[2]
+        self._releases = sorted({Version(Version(each).public) for each in listed.splitlines()[0].split(",")})
+        if unknown := [number for number in numbers if number not in self._releases]:
+            raise UsageError(f"pip finds no {self._package} {unknown[0]}. A release of torch is written torch==2.12.0")
+        self.good, self.bad = (str(self._releases[self._releases.index(number)]) for number in numbers)
+
+    def between(self, goods: Collection[str], bad: str) -> list[str]:
+        left = [str(each) for each in self._releases if max(map(Version, goods)) < each < Version(bad)]
+        return sorted(left, key=lambda point: abs(left.index(point) - (len(left) - 1) / 2))
+
+    def install(self, point: str) -> Path:
+        if (target := self._folder / f"{self._package}-{point}").exists():
+            return target
+        plan = _output(*_PIP, "install", "--quiet", "--dry-run", "--report=-", f"{self._package}=={point}")
+        needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
+        # Asked for by name, since a later run may meet an environment that no longer has it.
+        pins = [f"{name}=={version}" for name, version in ({self._package: point} | needs).items()]
+        with writing(target):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+                _output(*_PIP, "install", "--quiet", "--no-deps", "--no-compile", f"--target={scratch}/new", *pins)
+                Path(scratch, "new").rename(target)
+        return target
+
+    def describe(self, point: str) -> str:
+        return f"{self._package} {point}"
+
+
+class Commits:
+    """They are checked out in a clone that shares the checkout's objects, so the checkout itself is only read."""
+
+    noun = "commit"
+
+    def __init__(self, good: str, bad: str, checkout: Path, clone: Path) -> None:
+        self._clone = clone
+        self.good, self.bad = (_commit(checkout, name) for name in (good, bad))
+        _output("git", "clone", "--quiet", "--shared", "--no-checkout", "--", str(checkout), str(clone))
+        if self.good == self.bad or self._git("rev-list", "-1", self.good, "--not", self.bad):
+            raise UsageError(f"--good {good} must be an ancestor of --bad {bad}")
+
+    def between(self, goods: Collection[str], bad: str) -> list[str]:
+        commits = (line.split()[0] for line in self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines())
+        return [commit for commit in commits if commit != bad]
+
+    def install(self, point: str) -> Path:
+        self._git("checkout", "--quiet", "--force", "--detach", point)
+        self._git("clean", "--quiet", "-ffdx")  # bytecode is told from its source by whole seconds only
+        if not (self._clone / PACKAGE / "__init__.py").is_file():  # or the installed one would be checked
+            raise HarnessError(f"it has no {PACKAGE}")
+        return self._clone / PACKAGE.parent
+
+    def describe(self, point: str) -> str:
+        return self._git("log", "-1", "--format=%H %s", point).strip()
+
+    def _git(self, *arguments: str) -> str:
+        return _output("git", "-C", str(self._clone), *arguments)
+
+
+def _release_number(text: str) -> Version:
+    try:
+        return Version(Version(text).public)
+    except InvalidVersion:
+        raise UsageError(f"{text!r} is no release number. For commits, name the checkout with --tree") from None
+
+
+def _commit(checkout: Path, name: str) -> str:
+    if not (checkout / ".git").exists():
+        raise UsageError(f"{checkout}: not the root of a git repository")
+    try:
+        return _output(
+            "git", "-C", str(checkout), "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
+        ).strip()
+    except HarnessError:
+        raise UsageError(f"{checkout}: has no commit {name!r}") from None
+
+
+def _output(*command: str) -> str:
+    ended = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if ended.returncode:
+        program = "pip" if command[: len(_PIP)] == _PIP else command[0]
+        raise HarnessError(f"{program} failed: {ended.stderr.strip().rpartition(chr(10))[2]}")
+    return ended.stdout
