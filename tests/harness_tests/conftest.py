@@ -53,7 +53,7 @@ def _shared_zoo(bundled, _scratch_root):
 def zoo(_shared_zoo, bundled):
     """One fork server serves every test, with its settings put back."""
     _shared_zoo.registry, _shared_zoo.limits, _shared_zoo.retries = bundled, Limits(), 0
-    _shared_zoo.layout = None
+    _shared_zoo.layout, _shared_zoo.narrows = None, False
     return _shared_zoo
 
 

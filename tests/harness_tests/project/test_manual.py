@@ -20,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 FIRST, *OTHERS = [step for step in steps("../README.md") if step[0][0] == "compilezoo"]
 OTHERS += [
     *steps("checks.md"),
+    *steps("mending.md"),
     *steps("gpu.md", "Predict without a GPU"),
     *steps("reference.md", "A script for a bug report"),
 ]
@@ -53,7 +54,7 @@ def test_split_run(tmp_path):
     for words, expected_code in steps("running.md", "Split a run over machines"):
         code, output = run_command(*words, cwd=tmp_path)
         assert code == expected_code, output
-    assert "Nothing unexpected in 3 cases" in output
+    assert "Nothing unexpected in 4 cases" in output
 
 
 def test_new_scenario_runs_on_both_caches(bundled):

@@ -1,0 +1,147 @@
+"""`compilezoo fix`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from checkouts import contents, git, toy_checkout
+from compilezoo.patching.tree import Tree
+from compilezoo.registry.bugs import bugs
+from compilezoo.workflows.fix import mend
+from helpers import write_registry
+
+MODELING = """
+import torch
+
+
+class {0}Attention:
+    def forward(self, x):
+        # It moves on.
+        y = x + self.offset
+        return y
+"""
+COPIED = "# Copied from transformers.models.a.modeling_a.AAttention with A->B\nclass B"
+FILES = {
+    "models/a/modeling_a.py": MODELING.format("A"),
+    "models/a/modular_a.py": MODELING.format("A"),
+    "models/b/modeling_b.py": MODELING.format("B").replace("class B", COPIED),
+    "models/c/modeling_c.py": MODELING.format("C"),
+    "models/c/modular_c.py": "from ..a.modeling_a import AAttention\n\n\nclass CAttention(AAttention):\n    pass\n",
+    "models/d/modeling_d.py": MODELING.format("D"),
+}
+EDIT = """summary = "Do it."
+{top}
+[[edits]]
+file = "models/{model}/modeling_{model}.py"
+function = "{model_class}Attention.forward"
+anchor = "{anchor}"
+{change}
+"""
+
+
+def fix_file(model="a", anchor="+ self.offset", change='after = "y = y.clone()"', top=""):
+    return EDIT.format(model=model, model_class=model.upper(), anchor=anchor, change=change, top=top)
+
+
+@pytest.fixture
+def fix(cli, tmp_path):
+    toy_checkout(tmp_path / "tree", FILES)
+
+    def run(*arguments, tree="tree", **fixes):
+        causes = "".join(f'[{name}]\nreason = "Why."\n' for name in fixes)
+        for name, text in fixes.items():
+            write_registry(write_registry(tmp_path / "registry", causes, "_causes.toml") / "_fixes", text, f"{name}.toml")
+        return cli("fix", *arguments, "--tree", tree)
+
+    return run
+
+
+def test_patch_covers_modular_sources_and_copies_and_no_lookalike(fix):
+    before = contents("tree")
+    code, patch = fix("first", first=fix_file())
+    assert (code, contents("tree")) == (0, before)
+    git("tree", "apply", stdin=patch)
+    changed = [name.rpartition("/")[2] for name, text in sorted(contents("tree").items()) if text != before[name]]
+    assert changed == ["modeling_a.py", "modular_a.py", "modeling_b.py", "modeling_c.py"]
+
+
+@pytest.mark.parametrize(
+    ("change", "body"),
+    [
+        ('before = "x = -x"', ["x = -x", "# It moves on.", "y = x + self.offset", "return y"]),
+        ('after = "y = -y"', ["# It moves on.", "y = x + self.offset", "y = -y", "return y"]),
+        ('instead = "if x:\\n    y = 1"', ["# It moves on.", "if x:", "    y = 1", "return y"]),
+        ('rewrite = "+ self.offset.clone()"', ["# It moves on.", "y = x + self.offset.clone()", "return y"]),
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
+def test_writing_twice_changes_the_file_once(fix, change, body, newline):
+    path = Path("tree/src/transformers/models/d/modeling_d.py")
+    path.write_bytes(path.read_bytes().replace(b"\n", newline.encode()))
+    text = fix_file("d", change=f'{change}\nimports = ["import math", "import torch"]')
+    assert fix("first", "--write", first=text) == (0, "first: applied\nChanged 1 file.\n")
+    assert fix("FIRST", "--write") == (0, "first: already applied\nChanged 0 files.\n")
+    lines = path.read_bytes().decode().split(newline)
+    assert (lines[:2], lines[6:-1]) == (["import torch", "import math"], [f"        {line}" for line in body])
+
+
+@pytest.mark.parametrize(
+    ("stale", "why"),
+    [
+        (fix_file("d", anchor="self.gone"), "holds 'self.gone' 0 times"),
+        (fix_file("d", anchor="x"), "holds 'x' 2 times"),
+        (fix_file("e"), "there is no such file"),
+        (fix_file("d").replace("DAttention", "Gone"), "it has no Gone.forward"),
+        (fix_file("d", change='after = "y = ("'), "not valid Python"),
+    ],
+)
+def test_one_stale_fix_says_why_and_nothing_is_written(fix, stale, why):
+    before = contents("tree")
+    code, output = fix("first", "third", "--write", first=fix_file(), second=stale, third=fix_file(top='needs = ["second"]'))
+    assert (code, contents("tree")) == (1, before)
+    assert why in output
+    assert "third: the fix no longer applies: it needs the fix of second" in output
+
+
+def test_a_failed_write_is_taken_back(fix, monkeypatch):
+    before, replace = contents("tree"), os.replace
+
+    def full_disk(source, target):
+        if str(target).endswith("modeling_c.py"):
+            raise OSError(28, "No space left on device")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", full_disk)
+    code, output = fix("first", "--write", first=fix_file())
+    assert (code, "No space left" in output, contents("tree")) == (2, True, before)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "tree", "text", "message"),
+    [
+        (["first", "--write"], "site-packages/x", fix_file(), "lies in site-packages"),
+        (["first"], "registry", fix_file(), "not a checkout of transformers"),
+        (["frist"], "tree", fix_file(), "Did you mean 'first'?"),
+        ([], "tree", fix_file(), "name the causes to mend, or give --all"),
+        (["first"], "tree", fix_file(change=""), "first.toml: edits"),
+        (["first"], "tree", fix_file().replace("models/a", "../.."), "must be a Python file below"),
+    ],
+)
+def test_bad_input_gets_one_line(fix, arguments, tree, text, message):
+    before = contents(toy_checkout(Path("site-packages/x"), FILES))
+    code, output = fix(*arguments, tree=tree, first=text)
+    assert (code, len(output.splitlines()), contents("site-packages/x")) == (2, 1, before)
+    assert message in output
+
+
+@pytest.mark.usefixtures("reference_versions")
+def test_bundled_fixes_apply_together(bundled):
+    mending = mend(Tree.installed(), bundled, sorted(bundled.fix_files))
+    assert (mending.stale, sorted(mending.applied)) == ({}, sorted(bundled.fix_files))
+
+
+def test_every_cause_has_a_class_and_each_wide_silent_defect_a_fix(bundled):
+    assert [bug.name or bug.cause.reason for bug in bugs(bundled) if not (bug.name and bug.cause.category)] == []
+    wide = [bug for bug in bugs(bundled) if bug.cause.silent and len(bug.names) >= 5]
+    assert [bug.name for bug in wide if bug.cause.category == "defect" and not bug.has_fix] == []
