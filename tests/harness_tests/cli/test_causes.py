@@ -58,4 +58,6 @@ def test_issue_has_all_that_a_maintainer_asks_for(cli, zoo, monkeypatch):
     assert headings == ["## Versions", "## Script", "## Expected", "## Got", "## Cause", "## Patch"]
     assert Path("bug.py").read_text().strip() in report
     shutil.copytree(Tree.installed().package / "models" / "led", "tree/src/transformers/models/led")
-    assert "modeling_led.py" in git("tree", "apply", "--stat", "--check", stdin=report.split("```diff\n")[1].rstrip("`\n") + "\n")
+    assert "modeling_led.py" in git(
+        "tree", "apply", "--stat", "--check", stdin=report.split("```diff\n")[1].rstrip("`\n") + "\n"
+    )

@@ -51,7 +51,9 @@ def fix(cli, tmp_path):
     def run(*arguments, tree="tree", **fixes):
         causes = "".join(f'[{name}]\nreason = "Why."\n' for name in fixes)
         for name, text in fixes.items():
-            write_registry(write_registry(tmp_path / "registry", causes, "_causes.toml") / "_fixes", text, f"{name}.toml")
+            write_registry(
+                write_registry(tmp_path / "registry", causes, "_causes.toml") / "_fixes", text, f"{name}.toml"
+            )
         return cli("fix", *arguments, "--tree", tree)
 
     return run
@@ -98,7 +100,9 @@ def test_writing_twice_changes_the_file_once(fix, change, body, newline):
 )
 def test_one_stale_fix_says_why_and_nothing_is_written(fix, stale, why):
     before = contents("tree")
-    code, output = fix("first", "third", "--write", first=fix_file(), second=stale, third=fix_file(top='needs = ["second"]'))
+    code, output = fix(
+        "first", "third", "--write", first=fix_file(), second=stale, third=fix_file(top='needs = ["second"]')
+    )
     assert (code, contents("tree")) == (1, before)
     assert why in output
     assert "third: the fix no longer applies: it needs the fix of second" in output

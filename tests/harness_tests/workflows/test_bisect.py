@@ -37,7 +37,10 @@ def test_first_bad_commit_is_found_past_those_that_cannot_be_judged(cli):
     (tree / "untracked").write_text("mine")
     options = ["llama", "--backend=none", "--variant=default", "--tree=tree", "--good=start"]
     code, output = cli("bisect", *options, "--bad=end")
-    assert (code, output.splitlines()[-1]) == (0, f"The first bad commit is {git(tree, 'rev-parse', 'culprit')} culprit")
+    assert (code, output.splitlines()[-1]) == (
+        0,
+        f"The first bad commit is {git(tree, 'rev-parse', 'culprit')} culprit",
+    )
     assert (git(tree, "describe", "--tags"), (tree / "untracked").read_text()) == ("end", "mine")
 
     code, output = cli("bisect", *options, "--bad=raises")
