@@ -75,7 +75,7 @@ class Watched:
             return tensor[self.rows]
         lengths = {made.shape[1] for _, made in self.modules.values() if made is not None and made.ndim == 3}
         if tensor.ndim == 2 and len(tensor) in (self.batch * length for length in lengths):
-            return tensor.unflatten(0, (self.batch, -1))[self.rows]
+            return tensor.reshape(self.batch, -1, tensor.shape[1])[self.rows]
         return None
 
 

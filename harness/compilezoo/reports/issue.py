@@ -16,7 +16,7 @@ def issue_report(
     assert failure
     assert environment
     known = verdict.explanation(failure)
-    fix = registry.fix(known and known.cause)
+    fix = registry.fix(known.cause if known else None)
     sections = [
         f"# {escape(result.name)}: {escape(text.failure_title(result, failure))}",
         "## Versions",

@@ -27,12 +27,15 @@ def run(zoo, tmp_path):
     return run
 
 
-def test_commit_tier_gains_prefill_on_the_covering_set_and_capture_on_the_supported(zoo):
+def test_commit_tier_gains_scenarios_on_the_covering_set_and_capture_on_the_supported(zoo):
     cases = plan_cases(zoo, Selection(device="cpu", scenarios=None))
     entries = {name: listing.entry for name, listing in zoo.registry.listings.items()}
-    assert {(case.architecture, case.scenario) for case in cases if not case.is_core} == {
-        *((name, "prefill") for name in entries if entries[name].covers),
-        *((name, "capture") for name in entries if entries[name].supports_static_cache),
+    covering = [name for name in entries if entries[name].covers]
+    uncompiled = set(SCENARIOS) - {"forward", "pairs", *DRAWN, *COMPILED_ONLY}
+    assert {(case.architecture, case.scenario, case.backend) for case in cases if not case.is_core} == {
+        *((name, "prefill", "aot_eager") for name in covering),
+        *((name, scenario, "none") for name in covering for scenario in uncompiled),
+        *((name, "capture", "eager") for name in entries if entries[name].supports_static_cache),
     }
 
 
