@@ -2,7 +2,7 @@
 
 import ast
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from compilezoo.patching.tree import lines_of
@@ -23,7 +23,8 @@ def parsed(source: str) -> ast.Module:
         raise DoesNotApply(f"it is not valid Python: {error}") from error
 
 
-def definitions(source: str) -> dict[str, Definition]:
+@lru_cache(maxsize=256)
+def definitions(source: str) -> Mapping[str, Definition]:
     """The classes, functions and methods, by qualified name."""
 
     def within(owner: ast.Module | ast.ClassDef, prefix: str) -> Iterator[tuple[str, Definition]]:

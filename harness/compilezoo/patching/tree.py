@@ -4,9 +4,9 @@ import difflib
 import importlib.util
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -26,6 +26,7 @@ class Tree:
     def __init__(self, package: Path) -> None:
         self.package = package
         self._before: dict[str, str] = {}
+        self._plain: dict[str, str] = {}
         self._after: dict[str, str] = {}
 
     @classmethod
@@ -52,7 +53,8 @@ class Tree:
         """With plain line endings, whichever the file has."""
         if file not in self._before:
             self._before[file] = read_text(self.package / file)
-        return self._after.get(file) or self._before[file].replace("\r\n", "\n")
+            self._plain[file] = self._before[file].replace("\r\n", "\n")
+        return self._after.get(file) or self._plain[file]
 
     def __setitem__(self, file: str, text: str) -> None:
         self._after[file] = text
@@ -110,7 +112,8 @@ class Tree:
             raise
 
 
-def lines_of(text: str) -> list[str]:
+@lru_cache(maxsize=256)
+def lines_of(text: str) -> Sequence[str]:
     """As Python and git count them. str.splitlines() also breaks at a form feed."""
     *whole, last = text.split("\n")
     return [*(f"{line}\n" for line in whole), *filter(None, [last])]

@@ -6,6 +6,7 @@ A patch that left one of them out would be undone by its next `make fix-repo`.
 import ast
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from compilezoo.patching.source import definitions, parsed, start_with_comments,
 from compilezoo.patching.tree import Tree, lines_of
 
 _COPIED = re.compile(r"#\s*Copied from transformers\.(models\.\w+\.\w+)\.([\w.]+)")
+_MODEL_MODULE = re.compile(r"\.(\w+)\.(?:modeling|modular|configuration|generation)_")
 _CLASS_NAME = re.compile(r"\b[A-Z]\w*")
 
 
@@ -44,7 +46,12 @@ def _names(tree: Tree, file: str, other: str) -> bool:
     """Whether `file` can take code from `other`. It spares parsing most files."""
     texts = (tree[each] for each in (file, modular_file(file)) if tree.has(each))
     folder = PurePosixPath(other).parent
-    return folder == PurePosixPath(file).parent or any(f".{folder.name}." in text for text in texts)
+    return folder == PurePosixPath(file).parent or any(folder.name in _models_named(text) for text in texts)
+
+
+@lru_cache(maxsize=2048)
+def _models_named(source: str) -> frozenset[str]:
+    return frozenset(_MODEL_MODULE.findall(source))
 
 
 def _functions_with(source: str, anchor: str) -> Iterator[str]:
