@@ -1,7 +1,11 @@
 """Words as people type them: in any letter case, with stray spaces."""
 
+import re
 from collections.abc import Collection
 from typing import Any
+
+from compilezoo.errors import UsageError
+from compilezoo.terms import BUILT_IN_BACKENDS, Backend, Device
 
 
 def spelled(word: str, known: Collection[str]) -> str | None:
@@ -18,3 +22,16 @@ def stripped(value: Any) -> Any:
     if isinstance(value, list):
         return [stripped(item) for item in value]
     return (value.strip() or value) if isinstance(value, str) else value
+
+
+def backend_name(text: str) -> Backend:
+    """Only torch can tell whether it exists."""
+    if not re.fullmatch(r"[\w.-]+(:\w+)?", name := text.strip()):
+        raise UsageError(f"{text!r} is no backend: give a name that Dynamo knows, such as inductor, or module:callable")
+    return spelled(name, BUILT_IN_BACKENDS) or name
+
+
+def device_name(text: str) -> Device:
+    if not re.fullmatch(r"cpu|(?!cpu|gpu)[a-z_]+(:[0-9]{1,3})?", name := text.strip().lower()):
+        raise UsageError(f"{text!r} is no device: give one as torch spells it, such as cpu, cuda, cuda:1, xpu or mps")
+    return name

@@ -26,7 +26,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def _test_id(case: Case) -> str:
     further = [word for word in (case.scenario, case.dtype) if word not in ("forward", "float32")]
-    return "-".join([case.name, case.device, case.backend, *further])
+    return "-".join([case.name, case.device, case.backend, *case.compile, *further])
 
 
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:

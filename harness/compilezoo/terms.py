@@ -1,9 +1,10 @@
 """The words that the registry, the checks and the run record share."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
 ModelKind = Literal["decoder-only", "encoder-decoder"]
-Scenario = Literal[
+BuiltInScenario = Literal[
     "forward",
     "no_cache",
     "padding",
@@ -23,6 +24,7 @@ Scenario = Literal[
     "memory",
     "whole_generate",
     "export",
+    "export_onnx",
     "export_generate",
     "search",
     "capture",
@@ -37,8 +39,9 @@ Scenario = Literal[
     "switches",
     "media",
 ]
-Device = Literal["cpu", "cuda"]
-Backend = Literal["none", "eager", "aot_eager", "inductor"]
+Scenario = str  # other packages may add some
+Device = str  # as torch spells it: cpu, cuda:1, xpu
+Backend = str  # none, a name that is registered with Dynamo, or module:callable
 Dtype = Literal["float32", "bfloat16", "float16"]
 Modality = Literal["text", "image", "video", "audio"]
 ImageBuilder = Literal[
@@ -101,7 +104,8 @@ Outcome = Literal["pass", "flaky", "fail", "not_applicable", "not_run", "error"]
 FailureKind = Literal[
     "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout", "not_captured"
 ]
-Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs"]
+Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs", "backend"]
+Severity = Literal["silent", "raising", "slow"]  # the worst first
 PathName = Literal["dynamic_cache", "static_cache", "compiled"]
 # Tells apart the failures of one kind. An exception or a graph break is known by its type and function instead.
 Symptom = Literal[
@@ -182,6 +186,7 @@ ScenarioFaultKind = Literal[
     "cache_kept",
     "start_token_lost",
     "exported_write_lost",
+    "onnx_write_lost",
     "exported_generate_write_lost",
     "third_row_rounds",
     "scalar_read_back",
@@ -198,11 +203,13 @@ ScenarioFaultKind = Literal[
 ]
 FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
-SCENARIOS: tuple[Scenario, ...] = get_args(Scenario)
+SCENARIOS: tuple[Scenario, ...] = get_args(BuiltInScenario)
+OWN_CALLS: Scenario = "calls"  # those that a user gives for a model of their own
+AS_SHIPPED: tuple[Scenario, ...] = ("forward", OWN_CALLS)  # they take real weights in their own dtype, and time them
 # Their calls are derived from the config or composed from features, so they differ between variants.
 DERIVED: tuple[Scenario, ...] = ("context", "thresholds", "options", "pairs", "state", "life", "switches", "media")
 DRAWN: tuple[Scenario, ...] = ("search", "life")  # by Hypothesis
-EXPORTS: tuple[Scenario, ...] = ("export", "export_generate")  # by torch.export
+EXPORTS: tuple[Scenario, ...] = ("export", "export_onnx", "export_generate")  # by torch.export
 TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend
 COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", "dynamic", *TRACED_ONLY)  # without a compiler they add nothing
 IN_HALF_PRECISION: dict[Scenario, tuple[Dtype, ...]] = {"half": ("bfloat16", "float16"), "dynamic": ("bfloat16",)}
@@ -227,6 +234,16 @@ PATHS: tuple[PathName, ...] = get_args(PathName)
 UNCOMPILED: tuple[PathName, ...] = ("dynamic_cache", "static_cache")
 STATUSES: tuple[Status, ...] = get_args(Status)
 UNEXPECTED = STATUSES[:3]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+# The stage that each ends in. Any other backend is a stage of its own, which follows `dynamo`.
+BUILT_IN_BACKENDS: dict[Backend, Stage] = {
+    "none": "static_cache",
+    "eager": "dynamo",
+    "aot_eager": "aot",
+    "inductor": "inductor",
+}
+# Inductor's modes that use CUDA graphs, and what each is without them.
+WITHOUT_CUDA_GRAPHS = {"reduce-overhead": None, "max-autotune": "max-autotune-no-cudagraphs"}
 
 
 def dtypes_of(scenario: Scenario) -> tuple[Dtype, ...]:
@@ -238,12 +255,28 @@ def path_of(stage: Stage) -> PathName:
     return stage if stage == "dynamic_cache" or stage == "static_cache" else "compiled"
 
 
-def stages_reached(backend: Backend, device: Device) -> tuple[Stage, ...]:
+def in_order(scenarios: Iterable[Scenario]) -> list[Scenario]:
+    """The built-in ones first."""
+    given = set(scenarios)
+    return [*(name for name in SCENARIOS if name in given), *sorted(given.difference(SCENARIOS))]
+
+
+def device_type(device: Device) -> Device:
+    return device.partition(":")[0]
+
+
+def stages_reached(backend: Backend, device: Device, settings: Sequence[str] = ()) -> tuple[Stage, ...]:
     """The stages that a run passes through, each adding one thing to the one before."""
-    last: dict[Backend, Stage] = {
-        "none": "static_cache",
-        "eager": "dynamo",
-        "aot_eager": "aot",
-        "inductor": "cudagraphs" if device == "cuda" else "inductor",
-    }
-    return STAGES[: STAGES.index(last[backend]) + 1]
+    if (last := BUILT_IN_BACKENDS.get(backend)) is None:
+        return *stages_reached("eager", device), "backend"
+    modes = (each.removeprefix("mode=") for each in settings if each.startswith("mode="))
+    if (last, device_type(device)) == ("inductor", "cuda") and all(mode in WITHOUT_CUDA_GRAPHS for mode in modes):
+        last = "cudagraphs"
+    return STAGES[: STAGES.index(last) + 1]
+
+
+def severity_of(kind: FailureKind, symptom: Symptom | None = None) -> Severity:
+    """A graph break raises only under fullgraph, and a memory failure with a symptom is waste."""
+    if kind == "mismatch":
+        return "silent"
+    return "raising" if kind in ("exception", "crash", "timeout") or (kind, symptom) == ("memory", None) else "slow"

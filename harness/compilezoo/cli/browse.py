@@ -10,10 +10,11 @@ from compilezoo.errors import UsageError
 from compilezoo.patching.flags import FLAG, Classes
 from compilezoo.patching.tree import Tree
 from compilezoo.registry.loading import Listing, Registry, open_registry
-from compilezoo.registry.queries import select
+from compilezoo.registry.queries import exceptions, select, severity
 from compilezoo.reports.commands import fix_command
+from compilezoo.reports.severity import MEANINGS, describe_exceptions
 from compilezoo.terminal import Row, block, one_line
-from compilezoo.terms import ModelKind
+from compilezoo.terms import SEVERITIES, ModelKind
 
 _FLAGS = {True: "true", False: "false", None: "-"}
 
@@ -34,17 +35,21 @@ def list_entries(
     cause: CauseOption = None,
     disagrees: DisagreesOption = False,
 ) -> None:
-    """List every architecture with its flag, upstream's flag and the reason."""
+    """List every architecture with its flag, upstream's flag and the reason. The worst failures come first."""
     loaded = open_registry(registry)
-    summaries = [_summary(listing, loaded) for listing in _filtered(loaded, None, kind, flag, cause, disagrees)]
+    listings = _filtered(loaded, None, kind, flag, cause, disagrees)
+    summaries = [_summary(listing, loaded) for listing in (listings if as_json else sorted(listings, key=_rank))]
     if as_json:
         print(json.dumps(summaries, indent=2))
         return
     width = max(map(len, ["architecture", *(row["architecture"] for row in summaries)]))
-    print(f"{'architecture':<{width}}  {'kind':<15}  supported  upstream  reason")
+    print(f"{'architecture':<{width}}  {'kind':<15}  supported  upstream  severity  reason")
     for row in summaries:
         flags = f"{_FLAGS[row['supports_static_cache']]:<9}  {_FLAGS[row['upstream_flag']]:<8}"
-        reason = one_line(row["reason"] or "")
+        reason = one_line(
+            row["reason"] or (row["exceptions"] and f"except {describe_exceptions(row['exceptions'])}") or ""
+        )
+        flags += f"  {row['severity'] or '-':<8}"
         print(f"{row['architecture']:<{width}}  {row['kind']:<15}  {flags}  {reason}".rstrip())
 
 
@@ -62,7 +67,7 @@ def show(
     loaded = open_registry(registry)
     listings = _filtered(loaded, architecture, kind, flag, cause, disagrees)
     classes = Classes(Tree.installed())
-    blocks = (block(each.architecture, _rows(each, loaded, classes)) for each in listings)
+    blocks = (block(each.architecture, _rows(each, loaded, classes)) for each in sorted(listings, key=_rank))
     print("\n\n".join(blocks) or "No entry matches.")
 
 
@@ -71,6 +76,10 @@ def _filtered(
 ) -> list[Listing]:
     wanted = [{"true": True, "false": False, "none": None}[flag]] if flag else list(_FLAGS)
     return select(registry, name, kind=kind, flags=wanted, cause=cause, disagrees=disagrees)
+
+
+def _rank(listing: Listing) -> tuple[int, bool]:
+    return [*SEVERITIES, None].index(severity(listing.entry)), listing.entry.supports_static_cache is None
 
 
 def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
@@ -84,6 +93,8 @@ def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
         "cause": entry.cause,
         "failure": entry.failure and entry.failure.model_dump(exclude_defaults=True),
         "upstream_flag": entry.upstream_flag,
+        "severity": severity(entry),
+        "exceptions": exceptions(registry, listing.architecture),
     }
 
 
@@ -122,6 +133,8 @@ def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
         ("model_type", listing.model_type),
         ("kind", entry.kind),
         ("supported", supported),
+        ("severity", (worst := severity(entry)) and f"{worst}: {MEANINGS[worst]}"),
+        ("except", entry.supports_static_cache and describe_exceptions(exceptions(registry, listing.architecture))),
         ("but not as", entry.supports_static_cache and ", ".join(entry.failing_variants)),
         ("upstream", _upstream(listing, classes)),
         ("reason", registry.reason(entry)),
@@ -136,9 +149,13 @@ def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
         ("config", _assignments(entry.config)),
         *(("variant", f"{name}: {_assignments(variant.config)}") for name, variant in entry.variants.items()),
     ]
-    for known in registry.known_failures(listing.architecture):
+    for known in sorted(
+        registry.known_failures(listing.architecture), key=lambda each: SEVERITIES.index(each.failure.severity)
+    ):
         scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
         where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
-        rows.append(("known", f"{known.failure.describe()} [{where}]: {registry.reason(known)}"))
+        rows.append(
+            ("known", f"{known.failure.severity}: {known.failure.describe()} [{where}]: {registry.reason(known)}")
+        )
         rows.append(("", known.cause and _labelled(known.cause, registry)))
     return [(label, str(value)) for label, value in [*rows, ("file", listing.path)] if value]

@@ -6,10 +6,22 @@ from typing import Annotated
 
 import typer
 
+from compilezoo.cli.calls import (
+    AudioOption,
+    BaseOption,
+    CallOptions,
+    CallsOption,
+    GenerateOption,
+    ImageOption,
+    MessagesOption,
+    PromptOption,
+)
 from compilezoo.cli.common import (
     CauseOption,
+    CompileOption,
     DeviceOption,
     LayoutOption,
+    OptionalBackend,
     RegistryOption,
     SeedOption,
     VariantOption,
@@ -24,9 +36,10 @@ from compilezoo.reports import text
 from compilezoo.results.journal import Journal, journaled
 from compilezoo.runner.plan import ALL, Selection, parse_scenarios
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import Backend, Dtype
+from compilezoo.settings import compile_settings
+from compilezoo.terms import Dtype
 from compilezoo.workflows.check import Allowance, exit_code, plan_targets
-from compilezoo.workflows.locating import locate
+from compilezoo.workflows.locating import Wanted, locate
 
 
 def check(
@@ -34,7 +47,7 @@ def check(
         list[str] | None,
         typer.Argument(
             metavar="TARGET...",
-            help="Class names, model types, Hub ids, model folders, config.json files or module:Class.",
+            help="Class names, model types, Hub ids, model or adapter folders, config.json files or module:Class.",
         ),
     ] = None,
     scenario: Annotated[
@@ -42,11 +55,10 @@ def check(
     ] = None,
     cause: CauseOption = None,
     variant: VariantOption = "all",
-    backend: Annotated[
-        Backend | None, typer.Option(help="The torch.compile backend, by default inductor. none compiles nothing.")
-    ] = None,
+    backend: OptionalBackend = None,
+    settings: CompileOption = None,
     device: DeviceOption = "cpu",
-    dtype: Annotated[Dtype, typer.Option(help="The dtype of the weights.")] = "float32",
+    dtype: Annotated[Dtype | None, typer.Option(help="By default float32, or that of real weights.")] = None,
     seed: SeedOption = 0,
     timeout: Annotated[
         float | None,
@@ -70,6 +82,13 @@ def check(
     trust_remote_code: Annotated[
         bool, typer.Option("--trust-remote-code", help="Run the code that comes with a model.")
     ] = False,
+    prompts: PromptOption = None,
+    messages: MessagesOption = None,
+    calls: CallsOption = None,
+    images: ImageOption = None,
+    audio: AudioOption = None,
+    generate: GenerateOption = None,
+    base: BaseOption = None,
     layout: LayoutOption = None,
     narrow: Annotated[
         bool, typer.Option(help="Where only Inductor is wrong, find the pass or the node. That takes minutes.")
@@ -85,17 +104,22 @@ def check(
         require_writable(record)
     scenarios = parse_scenarios(scenario or (ALL if cause else "forward"))
     backend = backend or (None if cause else "inductor")
-    selection = Selection(None, device, backend, "commit", scenarios, dtype, seed, variant, cause)
+    compiled_with = compile_settings(settings)
+    selection = Selection(
+        None, device, backend, "commit", scenarios, dtype or "float32", seed, variant, cause, compiled_with
+    )
+    own = CallOptions(
+        prompts or (), messages or (), [calls] if calls else (), images or (), audio or (), generate or ()
+    )
+    arguments = (*own.words(), *(["--base", base] if base else [])) or ("--real-weights",)
+    wanted = Wanted(real_weights, trust_remote_code, base, own.given(), arguments)
     layout = parse_layout(layout, scenarios)
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
     loaded = loaded.without_overrides() if no_overrides else loaded
     with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:
-        located = [
-            locate(name, loaded, real_weights=real_weights, trust_remote_code=trust_remote_code)
-            for name in targets or ()
-        ]
+        located = [locate(name, loaded, wanted) for name in targets or ()]
         zoo.layout, zoo.narrows = layout, narrow
-        cases = plan_targets(zoo, located, selection, allowance)
+        cases = plan_targets(zoo, located, selection, allowance, own_dtype=dtype is None)
         environment, results = zoo.environment(device), []
         print(text.describe_environment(environment), flush=True)
         answers = journaled((runner.run(case) for runner, case in cases), journal, environment)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from compilezoo.spelling import backend_name, device_name
 from compilezoo.terms import Backend, Device
 
 
@@ -30,8 +31,22 @@ WorkersOption = Annotated[int | None, typer.Option(min=1, metavar="N", help="By 
 RegistryOption = Annotated[
     Path | None, typer.Option("--registry", metavar="DIR", help="A folder to lay over the bundled registry.")
 ]
-BackendOption = Annotated[Backend, typer.Option(help="The torch.compile backend; none checks the static cache alone.")]
-DeviceOption = Annotated[Device, typer.Option(help="On cuda, Inductor also uses CUDA graphs.")]
+_BACKEND = typer.Option(
+    metavar="NAME",
+    parser=backend_name,
+    help="inductor, aot_eager, eager, another name that Dynamo knows, or module:callable. none compiles nothing.",
+)
+_DEVICE = typer.Option(
+    metavar="NAME", parser=device_name, help="cpu, cuda, cuda:1, xpu, mps... On cuda, Inductor also uses CUDA graphs."
+)
+BackendOption = Annotated[Backend, _BACKEND]
+OptionalBackend = Annotated[Backend | None, _BACKEND]
+DeviceOption = Annotated[Device, _DEVICE]
+OptionalDevice = Annotated[Device | None, _DEVICE]
+CompileOption = Annotated[
+    list[str] | None,
+    typer.Option("--compile", metavar="KEY=VALUE", help="mode, dynamic, fullgraph, or an option of the backend."),
+]
 SeedOption = Annotated[int, typer.Option(min=0, max=2**63, metavar="N", help="The seed of weights and prompts.")]
 TimeoutOption = Annotated[
     float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each part on each path.")

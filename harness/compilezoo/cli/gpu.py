@@ -6,7 +6,14 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import RegistryOption, TargetsArgument, TimeoutOption, WorkersOption, positive
+from compilezoo.cli.common import (
+    OptionalBackend,
+    RegistryOption,
+    TargetsArgument,
+    TimeoutOption,
+    WorkersOption,
+    positive,
+)
 from compilezoo.cli.progress import with_progress
 from compilezoo.files import require_writable
 from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
@@ -15,8 +22,9 @@ from compilezoo.reports import text
 from compilezoo.runner.plan import Selection
 from compilezoo.runner.reuse import RememberingZoo
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
+from compilezoo.spelling import device_name
 from compilezoo.terminal import counted, printable
-from compilezoo.terms import Backend, Device
+from compilezoo.terms import Device
 from compilezoo.workflows.canaries import CANARIES, canary_problem, with_canaries
 from compilezoo.workflows.gpu import GpuJob
 
@@ -27,8 +35,10 @@ def gpu(
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the record and the reports.")] = Path(
         "reports/local/gpu"
     ),
-    device: Annotated[Device, typer.Option(help="With cpu it is a rehearsal.")] = "cuda",
-    backend: Annotated[Backend | None, typer.Option(help="One backend for every case.")] = None,
+    device: Annotated[
+        Device, typer.Option(parser=device_name, metavar="NAME", help="With cpu it is a rehearsal.")
+    ] = "cuda",
+    backend: OptionalBackend = None,
     workers: WorkersOption = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     registry: RegistryOption = None,

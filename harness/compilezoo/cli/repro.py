@@ -8,6 +8,7 @@ import typer
 from compilezoo.cli.common import (
     ArchitectureArgument,
     BackendOption,
+    CompileOption,
     DeviceOption,
     LayoutOption,
     MemoryOption,
@@ -25,6 +26,7 @@ from compilezoo.reports import text
 from compilezoo.results.result import Case
 from compilezoo.runner.plan import one_case, parse_scenario
 from compilezoo.runner.zoo import Zoo
+from compilezoo.settings import compile_settings
 from compilezoo.terminal import printable
 from compilezoo.terms import Dtype
 from compilezoo.workflows.repro import reproduce, write_issue
@@ -35,6 +37,7 @@ def repro(
     scenario: Annotated[str, typer.Option(metavar="NAME", help="The scenario that fails.")] = "forward",
     variant: VariantOption = "default",
     backend: BackendOption = "inductor",
+    settings: CompileOption = None,
     device: DeviceOption = "cpu",
     dtype: Annotated[Dtype, typer.Option(help="The dtype of the weights.")] = "float32",
     seed: SeedOption = 0,
@@ -49,7 +52,9 @@ def repro(
 ) -> None:
     """Write a script that shows a failure with torch and transformers alone, and run it."""
     run: dict[str, Any] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
-    asked = Case(architecture=architecture, scenario=parse_scenario(scenario), **run)
+    asked = Case(
+        architecture=architecture, scenario=parse_scenario(scenario), compile=compile_settings(settings), **run
+    )
     layout = parse_layout(layout, [asked.scenario])
     with Zoo(open_registry(registry), Limits(seconds=timeout, memory_gb=memory), retries=0) as zoo:
         zoo.layout = layout

@@ -5,14 +5,23 @@ from typing import Annotated
 
 import typer
 
-from compilezoo.cli.common import ArchitectureArgument, MemoryOption, RegistryOption, TimeoutOption
+from compilezoo.cli.common import (
+    ArchitectureArgument,
+    CompileOption,
+    MemoryOption,
+    OptionalBackend,
+    OptionalDevice,
+    RegistryOption,
+    TimeoutOption,
+)
 from compilezoo.errors import FAILED, UsageError
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.editing import require_editable
 from compilezoo.registry.loading import open_registry
 from compilezoo.runner.plan import parse_names, parse_scenario
+from compilezoo.settings import compile_settings
 from compilezoo.terminal import printable
-from compilezoo.terms import Backend, Device, Dtype
+from compilezoo.terms import Dtype
 from compilezoo.workflows.evidence import overrides_change
 from compilezoo.workflows.tag import SCOPES, Tagging, parse_explanation, parse_releases
 
@@ -25,8 +34,9 @@ def tag(
     cause: Annotated[str | None, typer.Option(help="Name a shared cause. With --reason, create it.")] = None,
     supported: Annotated[bool, typer.Option("--supported", help="Record that the check passes.")] = False,
     variant: Annotated[str | None, typer.Option(metavar="NAME", help="A variant of the tiny config.")] = None,
-    backend: Annotated[Backend | None, typer.Option(help="By default inductor.")] = None,
-    device: Annotated[Device | None, typer.Option(help="By default cpu.")] = None,
+    backend: OptionalBackend = None,
+    settings: CompileOption = None,
+    device: OptionalDevice = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**63, metavar="N", help="By default 0.")] = None,
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     memory: MemoryOption = DEFAULT_MEMORY_GB,
@@ -51,7 +61,8 @@ def tag(
     that --only or a range of releases scopes, becomes a known failure and leaves the flag alone.
     """
     loaded = open_registry(registry)
-    given = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
+    given: dict[str, object] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
+    given["compile"] = compile_settings(settings) or None
     given["scenario"] = None if scenario is None else parse_scenario(scenario)
     tagging = Tagging(
         loaded,

@@ -33,6 +33,7 @@ class CacheShape:
     window: int = 0  # of the widest sliding layer
     tokens: int = 0
     encoder_tokens: int = 0
+    slots: int = 0  # of the longest layer
 
 
 def cache_shape(cache: Any) -> CacheShape:
@@ -44,6 +45,7 @@ def cache_shape(cache: Any) -> CacheShape:
         window=max((window_of(layer) for layer in own), default=0),
         tokens=max((int(layer.get_seq_length()) for layer in own), default=0),
         encoder_tokens=max((int(layer.get_seq_length()) for layers in cross for layer in layers), default=0),
+        slots=max((layer.keys.shape[-2] for layer in own if layer.keys.ndim > 1), default=0),
     )
 
 

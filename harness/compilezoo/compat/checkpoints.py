@@ -28,6 +28,10 @@ def is_native(cls: type) -> bool:
     return cls.__module__.startswith("transformers.")
 
 
+def is_quantized(model: Any) -> bool:
+    return bool(getattr(model, "is_quantized", False))
+
+
 def declared_keys(config_class: Any) -> dict[str, Any]:
     """Like `config_defaults`, also for the configs outside transformers that declare their keys in __init__."""
     keys = config_defaults(config_class)

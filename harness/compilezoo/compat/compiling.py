@@ -3,8 +3,9 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from types import CodeType
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +21,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 
 from compilezoo.compat.fx import name_of
+from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.extensions import import_own
 from compilezoo.protocol.requests import Compilation
 
 Compiler = Callable[..., Callable[..., Any]]
@@ -37,8 +40,60 @@ def compile_config(compiler: Compiler, compilation: Compilation) -> Any:
 def backend_compiler(compilation: Compilation) -> Compiler:
     if compilation.backend == "inductor":
         return torch._TorchCompileInductorWrapper(compilation.mode, None, compilation.dynamic)
-    compiler: Compiler = torch._dynamo.lookup_backend(compilation.backend)
-    return compiler
+    options = dict(compilation.options)
+    return torch._TorchCompileWrapper(find_backend(compilation.backend), compilation.mode, options, compilation.dynamic)
+
+
+def find_backend(name: str, folders: Sequence[Path] = ()) -> Compiler:
+    """A name that is registered with Dynamo, or module:callable."""
+    module, _, attribute = name.partition(":")
+    try:
+        found: Compiler = (
+            getattr(import_own(module, folders), attribute) if attribute else torch._dynamo.lookup_backend(name)
+        )
+    except dynamo_errors.InvalidBackend:
+        known = ["none", *torch._dynamo.list_backends(exclude_tags=())]
+        raise UsageError(f"Dynamo has no backend {name!r}.{near_match(name, known)}") from None
+    except Exception as error:
+        raise UsageError(f"the backend {name} does not import: {cause_of(error)}") from error
+    if not callable(found):
+        raise UsageError(f"the backend {name} cannot be called")
+    return found
+
+
+def require_inductor_settings(compilation: Compilation) -> None:
+    modes, options = torch._inductor.list_mode_options(), torch._inductor.list_options()
+    if (mode := compilation.mode) not in (None, *modes):
+        raise UsageError(f"Inductor has no mode {mode!r}; there are: {', '.join(modes)}")
+    for key, value in compilation.options.items():
+        if key not in options:
+            hint = near_match(key, ["mode", "dynamic", "fullgraph", *options])
+            raise UsageError(f"{key!r} is not mode, dynamic, fullgraph or an option of Inductor.{hint}")
+        try:
+            torch._TorchCompileInductorWrapper(None, {key: value}, None)
+        except RuntimeError as error:
+            raise UsageError(f"{key}={value!r}: {' '.join(str(error).split())}") from error
+
+
+def recompile_limit() -> int:
+    return int(torch._dynamo.config.recompile_limit)
+
+
+def without_recompile_limit() -> AbstractContextManager[Any]:
+    unlimited: AbstractContextManager[Any] = torch._dynamo.config.patch(
+        recompile_limit=torch._dynamo.config.accumulated_recompile_limit
+    )
+    return unlimited
+
+
+def times_compiled() -> int:
+    """For a backend to ask: how often the function at hand has been compiled, this time included."""
+    compile_id = torch._guards.CompileContext.current_compile_id()
+    return ((compile_id and compile_id.frame_compile_id) or 0) + 1
+
+
+def has_broken_a_graph() -> bool:
+    return bool(dynamo_utils.counters["graph_break"])
 
 
 def key_caches_by_processor() -> None:
@@ -60,7 +115,7 @@ def build_kernels_in_parallel() -> None:
 
 def inductor_options(compilation: Compilation | None) -> AbstractContextManager[Any]:
     """Set for the whole process, since Dynamo and AOTAutograd read some of them too."""
-    if not (compilation and compilation.options):
+    if not (compilation and compilation.backend == "inductor" and compilation.options):
         return nullcontext()
     from torch._inductor import config
 

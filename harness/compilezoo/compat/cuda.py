@@ -18,6 +18,24 @@ def disable_tf32() -> None:
     torch.backends.cudnn.allow_tf32 = False
 
 
+def accelerator_name(device: str) -> str:
+    """Empty where torch finds no such device."""
+    try:
+        place = torch.device(device)
+        module = torch.get_device_module(place)
+    except RuntimeError:
+        return ""
+    if not module.is_available() or (place.index or 0) >= module.device_count():
+        return ""
+    return str(module.get_device_name(place.index) if hasattr(module, "get_device_name") else device)
+
+
+def make_current(device: str) -> None:
+    """From here on its type alone, such as cuda, means this device."""
+    if (index := torch.device(device).index) is not None:
+        torch.accelerator.set_device_index(index)
+
+
 @dataclass
 class CudaGraphEvents:
     """Inductor warms a function up in its first run, records it in the second, and replays it from the third on."""

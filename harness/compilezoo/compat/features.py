@@ -3,9 +3,8 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from importlib import import_module
 from typing import Any
 from unittest.mock import patch
@@ -16,7 +15,6 @@ from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.generation.utils import GenerateDecoderOnlyOutput
 from transformers.utils import is_flash_attn_2_available
 
-from compilezoo.compat.generating import generating_modules
 from compilezoo.terms import SkipKind
 
 CACHE_ARGUMENT = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
@@ -187,28 +185,10 @@ def has_flash_attention() -> bool:
     return bool(is_flash_attn_2_available())
 
 
-def export_decode_steps(model: Any, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]) -> None:
-    """Has generate() export each decoder's first decode step, and call that program for every step."""
-    programs: dict[Any, Callable[..., Any]] = {}
-
-    def step(decoder: Any, **inputs: Any) -> Any:
-        if decoder not in programs:
-            programs[decoder] = wrap(_export_step(decoder, inputs))
-        return programs[decoder](**inputs)
-
-    for decoder in generating_modules(model):
-        decoder.get_compiled_call = lambda _config, decoder=decoder: partial(step, decoder)
-
-
-def _export_step(decoder: Any, inputs: dict[str, Any]) -> Callable[..., Any]:
-    """One call of the forward, through transformers' own exporter, which makes the cache an input."""
+def need_exporter(*packages: str) -> None:
     try:
-        exporters = import_module("transformers.exporters")
-        export = exporters.DynamoExporter().export_program
+        _ = import_module("transformers.exporters").ExportedModel.from_pretrained
     except (ModuleNotFoundError, AttributeError):
-        raise Refused("this transformers has no DynamoExporter.export_program") from None
-    flags = ("return_dict", "use_cache")  # the exporter bakes these in
-    program, _ = export(decoder, copy.deepcopy(inputs), exporters.DynamoConfig())
-    module = program.module()
-    names = [name for name in inputs if name not in flags and inputs[name] is not None]
-    return lambda **step_inputs: module(**{name: step_inputs[name] for name in names})
+        raise Refused("this transformers has no ExportedModel") from None
+    for name in packages:
+        need_package(name)

@@ -20,6 +20,11 @@ def without_compiled_wrapper(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
 
 
+def base_of(model: Any) -> Any:
+    """transformers' model within a PeftModel, or else `model` itself."""
+    return model.get_base_model() if hasattr(type(model), "get_base_model") else model
+
+
 def save_object(target: Any, path: Path) -> None:
     """By value where the worker could not import it: from a script, a notebook or a function."""
     torch.save(target if isinstance(target, type) else _as_if_unused(target), path, pickle_module=cloudpickle)
@@ -46,7 +51,7 @@ def load_object(path: Path) -> Any:
     for function in functions:
         # Dynamo would look the function's globals up in the module of that name, which here lacks them.
         function.__globals__.pop("__name__", None)
-    for base in (target if isinstance(target, type) else type(target)).__mro__:
+    for base in (target if isinstance(target, type) else type(base_of(target))).__mro__:
         _require_module(base.__module__)
     return target
 

@@ -9,6 +9,7 @@ from compilezoo.engine.calls import Call, Violation
 from compilezoo.engine.compare import (
     TOLERANCE,
     Trace,
+    first_beyond_rounding,
     first_divergence,
     gaps,
     is_finite,
@@ -50,6 +51,8 @@ class Comparison:
         one, other = one.cut(*self.of_call), other.cut(*self.of_call)
         if self._allowed is not None:
             return typical_error(one, other) <= self._allowed
+        if rounding := self.reference.rounding:
+            return first_beyond_rounding(one, other, rounding) is None
         return bool((gaps(one, other) <= TOLERANCE).all())
 
     def violation(self, trace: Trace, cache: ReferenceCache) -> Violation | None:
@@ -62,7 +65,13 @@ class Comparison:
             eager = self._allowed / ERROR_FACTOR
             message = f"the logits lie {error:.2g} of their spread from float64, and eager's only {eager:.2g}"
             return Violation("mismatch", "wrong_logits", message, "compare_rounding()", reference=call)
-        if (at := first_divergence([self.expected], [actual])) is None:
+        rounding = self.reference.rounding if is_finite(actual) else None
+        at = (
+            first_beyond_rounding(self.expected, actual, rounding)
+            if rounding
+            else first_divergence([self.expected], [actual])
+        )
+        if at is None:
             return None
         against = "the default cache" if cache == "default_cache" else "decoding without a cache"
         is_whole = actual.logits.shape == self.expected.logits.shape  # then an infinite gap is a token banned in one
@@ -110,6 +119,8 @@ def comparisons(call: Call, references: Sequence[ReferenceRun], generation: Gene
             steps = slice(int(same.cumprod(dim=0).sum()) + 1)
         elif not generation.is_steered:  # continuous frames cannot be forced, so rounding feeds back and grows
             steps = slice(_UNSTEERED_FRAMES)
+        elif call.is_verbatim and expected.tokens.shape[1] == generation.trace.tokens.shape[1] + 1:
+            steps = slice(generation.trace.tokens.shape[1])  # on CUDA, generate() may run one step too many
         if call.ends:
             indices = ((slice(row, row + 1), slice(end)) for row, end in enumerate(call.ends))
             yield from (Comparison(reference, index, index) for index in indices)

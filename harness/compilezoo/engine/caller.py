@@ -5,35 +5,49 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, StaticCache
 
 from compilezoo.compat.caches import cache_content
-from compilezoo.compat.compiling import raising_at_graph_breaks
+from compilezoo.compat.compiling import raising_at_graph_breaks, without_recompile_limit
+from compilezoo.compat.exporting import export_decode_steps
 from compilezoo.compat.features import (
     Refused,
     cache_argument,
     can_set_attention,
-    export_decode_steps,
     padded_flex_attention,
     plain_flex_attention,
     set_experts,
 )
 from compilezoo.compat.generating import generating_modules
+from compilezoo.compat.instances import base_of
 from compilezoo.engine.calls import Call, Context, OwnCache
 from compilezoo.engine.compare import Trace
 from compilezoo.engine.extras import interruption, with_adapter
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.memory import profile_memory
-from compilezoo.engine.modules import ModuleLog
-from compilezoo.engine.trace import Generation, blaming_the_model, call_arguments, generate, noting_caches, returned
+from compilezoo.engine.trace import (
+    Generation,
+    blaming_the_model,
+    call_arguments,
+    generate,
+    new_tokens_in,
+    noting_caches,
+    returned,
+)
 from compilezoo.engine.training import change_weights, train_without_noise
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.media import Prompt
 
 ASSISTANT_SETTINGS = {"num_assistant_tokens": 3, "assistant_confidence_threshold": 0.0}
+
+
+class StepLog(Protocol):
+    def watch(self, model: torch.nn.Module) -> None: ...
+    def start_call(self) -> None: ...
+    def end_step(self) -> None: ...
 
 
 class WholeGenerate(torch.nn.Module):
@@ -53,11 +67,11 @@ def generate_options(
 ) -> dict[str, Any]:
     """`objects` holds the compile config, the caller's cache and their like; for a script, their names."""
     options = {**cache_options, **call.options, **objects}
-    if context.compiled in ("decode_step", "exported_step") and "compile_config" in objects:
+    if (context.compiled == "decode_step" or context.export) and "compile_config" in objects:
         del options["disable_compile"]
     else:
         options.pop("compile_config", None)
-    if context.cache:
+    if context.cache or not context.has_static_cache:
         options.pop("cache_implementation", None)
     return options
 
@@ -80,7 +94,7 @@ class Caller:
         context: Context,
         cache_options: Mapping[str, Any],
         counter: GraphCounter | None = None,
-        log: ModuleLog | None = None,
+        log: StepLog | None = None,
     ) -> None:
         self._specimen, self._context, self._cache_options, self._counter = specimen, context, cache_options, counter
         self._subject, self._log = specimen.subject(), log
@@ -109,6 +123,7 @@ class Caller:
             torch.autocast(self._specimen.device, torch.bfloat16) if call.autocast else nullcontext(),
             self._counter.call() if self._counter else nullcontext(),
             nullcontext() if self._context.fullgraph else raising_at_graph_breaks(),
+            without_recompile_limit() if self._context.recompiles_freely else nullcontext(),
         ):
             objects = self._objects | self._other_thread(call) | brought
             options = generate_options(call, self._context, self._cache_options, objects)
@@ -135,12 +150,12 @@ class Caller:
         counter.inspector.note_host_tensors(model)
         self._objects["compile_config"] = counter.compile_config
         if context.compiled == "forward":  # graph breaks are allowed, as they are for those who type this
-            for decoder in self._subject.decoders or [model]:
+            for decoder in self._subject.decoders or [base_of(model)]:
                 decoder.forward = torch.compile(decoder.forward, backend=counter.compiler)
         elif context.compiled == "model":
             self._subject = replace(self._subject, model=torch.compile(model, backend=counter.compiler))
-        elif context.compiled == "exported_step":
-            export_decode_steps(model, counter.counted)
+        elif context.export:
+            export_decode_steps(model, context.export, counter.counted)
 
     def _take_up_conversation(self, call: Call, own: OwnCache) -> None:
         model, caches = self._subject.model, self._caches
@@ -197,7 +212,11 @@ class Caller:
 
         if self._log:
             self._log.start_call()
-        settings = {"keep_output": bool(call.keeps), "keep_scores": call.compares_scores}
+        settings = {
+            "keep_output": bool(call.keeps),
+            "keep_scores": call.compares_scores,
+            "is_verbatim": call.is_verbatim,
+        }
         generation = generate(self._subject, call.inputs, options, along, call.new_tokens, after_step, **settings)
         return replace(generation, cache_contents=contents)
 
@@ -217,12 +236,13 @@ class Caller:
         if call.options.get("output_logits"):
             logits = torch.stack(returned(output, "logits"), dim=1).flatten(2).float().cpu()
             trace = Trace(output["sequences"][:, -logits.shape[1] :].cpu(), logits)
-        return Generation(trace, shapes[-1:], is_steered=False, memory=memory)
+        new_tokens = new_tokens_in(output, call.inputs, subject.model) if call.is_verbatim else None
+        return Generation(trace, shapes[-1:], is_steered=False, memory=memory, new_tokens=new_tokens)
 
     def _unsteered_call(self, call: Call, options: dict[str, Any]) -> Callable[[], Any]:
         subject, counter = self._subject, self._counter
         if not is_whole(self._context):
-            arguments = call_arguments(subject.adapter, options, call.new_tokens)
+            arguments = options if call.is_verbatim else call_arguments(subject.adapter, options, call.new_tokens)
             # The inputs are copied within the call: a cache that holds a view of them must be able to die with it.
             return lambda: subject.model.generate(**copy.deepcopy(call.inputs) | arguments)
         inputs = copy.deepcopy(call.inputs) | subject.adapter.arguments

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 
+from compilezoo.compat.exporting import Export
 from compilezoo.engine.extras import PeftMethod
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.trace import Generation
@@ -19,7 +20,7 @@ from compilezoo.specimens.media import Prompt
 from compilezoo.terms import PATHS, FailureKind, PathName, ReferenceCache, SkipKind, Stage, Symptom
 
 # What the compiled path hands to the compiler.
-Compiled = Literal["decode_step", "forward", "model", "generate", "exported_step", "exported_generate"]
+Compiled = Literal["decode_step", "forward", "model", "generate", "exported_generate", Export]
 # What a caller does between two calls. `crop_cache` drops one token, and `copy_cache` starts the call's conversation
 # from a copy of the first.
 Change = Literal["reset_cache", "crop_cache", "copy_cache", "copy_model", "change_weights"]
@@ -52,10 +53,20 @@ class Context:
     dynamic: bool | None = None
     training: bool = False  # in train() mode, without dropout
     checkpointing: bool = False  # of gradients
+    recompiles_freely: bool = False  # past Dynamo's limit
+
+    @property
+    def export(self) -> Export | None:
+        return next((how for how in get_args(Export) if how == self.compiled), None)
+
+    @property
+    def has_static_cache(self) -> bool:
+        """On its compiled path."""
+        return self.export in (None, "exported_step")
 
     def compilation(self, asked: Compilation) -> Compilation:
-        mode = asked.mode if self.cuda_graphs else None
-        return replace(asked, mode=mode, fullgraph=self.fullgraph, dynamic=self.dynamic)
+        asked = asked if self.cuda_graphs else asked.without_cuda_graphs()
+        return replace(asked, fullgraph=asked.fullgraph and self.fullgraph, dynamic=self.dynamic or asked.dynamic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +89,8 @@ class Call:
     brings: Extra | None = None
     meanwhile: Prompt | None = None  # another thread generates from this, between prefill and decoding
     is_steered: bool = True  # otherwise generate() chooses by itself, and its own output is compared
+    is_verbatim: bool = False  # a user's: no token is banned, and its options alone say how it chooses and when it ends
+    decode: Callable[[torch.Tensor], list[str]] | None = None  # makes texts of a verbatim call's new tokens
     compares_scores: bool = False  # what the logits processors make of the logits, in place of these
     keeps: Literal["output", "cache_contents", "memory"] | None = None  # for the rules
 
@@ -132,6 +145,7 @@ class Observation:
     entry: Entry
     counter: GraphCounter | None = None  # on the compiled path
     is_right_so_far: bool = True
+    context: Context = Context()
 
     @property
     def counts(self) -> CallCounts | None:

@@ -16,9 +16,20 @@ _BANNED = torch.finfo(torch.float32).min / 2  # models ban tokens with -inf or t
 class Trace:
     tokens: torch.Tensor  # [rows, steps]: what this run chose, whatever it was then made to follow
     logits: torch.Tensor  # [rows, steps, vocabulary]
+    scores: torch.Tensor | None = None  # the logits as processed, where these steer the other runs
 
     def cut(self, rows: slice = slice(None), steps: slice = slice(None)) -> "Trace":
-        return Trace(self.tokens[rows, steps], self.logits[rows, steps])
+        scores = None if self.scores is None else self.scores[rows, steps]
+        return Trace(self.tokens[rows, steps], self.logits[rows, steps], scores)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The gaps that a real checkpoint may have from its run in float64."""
+
+    typical: float
+    peak: float
+    steps: int  # in a row for which the peak must be passed: in half precision a token may go to another expert
 
 
 def spread(trace: Trace) -> torch.Tensor:
@@ -68,18 +79,37 @@ def first_divergence(references: Sequence[Trace], candidates: Sequence[Trace]) -
         for step in range(steps):
             for row in range(rows):
                 if gap[row, step] > TOLERANCE or _flipped_without_a_tie(reference, candidate, row, step):
-                    has_step = row < candidate.tokens.shape[0] and step < candidate.tokens.shape[1]
-                    return Divergence(
-                        call=call,
-                        row=row,
-                        step=step + 1,
-                        reference_token=int(reference.tokens[row, step]),
-                        candidate_token=int(candidate.tokens[row, step]) if has_step else -1,
-                        gap=_finite(float(gap[row, step])),
-                        tolerance=TOLERANCE,
-                        gap_by_step=[_finite(value) for value in gap.amax(dim=0).tolist()],
-                    )
+                    return _divergence(reference, candidate, row, step, TOLERANCE).model_copy(update={"call": call})
     return None
+
+
+def first_beyond_rounding(exact: Trace, candidate: Trace, rounding: Rounding) -> Divergence | None:
+    """The median shows a fault that spoils most steps, and the peak one that sets in late or in one row."""
+    gap = gaps(exact, candidate)
+    for limit, steps, applies in (
+        (rounding.peak, min(rounding.steps, gap.shape[1]), True),
+        (rounding.typical, 1, typical_error(exact, candidate) > rounding.typical),
+    ):
+        beyond = (gap > limit).unfold(1, steps, 1).all(dim=-1).T.nonzero().tolist()
+        if applies and beyond:
+            step, row = beyond[0]
+            return _divergence(exact, candidate, row, step, float(f"{limit:.2g}"))
+    return None
+
+
+def _divergence(reference: Trace, candidate: Trace, row: int, step: int, tolerance: float) -> Divergence:
+    gap = gaps(reference, candidate)
+    has_step = row < candidate.tokens.shape[0] and step < candidate.tokens.shape[1]
+    return Divergence(
+        call=1,
+        row=row,
+        step=step + 1,
+        reference_token=int(reference.tokens[row, step]),
+        candidate_token=int(candidate.tokens[row, step]) if has_step else -1,
+        gap=_finite(float(gap[row, step])),
+        tolerance=tolerance,
+        gap_by_step=[_finite(value) for value in gap.amax(dim=0).tolist()],
+    )
 
 
 def _flipped_without_a_tie(reference: Trace, candidate: Trace, row: int, step: int) -> bool:

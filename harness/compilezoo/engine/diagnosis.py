@@ -14,9 +14,9 @@ from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.modules import ModuleLog, Watched, first_wrong_module
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.references import run_reference
-from compilezoo.engine.trace import ModelRaised, cache_options
+from compilezoo.engine.trace import Generation, ModelRaised, cache_options
 from compilezoo.protocol.requests import Compilation
-from compilezoo.results.result import Divergence
+from compilezoo.results.result import Divergence, Texts
 from compilezoo.specimens.build import Specimen
 
 _SHARE_OF_GAP = 0.01  # a module that differs by less than this of the logits' gap only rounds
@@ -38,7 +38,7 @@ class Mismatch:
         if not (reference.is_steered and self._calls[-1].is_steered):
             return {}
         try:
-            trace = self._replay(actual)
+            trace = self._replay(actual).trace
             again = run_reference(self.specimen, reference, self.run.reference_cache, part.reference_context, expected)
         except ModelRaised:
             return {}
@@ -58,10 +58,25 @@ class Mismatch:
     def place_in_inductor(self) -> dict[str, Any]:
         def is_right() -> bool:
             with suppress(ModelRaised):
-                return not self._shows_in(self._replay())
+                return not self._shows_in(self._replay().trace)
             return False
 
         return {"narrowed_to": bisect_inductor(is_right)}
+
+    def texts(self) -> dict[str, Any]:
+        """What a user's call says when nothing steers it, in the first row where that is not the reference's."""
+        decode, expected = self._calls[-1].decode, self.comparison.reference.generation.new_tokens
+        if decode is None or expected is None:
+            return {}
+        try:
+            actual = self._replay(is_free=True).new_tokens
+        except ModelRaised:
+            return {}
+        assert actual is not None
+        pairs = [
+            Texts(reference=one, candidate=other) for one, other in zip(decode(expected), decode(actual), strict=False)
+        ]
+        return {"texts": next((pair for pair in pairs if pair.reference != pair.candidate), pairs[0])}
 
     @property
     def _calls(self) -> list[Call]:
@@ -70,10 +85,11 @@ class Mismatch:
     def _shows_in(self, trace: Trace) -> bool:
         return self.comparison.violation(trace, self.run.reference_cache) is not None
 
-    def _replay(self, log: ModuleLog | None = None) -> Trace:
+    def _replay(self, log: ModuleLog | None = None, *, is_free: bool = False) -> Generation:
         self.on_start(self.run)
         context = self.run.part.context
         counter = GraphCounter(context.compilation(self.compilation)) if self.compilation else None
         caller = Caller(self.specimen, context, cache_options(self.run.path), counter, log)
         calls = (replace(call, keeps=None) for call in self._calls)
-        return [caller.make(call, along).trace for call, along in zip(calls, self.run.followed, strict=False)][-1]
+        followed = [None] * len(self._calls) if is_free else self.run.followed
+        return [caller.make(call, along) for call, along in zip(calls, followed, strict=False)][-1]

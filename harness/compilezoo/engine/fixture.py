@@ -15,6 +15,7 @@ from compilezoo.errors import HarnessError
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import NEW_TOKENS, distinct_tokens
 from compilezoo.specimens.media import BATCH, Prompt
+from compilezoo.specimens.own_calls import OwnCalls
 from compilezoo.specimens.sizes import SPECIAL_TOKENS, VOCABULARY
 from compilezoo.terms import Dtype, Modality, ReferenceCache, Trait
 
@@ -28,6 +29,7 @@ class Fixture:
     dtype: Dtype = "float32"
     layout: str | None = None  # replay this case rather than search
     is_own: bool = False  # a user's model, which cannot be rebuilt with other sizes
+    own_calls: OwnCalls | None = None
     for_cuda_graphs: bool = False  # whether scenarios make their calls as CUDA graphs need them
     draw: int = 0  # goes up when a part's prompts meet a tie
     references: References = field(default_factory=References)

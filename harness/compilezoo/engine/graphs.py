@@ -14,6 +14,7 @@ from compilezoo.compat.compiling import (
     reads_scalars,
     reset_compiler,
     take_failed_guards,
+    times_compiled,
     timing_compiles,
 )
 from compilezoo.compat.cuda import CudaGraphEvents, watching_cuda_graphs
@@ -31,6 +32,8 @@ class GraphCounter:
         self.calls: list[CallCounts] = []
         self.reads_scalars = False
         self.reached_backend = False
+        self.versions: list[int] = []  # after each call: how often the most compiled function has been
+        self._versions = 0
         self._graphs = self._executions = 0
         self._recorded: set[int] = set()  # the functions that have a CUDA graph
         self._earlier_addresses: set[int] = set()
@@ -40,7 +43,7 @@ class GraphCounter:
 
         # A closure, because CompileConfig deep-copies its backend: an object would count on its copy.
         def compiler(graph: torch.fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:
-            self.reached_backend = True
+            self.reached_backend, self._versions = True, max(self._versions, times_compiled())
             self.reads_scalars |= reads_scalars(graph) and not compilation.dynamic  # then Python's floats are read so
             watch = self.inspector.inspect(graph, example_inputs)  # before the backend rewrites the graph
             return self.counted(watch(backend(graph, example_inputs)))
@@ -92,6 +95,7 @@ class GraphCounter:
                 )
             )
             self._recorded.update(events.recordings)
+            self.versions.append(self._versions)
 
 
 def rerecords(recordings: Mapping[int, int], still_valid: Collection[int]) -> int:

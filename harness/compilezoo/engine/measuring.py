@@ -43,5 +43,6 @@ def concluded(so_far: Measurement, engine: Engine) -> Measurement:
     refusals = [f"{part.name}: not offered: {part.skip.reason}" for part in so_far.parts if part.skip]
     notes = [*so_far.notes, *([so_far.skip.reason] if so_far.skip else []), *refusals, *fixture.references.notes]
     fed = {modality for index in fixture.fed for modality in fixture.modalities(index)}
+    fed.update(*(call.modalities for call in (fixture.own_calls.calls if fixture.own_calls else ())))
     changes = {"notes": list(dict.fromkeys(notes)), "inputs": [each for each in get_args(Modality) if each in fed]}
     return so_far.model_copy(update=changes).with_parts(so_far.parts, engine.paths[-1])

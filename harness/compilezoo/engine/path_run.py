@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from compilezoo.compat.caches import CacheShape
 from compilezoo.compat.features import is_refusal
 from compilezoo.engine.agreement import Comparison
 from compilezoo.engine.blame import failure_from, place_in_stack
@@ -38,6 +39,7 @@ class PathRun:
     error: Exception | None = None  # what the model raised
     followed: list[Trace | None] = field(default_factory=list)  # by call
     traces: list[Trace] = field(default_factory=list)  # by call
+    caches: list[CacheShape] = field(default_factory=list)  # by call, of its main loop
     gaps: list[float | None] = field(default_factory=list)  # None: not finite
     counts: list[CallCounts] = field(default_factory=list)
     memory: list[MemoryUse] = field(default_factory=list)

@@ -25,6 +25,8 @@ class _Widen(TorchFunctionMode):
     ) -> Any:
         if func is torch.Tensor.float:
             return args[0].double()
+        if func is torch.multinomial:  # in float64 it would draw other numbers from the same seed
+            return func(args[0].float(), *args[1:], **kwargs or {})
         return func(*map(_widened, args), **{name: _widened(value) for name, value in (kwargs or {}).items()})
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from compilezoo.compat.checkpoints import is_quantized
 from compilezoo.compat.features import Refused, declare_dtype, use_plain_experts
 from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call, Context
-from compilezoo.engine.compare import Trace, is_informative, typical_error
+from compilezoo.engine.compare import TOLERANCE, Rounding, Trace, gaps, is_informative, typical_error
 from compilezoo.engine.modules import ModuleLog
 from compilezoo.engine.precision import cast_media, computing_in_float64
 from compilezoo.engine.trace import REFERENCE_OPTIONS, Generation, ModelRaised
@@ -19,6 +20,8 @@ from compilezoo.specimens.build import Specimen
 from compilezoo.terms import ReferenceCache
 
 ERROR_FACTOR = 4.0  # in half precision: how many times eager's own error a path may have
+_QUANTIZED_ERROR = 4.0  # times the dtype's epsilon: stands in for eager's own error where that cannot be measured
+_COARSE = 0.5  # of the spread
 _MASK = 1e9
 _TIE = 1e-5  # of the largest score: ten times the noise between healthy paths
 
@@ -28,6 +31,7 @@ class ReferenceRun:
     call: Call
     generation: Generation
     allowed_error: float | None = None  # in half precision
+    rounding: Rounding | None = None  # of a real checkpoint
 
 
 class References:
@@ -43,10 +47,13 @@ class References:
     ) -> ReferenceRun:
         if (key := _key(specimen, call, cache, context)) not in self._runs:
             run: Callable[..., ReferenceRun] = self._in_half_precision if half or call.autocast else run_reference
+            run = self._of_checkpoint if specimen.is_real else run
             self._runs[key] = specimen, run(specimen, call, cache, context)
         return replace(self._runs[key][1], call=call)
 
     def meets_tie(self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> bool:
+        if specimen.is_real:  # its prompts are given, and the rule for rounding allows for a tie
+            return False
         if (key := _key(specimen, call, cache, context)) not in self._ties:
             with (watch := TieWatch()):
                 self._runs.setdefault(key, (specimen, run_reference(specimen, call, cache, context)))
@@ -57,16 +64,43 @@ class References:
         self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context
     ) -> ReferenceRun:
         """The same rounded weights and inputs, computed in float64. Eager's own error sets what is allowed."""
-        try:
-            with computing_in_float64():
-                exact = run_reference(*_widened(specimen, call, torch.float64), cache, context).generation
-        except ModelRaised:
-            self.notes["the model does not run in float64, so float32 is the reference"] = None
-            exact = run_reference(*_widened(specimen, call, torch.float32), cache, context).generation
+        exact = self._exactly(specimen, call, lambda model, wide: run_reference(model, wide, cache, context).generation)
         eager = run_reference(specimen, replace(call, follow=exact.trace.tokens), cache, context).generation.trace
         if not is_informative(eager):
             raise Refused("the tiny model overflows half precision in the reference too")
         return ReferenceRun(call, exact, ERROR_FACTOR * typical_error(exact.trace, eager))
+
+    def _of_checkpoint(self, specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> ReferenceRun:
+        """Likewise, but float64 follows eager, so that the tokens are those that the user gets."""
+
+        def along_eager(model: Specimen, widened: Call) -> Generation:
+            return Caller(model, context, REFERENCE_OPTIONS[cache]).make(widened, eager.trace)
+
+        eager, dtype = run_reference(specimen, call, cache, context).generation, specimen.original.dtype
+        if not is_informative(eager.trace):
+            return ReferenceRun(call, eager)
+        if is_quantized(specimen.original):
+            self.notes["the weights are quantized, so eager in their own dtype is the reference"] = None
+            trace, typical = eager.trace, _QUANTIZED_ERROR * torch.finfo(dtype).eps
+            peak = ERROR_FACTOR * typical
+        else:
+            trace = replace(eager.trace, logits=self._exactly(specimen, call, along_eager).trace.logits)
+            typical, peak = typical_error(trace, eager.trace), float(gaps(trace, eager.trace).max())
+        if not peak < torch.inf:
+            raise Refused("its run in float64 does not take the steps of its eager run")
+        if ERROR_FACTOR * typical > _COARSE:
+            self.notes["this dtype rounds so much that only gross faults show. --dtype float32 sees finer ones"] = None
+        typical, peak = (max(ERROR_FACTOR * error, TOLERANCE) for error in (typical, peak))
+        rounding = Rounding(typical, peak, steps=1 if dtype == torch.float32 else 3)
+        return ReferenceRun(call, replace(eager, trace=trace), rounding=rounding)
+
+    def _exactly(self, specimen: Specimen, call: Call, run: Callable[[Specimen, Call], Generation]) -> Generation:
+        try:
+            with computing_in_float64():
+                return run(*_widened(specimen, call, torch.float64))
+        except ModelRaised:
+            self.notes["the model does not run in float64, so float32 is the reference"] = None
+            return run(*_widened(specimen, call, torch.float32))
 
 
 def run_reference(
@@ -79,7 +113,17 @@ def run_reference(
 def _key(specimen: Specimen, call: Call, cache: ReferenceCache, context: Context) -> Hashable:
     inputs = tuple((name, id(value)) for name, value in call.inputs.items())
     settings = call.new_tokens, repr(call.options), id(call.follow), call.after, call.inference_mode, call.autocast
-    return id(specimen), inputs, settings, call.is_steered, call.compares_scores, call.keeps, cache, context
+    return (
+        id(specimen),
+        inputs,
+        settings,
+        call.is_steered,
+        call.is_verbatim,
+        call.compares_scores,
+        call.keeps,
+        cache,
+        context,
+    )
 
 
 def _widened(specimen: Specimen, call: Call, dtype: torch.dtype) -> tuple[Specimen, Call]:

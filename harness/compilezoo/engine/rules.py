@@ -1,5 +1,6 @@
 """What must hold of a call besides equal logits."""
 
+from compilezoo.compat.compiling import has_broken_a_graph
 from compilezoo.engine.calls import Observation, Rule, Violation
 from compilezoo.errors import HarnessError
 
@@ -7,7 +8,8 @@ SLIDING_BUDGET = 3  # a sliding layer's length is a Python int: its first value,
 
 
 def uses_static_cache(seen: Observation) -> Violation | None:
-    if seen.stage == "dynamic_cache" or all(cache.is_static for cache in seen.generation.caches):
+    is_wanted = seen.stage != "dynamic_cache" and seen.context.has_static_cache
+    if not is_wanted or all(cache.is_static for cache in seen.generation.caches):
         return None
     assertion = "assert static_writes, 'no static cache was used'"
     return Violation("never_compiled", "no_static_cache", "the model did not use the static cache", assertion)
@@ -35,6 +37,8 @@ def within_budget(seen: Observation) -> Violation | None:
     usual = sum(SLIDING_BUDGET if cache.window else 1 for cache in seen.generation.caches)
     budget = seen.entry.budget.graphs if seen.entry.budget else usual
     if seen.counts is None or seen.counts.graphs <= budget:
+        return None
+    if seen.counter and not seen.counter.compilation.fullgraph and has_broken_a_graph():  # as the user allowed
         return None
     message = f"the call compiled {seen.counts.graphs} graphs; the budget is {budget}"
     assertion = f"assert len(graphs) - graphs_before <= {budget}, 'the last call compiled too many graphs'"

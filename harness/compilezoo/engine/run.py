@@ -85,7 +85,7 @@ class Engine:
                 mismatch = Mismatch(run, finding.comparison, at, self._specimen(run.part), compilation, self.on_start)
                 found[key] = (
                     mismatch.place_in_inductor() if compilation and self.narrows else mismatch.first_wrong_module()
-                )
+                ) | mismatch.texts()
             run.amend(finding, **found[key])
         return runs
 
@@ -188,12 +188,15 @@ class Engine:
     def _judge(self, run: PathRun, call: Call, references: Sequence[ReferenceRun], generation: Generation) -> None:
         index = len(run.traces)
         run.traces.append(generation.trace)
+        run.caches += generation.caches[:1]
         for comparison in comparisons(call, references, generation):
             run.gaps.append(comparison.gap(generation.trace))
             if violation := comparison.violation(generation.trace, run.reference_cache):
                 run.add_violation(index, violation, comparison)
         expected, entry = references[0].generation if references else None, self.fixture.specimen.entry
-        seen = Observation(call, generation, expected, run.stage, entry, run.counter, is_right_so_far=not run.findings)
+        seen = Observation(
+            call, generation, expected, run.stage, entry, run.counter, not run.findings, run.part.context
+        )
         for rule in (*ALWAYS, *call.rules):
             if violation := rule(seen):
                 run.add_violation(index, violation)

@@ -1,6 +1,7 @@
 """Runs generate() and keeps what it computed at every step."""
 
 import copy
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -82,6 +83,7 @@ class Generation:
     key_dtypes: Collection[torch.dtype] = ()
     cache_contents: Sequence[tuple[int, list[torch.Tensor]]] = ()  # after each step, only where that was asked for
     memory: MemoryProfile | None = None
+    new_tokens: torch.Tensor | None = None  # as a verbatim call returned them
     overwritten: Sequence[str] = ()  # fields of the output that later steps spoiled; `output` has their copies
 
     @property
@@ -131,6 +133,24 @@ class _ScoreLoop(_Loop):
 
     def compared(self, scores: torch.Tensor) -> torch.Tensor:
         return scores.clone()
+
+
+@dataclass
+class _VerbatimLoop(_Loop):
+    """Changes nothing but the scores. Given those of `along`, the call chooses, samples and stops as it did there."""
+
+    scores: list[torch.Tensor] = field(default_factory=list)
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        step, given = len(self.choices), self.along.scores if self.along else None
+        self.choices.append(scores.argmax(dim=1))
+        self.logits.append(self.compared(scores))
+        if given is None:
+            self.scores.append(scores.clone())
+        return given[:, step].to(scores, copy=True) if given is not None and step < given.shape[1] else scores
+
+    def trace(self, steps: int) -> Trace:
+        return replace(super().trace(steps), scores=torch.stack(self.scores, dim=1).cpu() if self.scores else None)
 
 
 class _FreeLoop(_Loop):
@@ -212,9 +232,13 @@ def generate(
     *,
     keep_output: bool = False,
     keep_scores: bool = False,
+    is_verbatim: bool = False,
 ) -> Generation:
     model, adapter, named = subject.model, subject.adapter, subject.decoders
     kind = _FreeLoop if chooses_freely(options) else _ScoreLoop if keep_scores else _Loop
+    arguments = call_arguments(adapter, options, steps)
+    if is_verbatim:
+        kind, steps, arguments = _VerbatimLoop, sys.maxsize, options
     recorder = _Recorder(along, after_step, steps, len(named), kind)
     output = None
     torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
@@ -225,7 +249,7 @@ def generate(
             else:
                 taps.enter_context(module.register_forward_hook(recorder.head_step))
         with blaming_the_model(lambda: sum(len(loop.outputs) for loop in recorder.loops.values())), suppress(Finished):
-            output = model.generate(**copy.deepcopy(prompt) | call_arguments(adapter, options, steps))
+            output = model.generate(**copy.deepcopy(prompt) | arguments)
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
@@ -233,6 +257,7 @@ def generate(
     caches = [cache_shape(loop.cache) for loop in loops]
     is_steered = all(loop.choices for loop in loops)
     generation = Generation(trace, caches, is_steered=is_steered, key_dtypes=key_dtypes(loops[0].cache))
+    generation = replace(generation, new_tokens=new_tokens_in(output, prompt, model) if is_verbatim else None)
     return (
         replace(generation, output=output, overwritten=recorder.copies.restore(output)) if keep_output else generation
     )
@@ -254,6 +279,12 @@ def noting_caches(decoders: Sequence[Any]) -> Iterator[list[CacheShape]]:
         yield shapes
 
 
+def new_tokens_in(output: Any, prompt: Prompt, model: Any) -> torch.Tensor:
+    sequences: torch.Tensor = output if torch.is_tensor(output) else returned(output, "sequences")
+    given = None if model.config.is_encoder_decoder else prompt.get("input_ids", prompt.get("inputs"))
+    return sequences[:, 0 if given is None else given.shape[1] :].cpu()
+
+
 def returned(output: Any, name: str) -> Any:
     if not isinstance(output, dict) or output.get(name) is None:
         raise Refused(f"its generate() does not return `{name}`")
@@ -272,6 +303,8 @@ def call_arguments(adapter: Adapter, options: Mapping[str, Any], steps: int) -> 
 
 
 def _joined(traces: list[Trace]) -> Trace:
+    if len(traces) == 1:
+        return traces[0]
     width = max(trace.logits.shape[-1] for trace in traces)
     logits = [torch.nn.functional.pad(t.logits, (0, width - t.logits.shape[-1]), value=-torch.inf) for t in traces]
     return Trace(torch.cat([trace.tokens for trace in traces], dim=1), torch.cat(logits, dim=1))

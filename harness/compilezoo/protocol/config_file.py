@@ -8,6 +8,10 @@ from compilezoo.reading import read_json
 from compilezoo.spelling import stripped
 
 CONFIG_NAME = "config.json"
+ADAPTER_CONFIG_NAME = "adapter_config.json"
+# What a tokenizer or a processor is loaded from.
+TOKENIZER_FILES = ["*token*.json", "*processor_config.json", "vocab.*", "merges.txt", "*.model", "*.spm"]
+TEMPLATE_FILES = ["chat_template.*", "normalizer.json"]
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -19,6 +23,14 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(data.get("auto_map") or {}, dict):
         raise UsageError(f"{path}: auto_map: must be an object")
     return data
+
+
+def read_base_name(path: Path) -> str:
+    """From an adapter's config. Empty where it names none."""
+    data = stripped(read_json(path))
+    if not isinstance(data, dict) or not data.get("peft_type"):
+        raise UsageError(f"{path}: peft_type: is missing, so this is not the config of a PEFT adapter")
+    return str(data.get("base_model_name_or_path") or "")
 
 
 def remote_classes(config: dict[str, Any]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What the runner asks of its fork server, and what it gets back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from compilezoo.protocol.source import Source
 from compilezoo.registry.schema import Entry
 from compilezoo.results.result import Case, Environment, Failure, Imports, Measurement, PartResult
-from compilezoo.terms import FaultKind, Stage
+from compilezoo.settings import parse_settings
+from compilezoo.terms import BUILT_IN_BACKENDS, WITHOUT_CUDA_GRAPHS, FaultKind, Stage
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
@@ -39,11 +40,26 @@ class Compilation:
     def up_to(stage: Stage) -> "Compilation | None":
         return _COMPILATIONS.get(stage)
 
+    @staticmethod
+    def of(case: Case, stage: Stage) -> "Compilation | None":
+        """With those of the case's settings that this stage takes."""
+        if (usual := Compilation(case.backend) if stage == "backend" else Compilation.up_to(stage)) is None:
+            return None
+        options = parse_settings(case.compile, "compile")
+        mode = options.pop("mode", usual.mode)
+        traced = replace(usual, dynamic=options.pop("dynamic", None), fullgraph=options.pop("fullgraph", True))
+        if stage in ("dynamo", "aot"):
+            return traced
+        whole = replace(traced, mode=mode, options=options)
+        return whole if stage == "cudagraphs" else whole.without_cuda_graphs()
+
+    def without_cuda_graphs(self) -> "Compilation":
+        return replace(self, mode=WITHOUT_CUDA_GRAPHS[str(self.mode)]) if self.stage == "cudagraphs" else self
+
     @property
     def stage(self) -> Stage:
-        return next(
-            stage for stage, usual in _COMPILATIONS.items() if (usual.backend, usual.mode) == (self.backend, self.mode)
-        )
+        has_cuda_graphs = self.backend == "inductor" and self.mode in WITHOUT_CUDA_GRAPHS
+        return "cudagraphs" if has_cuda_graphs else BUILT_IN_BACKENDS.get(self.backend, "backend")
 
 
 _COMPILATIONS: dict[Stage, Compilation] = {
@@ -75,6 +91,14 @@ class Request:
 @dataclass(frozen=True, kw_only=True)
 class IdentifyRequest(Request):
     source: Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class VetRequest(Request):
+    """Does the case's compiler exist, and take its settings? Do the scenarios of other packages load?"""
+
+    case: Case
+    import_folders: Sequence[Path]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from pydantic import BaseModel
 
 from compilezoo.results.result import Measurement
+from compilezoo.terms import Dtype
 
 # A config that is shrunk, a checkpoint as it is, an importable class, or a class or instance in the caller's process.
 Origin = Literal["config", "weights", "class", "object"]
@@ -18,6 +19,18 @@ class Source(BaseModel, frozen=True):
     path: Path | None = None  # of the config file, or of the pickled object
     real_weights: bool = False
     trust_remote_code: bool = False
+    adapter: Path | None = None  # a PEFT adapter's folder. Then `path` is its base's config
+    base: str | None = None  # that base, as the user or the adapter names it
+    calls: bytes | None = None  # packed GivenCalls, which take the place of a scenario
+    arguments: tuple[str, ...] = ()  # the words of the command that gave the calls
+
+    @property
+    def checkpoint(self) -> str:
+        return self.base or self.name
+
+    @property
+    def on_hub(self) -> bool:
+        return is_on_hub(self.checkpoint)
 
     @property
     def variant(self) -> str:
@@ -25,13 +38,17 @@ class Source(BaseModel, frozen=True):
         return f"{self.origin}:{self.name}"
 
 
-class Identified(Measurement):
+class Vetted(Measurement):
+    bad_input: str | None = None
+
+
+class Identified(Vetted):
     """What a source turns out to hold."""
 
     architecture: str = ""
     lineage: tuple[str, ...] = ()  # transformers' own classes among it and its bases, nearest first
     parameters: int = 0  # counted only for real weights
-    bad_input: str | None = None
+    dtype: Dtype = "float32"  # of its weights
 
 
 def own_target(variant: str) -> tuple[str, str] | None:

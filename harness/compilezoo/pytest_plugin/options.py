@@ -9,7 +9,7 @@ from typing import get_args
 
 import pytest
 
-from compilezoo.terms import Backend, Device, Dtype, Tier
+from compilezoo.terms import Dtype, Tier
 
 ZOO_TEST = "test_generate_compile_model_forward["  # in the id of each case
 
@@ -35,8 +35,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("compilezoo").addoption
     count, amount = _number(int, allow_zero=True), _number(float, allow_zero=False)
     add("--zoo-arch", metavar="A[,B...]", action="append", help="only these classes or model types, or `covering`")
-    add("--zoo-device", choices=get_args(Device), help="only this device (default: the CPU, and a GPU if present)")
-    add("--zoo-backend", choices=get_args(Backend), help="this backend on every architecture and scenario")
+    add("--zoo-device", metavar="DEVICE", help="only this one, such as cuda:1 (default: the CPU, and a GPU if present)")
+    add("--zoo-backend", metavar="NAME", help="for every case: none, a name that Dynamo knows, or module:callable")
+    add("--zoo-compile", metavar="KEY=VALUE", action="append", help="mode, dynamic, fullgraph or a backend's option")
     add(
         "--zoo-tier",
         choices=get_args(Tier),

@@ -26,6 +26,8 @@ from compilezoo.runner.schedule import Durations, longest_first, take_shard
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
 from compilezoo.runner.verdict import Verdict
 from compilezoo.runner.zoo import DEFAULT_RETRIES
+from compilezoo.settings import compile_settings
+from compilezoo.spelling import backend_name, device_name
 from compilezoo.terminal import printable
 
 LAST_RUN = "last-run.json"  # in the store: the record of a run that names no other
@@ -100,8 +102,9 @@ class ZooSession:
             raise UsageError("--zoo-arch names no architecture")
         choices = _given(
             architectures=names,
-            device=options.zoo_device,
-            backend=options.zoo_backend,
+            device=None if options.zoo_device is None else device_name(options.zoo_device),
+            backend=None if options.zoo_backend is None else backend_name(options.zoo_backend),
+            compile=compile_settings(options.zoo_compile, "--zoo-compile"),
             tier=options.zoo_tier,
             dtype=options.zoo_dtype,
             seed=options.zoo_seed,
@@ -249,7 +252,7 @@ class ZooSession:
                 pytest.exit(f"compilezoo: {printable(str(error))}. {_HOW_TO_GO_ON}", pytest.ExitCode.INTERRUPTED)
 
     def _planned_environment(self) -> Environment:
-        return self.zoo.environment(max((case.device for case in self.cases), default="cpu"))
+        return self.zoo.environment(next((case.device for case in self.cases if case.device != "cpu"), "cpu"))
 
     def _only_looks(self) -> bool:
         options = self._config.option

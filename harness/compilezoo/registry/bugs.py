@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from compilezoo.registry.citations import Citation, citations
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import Cause
-from compilezoo.terms import SCENARIOS, Scenario
+from compilezoo.terms import Scenario, in_order
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Bug:
 
     @property
     def scenarios(self) -> list[Scenario]:
-        return [name for name in SCENARIOS if any(name in each.scenarios for each in self.cited)]
+        return in_order(name for each in self.cited for name in each.scenarios)
 
 
 def bugs(registry: Registry) -> list[Bug]:

@@ -1,6 +1,6 @@
 """The shape of the registry's files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Self
 
 from packaging.requirements import Requirement
@@ -17,7 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from compilezoo.errors import near_match
+from compilezoo.errors import UsageError, near_match
+from compilezoo.extensions import all_scenarios
+from compilezoo.settings import compile_settings
+from compilezoo.spelling import backend_name, device_name
 from compilezoo.terms import (
     SCENARIOS,
     Backend,
@@ -29,9 +32,11 @@ from compilezoo.terms import (
     ModelKind,
     ReferenceCache,
     Scenario,
+    Severity,
     Stage,
     Symptom,
     Trait,
+    severity_of,
 )
 
 FORMAT = 1
@@ -54,8 +59,8 @@ def _scenarios(value: object) -> object:
     if not names:
         raise ValueError("names no scenario")
     for name in names:
-        if name not in SCENARIOS:
-            raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), SCENARIOS)}")
+        if name not in SCENARIOS and name not in all_scenarios():  # looking for the added ones takes time
+            raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), all_scenarios())}")
     return names if isinstance(value, list) else names[0]
 
 
@@ -74,6 +79,16 @@ def _parsed_by(parser: type) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _spelled_by(spell: Callable[[Any], object]) -> AfterValidator:
+    def check(value: Any) -> object:
+        try:
+            return spell(value)
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+
+    return AfterValidator(check)
+
+
 Folded = BeforeValidator(_fold)
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Release = Annotated[Text, _parsed_by(Version)]
@@ -82,6 +97,9 @@ Builders = Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_lis
 # One name stays a string. Validated as a list, so that a mistake gets one message and not one for each alternative.
 Scenarios = Annotated[Scenario | list[Scenario], PlainValidator(_scenarios)]
 PartNames = Annotated[str | list[str], PlainValidator(_parts)]
+CompileSettings = Annotated[
+    list[str], BeforeValidator(_listed), _spelled_by(lambda settings: list(compile_settings(settings, "setting")))
+]
 Traits = Annotated[list[Annotated[Trait, Folded]], BeforeValidator(_listed)]
 
 
@@ -130,6 +148,10 @@ class Pin(Table):
     @property
     def parts(self) -> list[str]:
         return [self.part] if isinstance(self.part, str) else self.part or []
+
+    @property
+    def severity(self) -> Severity:
+        return severity_of(self.kind, self.symptom)
 
     def anywhere(self) -> Self:
         """The same symptom, in whichever part and call."""
@@ -184,11 +206,16 @@ class ScopedFailure(Table):
     failure: Pin
     variant: Text | None = None
     scenario: Scenarios | None = None
-    device: Annotated[Device, Folded] | None = None
-    backend: Annotated[Backend, Folded] | None = None
+    device: Annotated[Device, _spelled_by(device_name)] | None = None  # cuda stands for cuda:1 too
+    backend: Annotated[Backend, _spelled_by(backend_name)] | None = None
+    compile: CompileSettings | None = None  # a run must have all of these
     dtype: Annotated[Dtype, Folded] | None = None
     transformers: Releases | None = None
     torch: Releases | None = None
+
+    @property
+    def is_unscoped(self) -> bool:
+        return not any(getattr(self, key) for key in ScopedFailure.model_fields if key != "failure")
 
     @property
     def scenarios(self) -> list[Scenario]:
@@ -274,6 +301,8 @@ class Entry(Explained):
             raise ValueError("supports_static_cache = false needs the `failure` that it must show")
         if flag is False and self.failure and self.failure.stage == "cudagraphs":
             raise ValueError("the flag is measured on the CPU: put a CUDA graph failure under `known_failures`")
+        if flag is False and self.failure and self.failure.stage == "backend":
+            raise ValueError("the flag is measured with Inductor: put another backend's failure under `known_failures`")
         if flag is None and not self.is_explained:
             raise ValueError("needs supports_static_cache, or a `reason` why it could not be measured")
         if flag is True and self.is_explained:

@@ -12,6 +12,7 @@ from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Environment, Result
 from compilezoo.runner.releases import installed
 from compilezoo.terminal import one_line, printable
+from compilezoo.terms import OWN_CALLS
 
 _RELEASE_SCRIPT = BUNDLED.with_name("ci") / "release-env.sh"
 
@@ -19,14 +20,17 @@ _RELEASE_SCRIPT = BUNDLED.with_name("ci") / "release-env.sh"
 def command(verb: str, result: Result, registry: Registry, *further: str) -> str:
     origin, target = own_target(result.variant) or (None, result.architecture)
     words = ["compilezoo", verb, target, "--backend", result.backend, "--seed", str(result.seed)]
+    words += [word for setting in result.compile for word in ("--compile", setting)]
+    options = dict(result.options or ())
+    words += (own_calls := options.pop("arguments", []))
     settings: dict[str, object] = {
-        "real_weights": origin == "weights",
+        "real_weights": origin == "weights" and not own_calls,
         "variant": result.variant != DEFAULT_VARIANT and not origin and result.variant,
-        "scenario": result.scenario != "forward" and result.scenario,
-        "dtype": result.dtype != "float32" and result.dtype,
+        "scenario": result.scenario not in ("forward", OWN_CALLS) and result.scenario,
+        "dtype": (result.dtype != "float32" or result.scenario == OWN_CALLS) and result.dtype,
         "device": result.device != "cpu" and result.device,
         "layout": verb != "tag" and result.failure and result.failure.layout,
-        **{key: value for key, value in result.options or () if verb == "check" or key in ("timeout", "memory")},
+        **{key: value for key, value in options.items() if verb == "check" or key in ("timeout", "memory")},
         "registry": registry.overlay and registry.overlay.absolute(),
     }
     for key, value in settings.items():

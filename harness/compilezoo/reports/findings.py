@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
 from compilezoo.reports.commands import command, on_its_releases
+from compilezoo.reports.severity import reach, severity
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terminal import counted, one_line
-from compilezoo.terms import STATUSES, UNEXPECTED, Status
+from compilezoo.terms import SEVERITIES, STATUSES, UNEXPECTED, Severity, Status
 
 _TITLE_LENGTH = 120
 
@@ -47,6 +48,26 @@ class Judged:
         return Cause(_shorten("; ".join(result.notes)) or self.status)
 
     @property
+    def mark(self) -> str:
+        """The status, with a known failure told by its severity and a pass by its reach."""
+        if self.status == "pass":
+            return reach(self.result)
+        return (self.status == "known failure" and severity(self.result)) or self.status
+
+    @property
+    def known_causes(self) -> list[tuple[Severity, Cause]]:
+        """A case may fail in several ways, and the first need not be the worst."""
+        found: dict[tuple[Severity, Cause], None] = {}
+        for failure in self.result.failures if self.result.outcome == "fail" else ():
+            if recorded := self.verdict.explanation(failure):
+                found[
+                    failure.severity, Cause(recorded.cause or recorded.pin.anywhere().describe(), recorded.reason)
+                ] = None
+            elif self.status == "known failure":  # to the run's registry, and not to today's
+                found[failure.severity, Cause(signature(failure))] = None
+        return list(found)
+
+    @property
     def description(self) -> str:
         return text.describe(self.result, self.verdict, self.registry, advise=False)
 
@@ -67,11 +88,28 @@ def signature(failure: Failure) -> str:
 
 
 def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:
-    """The largest group first. Within one the core check leads, since its entry explains the scenarios too."""
+    """The worst first, and then the largest. Within one the core check leads, whose entry explains the others too."""
     groups = defaultdict(list)
     for item in sorted(items, key=lambda item: not item.result.is_core):
         groups[item.cause].append(item)
-    return sorted(groups.items(), key=lambda group: (-len(group[1]), group[0].title))
+    return sorted(groups.items(), key=lambda group: (min(map(_rank, group[1])), -len(group[1]), group[0].title))
+
+
+def _rank(item: Judged) -> int:
+    return [*SEVERITIES, None].index(item.verdict.failure.severity if item.verdict.failure else None)
+
+
+def by_severity(items: Iterable[Judged]) -> dict[Severity, list[tuple[Cause, list[Judged]]]]:
+    """The known failures by cause, the largest group first."""
+    groups: dict[Severity, dict[Cause, list[Judged]]] = {each: defaultdict(list) for each in SEVERITIES}
+    for item in items:
+        for its_severity, cause in item.known_causes:
+            groups[its_severity][cause].append(item)
+    return {
+        each: sorted(found.items(), key=lambda group: (-len(group[1]), group[0].title))
+        for each, found in groups.items()
+        if found
+    }
 
 
 def count_statuses(items: Sequence[Judged]) -> str:
@@ -87,7 +125,9 @@ def headline(record: RunRecord, items: Sequence[Judged]) -> str:
         return f"Incomplete run: {found} in {counted(len(items), 'case')} so far"
     if not unexpected and not any(item.result.was_checked for item in items):
         return "Nothing was checked"
-    return f"{found.capitalize()} in {counted(len(items), 'case')}"
+    known = Counter(item.mark for item in items if item.status == "known failure" and not unexpected)
+    failing = ", ".join(f"{known[each]} {each}" for each in SEVERITIES if known[each])
+    return f"{found.capitalize()} in {counted(len(items), 'case')}" + f". Known to fail: {failing}" * bool(failing)
 
 
 def case_name(result: Result) -> str:

@@ -12,8 +12,11 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
 from compilezoo.reports.findings import Cause, Judged, headline, judge_all
+from compilezoo.reports.severity import MARKS, MEANINGS, safety
+from compilezoo.reports.support import prediction
 from compilezoo.results.record import RunRecord
-from compilezoo.terms import SCENARIOS, STATUSES, UNEXPECTED
+from compilezoo.results.result import PartResult, Result
+from compilezoo.terms import PATHS, SEVERITIES, UNEXPECTED, in_order
 
 _GUARDS_SHOWN = 8
 
@@ -23,8 +26,10 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -
     causes: dict[Cause, int] = {}
     results = [_result(item, causes) for item in items]
     data = {
-        "statuses": STATUSES,
-        "scenarios": SCENARIOS,
+        "marks": MARKS,
+        "severities": SEVERITIES,
+        "meanings": MEANINGS,
+        "scenarios": in_order(result.scenario for result in record.results),
         "models": _models(record, registry),
         "causes": [{"title": cause.title, "reason": cause.reason} for cause in causes],
         "results": results,
@@ -35,9 +40,7 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates.from_string(_asset("page.html")).render(
         headline=headline(record, items),
-        is_good=record.complete
-        and any(item.result.was_checked for item in items)
-        and not any(item.status in UNEXPECTED for item in items),
+        mood=_mood(record, items),
         gaps=gaps,
         environment=text.describe_environment(record.environment),
         reused=sum(result.reused for result in record.results),
@@ -46,6 +49,13 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -
         script=script,
         policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
     )
+
+
+def _mood(record: RunRecord, items: Sequence[Judged]) -> str:
+    is_whole = record.complete and any(item.result.was_checked for item in items)
+    if not is_whole or any(item.status in UNEXPECTED for item in items):
+        return "bad"
+    return "mixed" if any(item.result.outcome in ("fail", "flaky") for item in items) else "good"
 
 
 def _asset(name: str) -> str:
@@ -59,15 +69,31 @@ def _digest(source: str) -> str:
 def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
     """The rows of the matrix. The flags are a class's, so a variant has none."""
     models: dict[str, dict[str, Any]] = {}
+    by_name: dict[str, list[Result]] = {}
     for result in record.results:
+        by_name.setdefault(result.name, []).append(result)
         entry = registry.entry(result.architecture)
         model = models.setdefault(result.name, {})
         facts: dict[str, Any] = {"type": result.model_type, "kind": result.kind}
         if result.variant == DEFAULT_VARIANT:
             facts |= {"ours": entry and entry.supports_static_cache, "upstream": result.upstream_flag}
             facts["reason"] = entry and registry.reason(entry)
+        if result.scenario == "capture":
+            facts["capture"] = prediction(result)
         model |= {key: value for key, value in facts.items() if value is not None}
+    for name, results in by_name.items():
+        found = safety(results, registry)
+        models[name] |= {"mark": found.mark, "answer": found.answer, "exceptions": list(found.exceptions.items())}
     return models
+
+
+def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
+    """A row for each part: its name, and how it went on each path."""
+    rows = {part.name: [part.name, *[""] * len(PATHS)] for part in parts}
+    for part in parts:
+        failed = ", ".join(dict.fromkeys(f"{each.severity} ({each.kind})" for each in part.failures))
+        rows[part.name][1 + PATHS.index(part.path)] = failed or part.outcome.replace("_", " ")
+    return list(rows.values())
 
 
 def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:
@@ -77,11 +103,16 @@ def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:
     guards = dict.fromkeys(guard for call in result.calls for guard in call.failed_guards)
     is_explained = bool(failures) or item.status == "unexpected pass"
     fields = (
-        result.model_dump(mode="json", include={"scenario", "device", "backend", "dtype", "seconds"})
+        result.model_dump(mode="json", include={"scenario", "device", "dtype", "seconds"})
         | {
             "name": result.name,
             "seed": str(result.seed),  # JavaScript would round a large one
+            "backend": result.compiler,
             "status": item.status,
+            "mark": item.mark,
+            "severity": item.verdict.failure and item.verdict.failure.severity,
+            "known": [[each, causes.setdefault(cause, len(causes))] for each, cause in item.known_causes],
+            "parts": _parts(result.parts),
             "flaky": result.outcome == "flaky" or None,
             "reused": result.reused or None,
             "cause": causes.setdefault(item.cause, len(causes)) if is_explained else None,

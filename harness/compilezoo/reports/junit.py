@@ -37,7 +37,7 @@ def junit_xml(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -
 
 def _case(item: Judged, strict: bool) -> Element:
     result, status = item.result, item.status
-    name = f"{result.scenario}-{result.device}-{result.backend}-{result.dtype}-seed{result.seed}"
+    name = f"{result.scenario}-{result.device}-{result.compiler}-{result.dtype}-seed{result.seed}"
     case = Element("testcase", classname=result.name, name=name, time=f"{result.seconds:.2f}")
     _add_properties(case, result.counters)
     if status == "pass":

@@ -5,16 +5,18 @@ from collections.abc import Sequence
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import Cause, Judged, by_cause, headline, judge_all
+from compilezoo.reports.findings import Cause, Judged, by_cause, by_severity, headline, judge_all
+from compilezoo.reports.severity import MARKS, MEANINGS, REACHES
 from compilezoo.reports.support import escape, fenced, table
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, some
-from compilezoo.terms import SCENARIOS, STATUSES
+from compilezoo.terms import in_order
 
 # With these the summary stays within the 65,536 characters of a GitHub comment, however bad the run.
 _GROUPS_SHOWN = 5
 _NAMES_SHOWN = 10
-_CHARACTERS = 1200
+_CHARACTERS = 1000
+_KNOWN_SHOWN = 8
 
 _HEADINGS = {
     "unexpected failure": "Unexpected failures",
@@ -40,14 +42,36 @@ def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] 
             if rest := groups[_GROUPS_SHOWN:]:
                 names = some((item.result.name for _, members in rest for item in members), _NAMES_SHOWN)
                 parts.append(escape(f"And {counted(len(rest), 'more cause')}, in {names}."))
-    return "\n\n".join([*parts, "### By scenario", _counts(items)]) + "\n"
+    for severity, groups in by_severity(items).items():
+        parts += [f"### Known and {severity}: {MEANINGS[severity]}", _known(groups[:_KNOWN_SHOWN])]
+        parts += [f"And {counted(len(rest), 'more cause')}." for rest in [groups[_KNOWN_SHOWN:]] if rest]
+    legend = "A pass counts by how far it reached. " + " ".join(
+        f"*{each}*: {MEANINGS[each]}." for each in REACHES if any(item.mark == each for item in items)
+    )
+    return "\n\n".join([*parts, "### By scenario", _counts(items), legend]) + "\n"
+
+
+def _known(groups: Sequence[tuple[Cause, Sequence[Judged]]]) -> str:
+    rows = (
+        [
+            _cut(cause.title, 100),
+            len(members),
+            _cut(some((item.result.name for item in members), 3), 200),
+            _cut(cause.reason or "", 200),
+        ]
+        for cause, members in groups
+    )
+    return table(["Cause", "Cases", "In", "Reason"], rows)
 
 
 def _counts(items: Sequence[Judged]) -> str:
-    counts = Counter((item.result.scenario, item.status) for item in items)
-    statuses = [status for status in STATUSES if any(counts[scenario, status] for scenario in SCENARIOS)]
-    rows = [[scenario, *(counts[scenario, status] or "" for status in statuses)] for scenario in SCENARIOS]
-    return table(["Scenario", *map(str.capitalize, statuses)], [row for row in rows if any(row[1:])])
+    counts = Counter((item.result.scenario, item.mark) for item in items)
+    marks = [mark for mark in MARKS if any(mark == found for _, found in counts)]
+    rows = [
+        [scenario, *(counts[scenario, mark] or "" for mark in marks)]
+        for scenario in in_order(name for name, _ in counts)
+    ]
+    return table(["Scenario", *map(str.capitalize, marks)], rows)
 
 
 def _group(cause: Cause, members: Sequence[Judged]) -> str:
@@ -64,5 +88,5 @@ def _group(cause: Cause, members: Sequence[Judged]) -> str:
     )
 
 
-def _cut(words: str) -> str:
-    return words if len(words) <= _CHARACTERS else f"{words[:_CHARACTERS]}..."
+def _cut(words: str, limit: int = _CHARACTERS) -> str:
+    return words if len(words) <= limit else f"{words[:limit]}..."

@@ -44,7 +44,7 @@ def _recorded_prediction(architecture: str, record: RunRecord, registry: Registr
 
 def _what_cuda_did(result: Result) -> str:
     """Empty where the run did not get as far as CUDA graphs."""
-    if (result.device, result.backend) != ("cuda", "inductor"):
+    if "cudagraphs" not in result.stages:
         return ""
     for failure in result.failures:
         is_uncaptured = failure.stage == "cudagraphs" and failure.kind != "mismatch"

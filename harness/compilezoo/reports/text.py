@@ -9,10 +9,11 @@ from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import CAUSES_FILE, Registry
 from compilezoo.registry.schema import Pin
 from compilezoo.reports.commands import command, fix_command, on_its_releases
-from compilezoo.results.result import Case, Environment, Failure, Result, Speed, pins_of
+from compilezoo.reports.own_calls import shipping_rows, text_rows
+from compilezoo.results.result import Case, Environment, Failure, Result, pins_of
 from compilezoo.runner.verdict import Verdict, causes_with_fixes
 from compilezoo.terminal import Row, block, counted, one_line
-from compilezoo.terms import EXPORTS, OUTCOMES, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
+from compilezoo.terms import EXPORTS, OUTCOMES, OWN_CALLS, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
 
 _TITLES: dict[FailureKind, str] = {
     "mismatch": "the output differs from the reference",
@@ -37,13 +38,14 @@ _STAGES: dict[Stage, str] = {
     "aot": "right under Dynamo alone; wrong after AOTAutograd",
     "inductor": "right under aot_eager; wrong with Inductor",
     "cudagraphs": "right with Inductor; wrong with CUDA graphs",
+    "backend": "right under Dynamo alone; wrong with this backend",
 }
 _GUARDS_SHOWN = 3
 READS_SCALARS = "the graph reads scalars back (.item() or .tolist()); without fullgraph it breaks there"
 
 
 def label(case: Case) -> str:
-    return f"[{case.scenario}, {case.device}, {case.backend}, {case.dtype}, seed {case.seed}]"
+    return f"[{case.scenario}, {case.device}, {case.compiler}, {case.dtype}, seed {case.seed}]"
 
 
 def describe_environment(environment: Environment) -> str:
@@ -110,10 +112,14 @@ def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: li
     """A user's own model has no entry to mend, and its architecture's matters only where it explains the failure."""
     if verdict.recorded and verdict.status == "known failure":
         rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
-    if result.outcome in ("fail", "flaky", "error") and origin != "object":
+    is_from_command = origin != "object" and (
+        result.scenario != OWN_CALLS or (result.options and result.options.arguments)
+    )
+    if result.outcome in ("fail", "flaky", "error") and is_from_command:
         rows.append(("reproduce", _command("check", result, verdict, registry)))
     if result.outcome == "error" and origin == "config":
         rows.append(("to mend", "if the config cannot be shrunk, check the checkpoint itself with --real-weights"))
+    rows += shipping_rows(result)
     how = {"config": f" ({result.architecture}, shrunk)", "weights": f" ({result.architecture}, real weights)"}
     return block(f"{name}{how.get(origin, '')}: {_title(result, Verdict('pass'))}   {label(result)}", rows)
 
@@ -153,7 +159,7 @@ def _pass_rows(result: Result) -> list[Row]:
     rows = [("inputs", ", ".join(result.inputs))]
     if result.is_core:
         rows.append(("graphs", _graphs(result) or "none: only the static cache was checked"))
-        if result.device == "cuda" and result.backend == "inductor":
+        if "cudagraphs" in result.stages:
             rows.append(("replays", f"{result.counters['cuda_replays']} of CUDA graphs"))
     else:
         compiled = "exported" if result.scenario in EXPORTS else f"compiled ({counted(result.graphs, 'graph')})"
@@ -164,18 +170,7 @@ def _pass_rows(result: Result) -> list[Row]:
             rows.append(("parts", ", ".join(parts)))
     rows += [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
     sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
-    return [*rows, *(("memory", sizes.format(use)) for use in result.memory), *_speed_rows(result.speed)]
-
-
-def _speed_rows(speed: Speed | None) -> list[Row]:
-    if speed is None:
-        return []
-    eager, compiled = speed.eager_tokens_per_second, speed.compiled_tokens_per_second
-    ratio = f" ({compiled / eager:.2f} times)" if eager else ""
-    return [
-        ("compile", f"{speed.compile_seconds:.1f} s"),
-        ("decode", f"eager {eager:.1f}, compiled {compiled:.1f} tokens per second{ratio}"),
-    ]
+    return [*rows, *(("memory", sizes.format(use)) for use in result.memory)]
 
 
 def _graphs(result: Result) -> str:
@@ -196,6 +191,8 @@ def failure_rows(result: Result, failure: Failure) -> list[Row]:
         gap = "not finite, or the step is missing" if at.gap is None else f"{at.gap:.2g} of the spread"
         rows.append(("first at", f"call {at.call}, row {at.row}, new token {at.step}: {tokens}"))
         rows.append(("logit gap", f"{gap} (allowed {at.tolerance:g})"))
+    if failure.texts:
+        rows += text_rows(failure.texts)
     if failure.module:
         rows.append(("module", f"{failure.module} is the first whose output differs"))
     if failure.vanishes_when_watched:

@@ -15,11 +15,14 @@ from compilezoo.terms import (
     Outcome,
     PathName,
     Scenario,
+    Severity,
     SkipKind,
     Stage,
     Status,
     Symptom,
     Trait,
+    severity_of,
+    stages_reached,
 )
 
 UNKNOWN = "<unknown>"
@@ -35,6 +38,7 @@ class Case(Data):
     scenario: Scenario = "forward"
     device: Device = "cpu"
     backend: Backend = "inductor"
+    compile: tuple[str, ...] = ()  # further settings of torch.compile, as KEY=VALUE
     dtype: Dtype = "float32"
     seed: int = 0
 
@@ -48,9 +52,18 @@ class Case(Data):
         return self.scenario == "forward" and self.dtype == "float32"
 
     @property
-    def key(self) -> tuple[str, Scenario, Device, Backend, Dtype, int]:
+    def stages(self) -> tuple[Stage, ...]:
+        return stages_reached(self.backend, self.device, self.compile)
+
+    @property
+    def compiler(self) -> str:
+        """The backend with its settings."""
+        return " ".join([self.backend, *self.compile])
+
+    @property
+    def key(self) -> tuple[str, Scenario, Device, str, Dtype, int]:
         """What identifies the case, in a result too."""
-        return self.name, self.scenario, self.device, self.backend, self.dtype, self.seed
+        return self.name, self.scenario, self.device, self.compiler, self.dtype, self.seed
 
 
 class Divergence(Data):
@@ -66,6 +79,13 @@ class Divergence(Data):
     gap_by_step: list[float | None]
 
 
+class Texts(Data):
+    """What one row of a user's call says when nothing steers it."""
+
+    reference: str
+    candidate: str
+
+
 class Failure(Data):
     kind: FailureKind
     stage: Stage | None  # the first that is wrong. None: before the tiny model had generated eagerly
@@ -75,6 +95,7 @@ class Failure(Data):
     exception: str | None = None
     function: str | None = None
     divergence: Divergence | None = None
+    texts: Texts | None = None
     module: str | None = None  # the first whose output differs at the divergence
     vanishes_when_watched: bool = False
     narrowed_to: str | None = None  # what in Inductor makes the mismatch
@@ -84,6 +105,10 @@ class Failure(Data):
     during: str | None = None  # the part and call in words; see format1.py
     is_from_core: bool = False  # a scenario's failure that the core check shows too
     layout: str | None = None  # the smallest failing case that the search found
+
+    @property
+    def severity(self) -> Severity:
+        return severity_of(self.kind, self.symptom)
 
     @property
     def pin(self) -> Pin | None:
@@ -165,6 +190,20 @@ class Speed(Data):
     eager_tokens_per_second: float
     compiled_tokens_per_second: float
 
+    @property
+    def pays_after_tokens(self) -> int | None:
+        """None where compiled is no faster."""
+        eager, compiled = self.eager_tokens_per_second, self.compiled_tokens_per_second
+        return round(self.compile_seconds / (1 / eager - 1 / compiled)) if compiled > eager > 0 else None
+
+
+class Shipping(Data):
+    """What a user needs to know to make their own calls compiled."""
+
+    recompiles: list[str] = []  # each in words, with the setting that avoids it
+    warning: str | None = None
+    code: str | None = None  # only where the calls passed
+
 
 class MemoryUse(Data):
     """Tensor bytes during one call of generate(), the model's weights left out."""
@@ -186,6 +225,7 @@ class RunOptions(Data):
     timeout: float | None = None
     memory: float | None = None
     no_overrides: bool = False
+    arguments: list[str] = []  # of `check`, which gave it the user's own calls
 
 
 class Measurement(Data):
@@ -210,6 +250,7 @@ class Measurement(Data):
     paths: list[Stage] = []  # the stage of each path that was checked
     memory: list[MemoryUse] = []
     speed: Speed | None = None
+    shipping: Shipping | None = None
 
     @classmethod
     def skipped(cls, kind: SkipKind, reason: str) -> Self:

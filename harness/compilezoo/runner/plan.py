@@ -1,11 +1,12 @@
 """Which cases a run holds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
+from compilezoo.extensions import all_scenarios
 from compilezoo.registry.citations import citations
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
@@ -23,6 +24,7 @@ from compilezoo.terms import (
     Dtype,
     Scenario,
     Tier,
+    device_type,
     dtypes_of,
 )
 
@@ -45,6 +47,7 @@ class Selection:
     seed: int = 0
     variant: str | None = None  # a name, or "all"
     cause: str | None = None  # its cases take the place of the tier's
+    compile: tuple[str, ...] = ()
 
     @property
     def is_quick(self) -> bool:
@@ -54,7 +57,14 @@ class Selection:
 
 def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
     devices: list[Device] = [selection.device] if selection.device else ["cpu", "cuda"] if zoo.has_gpu() else ["cpu"]
-    cases = (_by_cause if selection.cause else _by_tier)(zoo, selection, devices)
+    if selection.compile and selection.backend == "none":
+        raise UsageError("the backend none compiles nothing, so it takes no compile settings")
+    if not selection.backend and any(not each.startswith(("dynamic=", "fullgraph=")) for each in selection.compile):
+        selection = replace(selection, backend="inductor")
+    cases = [
+        case.model_copy(update={"compile": selection.compile}) if selection.compile and case.backend != "none" else case
+        for case in (_by_cause if selection.cause else _by_tier)(zoo, selection, devices)
+    ]
     zoo.require_tools_for(cases)
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
 
@@ -66,7 +76,7 @@ def _by_cause(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list
         case.model_copy(update={"backend": selection.backend or case.backend, "seed": selection.seed})
         for case in cases_of_cause(zoo.registry, selection.cause, devices)
         if case.architecture in architectures
-        and case.scenario in (selection.scenarios or SCENARIOS)
+        and case.scenario in (selection.scenarios or [case.scenario])
         and selection.variant in (None, ALL, case.variant)
         and selection.dtype in ("float32", case.dtype)
     ]
@@ -118,7 +128,7 @@ def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Sc
     if selection.dtype != "float32" or (entry and entry.out_of_scope):
         return ["forward"]
     if selection.tier == "nightly":
-        return SCENARIOS
+        return all_scenarios()
     if entry is None:
         return ["forward"]
     compiles = selection.backend != "none"
@@ -144,7 +154,7 @@ def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device)
         return ["inductor"]
     entry = zoo.registry.entry(architecture)
     is_covering = entry is not None and entry.covers is not None
-    if device == "cuda":
+    if device != "cpu":
         return ["inductor"] if is_covering or selection.architectures else []
     return ["aot_eager", "inductor"] if is_covering and not selection.is_quick else ["aot_eager"]
 
@@ -162,15 +172,15 @@ def _scenario_backends(
     if scenario == "capture":
         return ["eager"]
     entry = zoo.registry.entry(architecture)
-    compiler: Backend = "inductor" if device == "cuda" else "aot_eager"
+    compiler: Backend = "aot_eager" if device == "cpu" else "inductor"
     is_named = selection.architectures is not None and selection.scenarios is not None
     is_covering = entry is not None and entry.covers is not None
     is_compiled = bool(entry and entry.compiles_scenarios)
     if scenario in DERIVED:  # each has dozens of parts to compile
         is_compiled = (is_compiled or is_covering) and variant == DEFAULT_VARIANT
-    elif selection.tier == "nightly" and scenario not in EXPORTS:
+    elif selection.tier == "nightly" and scenario != "export_generate":
         is_compiled |= is_covering
-    if scenario == "experts" or is_compiled:
+    if scenario in ("experts", "export") or is_compiled:
         return [compiler]
     if scenario in COMPILED_ONLY:
         return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
@@ -182,7 +192,9 @@ def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = (
     cases = []
     for cited in citations(registry).get(registry.require_cause(cause), ()):
         known = cited.known
-        for scenario, device in product(cited.scenarios, [each for each in devices if known.device in (None, each)]):
+        for scenario, device in product(
+            cited.scenarios, [each for each in devices if known.device in (None, each, device_type(each))]
+        ):
             stage = known.failure.stage
             needs_compiler = cited.sets_flag or scenario in COMPILED_ONLY or stage not in UNCOMPILED
             compiler: Backend = "inductor" if stage in ("inductor", "cudagraphs") else "aot_eager"
@@ -193,6 +205,7 @@ def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = (
                     scenario=scenario,
                     device=device,
                     backend=known.backend or (compiler if needs_compiler else "none"),
+                    compile=tuple(known.compile or ()),
                     dtype=known.dtype or dtypes_of(scenario)[0],
                 )
             )
@@ -219,7 +232,7 @@ def completeness_problems(zoo: Zoo) -> list[str]:
 
 
 def parse_scenarios(names: str) -> list[Scenario]:
-    return parse_names("scenario", names, SCENARIOS)
+    return parse_names("scenario", names, all_scenarios())
 
 
 def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
@@ -232,7 +245,7 @@ def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
 
 def one_case(zoo: Zoo, asked: Case) -> Case:
     """`asked` may have a model type for its architecture."""
-    settings = asked.model_dump(include={"device", "backend", "dtype", "seed", "variant"})
+    settings = asked.model_dump(include={"device", "backend", "compile", "dtype", "seed", "variant"})
     case, *others = plan_cases(zoo, Selection([asked.architecture], scenarios=[asked.scenario], **settings))
     if any(other.dtype != case.dtype for other in others):
         raise UsageError(f"the scenario {case.scenario} runs in several dtypes; name one with --dtype")

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any, cast
 
@@ -15,7 +15,7 @@ from compilezoo.protocol.requests import WHOLE, CheckRequest, CompiledSteps, Foo
 from compilezoo.results.result import Case, Imports, Measurement, Result
 from compilezoo.runner.dependencies import Baseline, Dependencies, Piece
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.sandbox import Sandbox
+from compilezoo.runner.sandbox import Sandbox, Sandboxes
 from compilezoo.runner.store import Store
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.runner.zoo import Zoo
@@ -69,7 +69,7 @@ class RememberingZoo(Zoo):
         super().__init__(*arguments, **options)
         self._store, self._tier = store, tier
         self._sources, self._started_ns = Sources(), time.time_ns()
-        self._sandboxes = {device: _TracingSandbox(device, store, self._sources) for device in self._sandboxes}
+        self._sandboxes = Sandboxes(partial(_TracingSandbox, store=store, sources=self._sources))
         self._dependencies = Dependencies(self._sources, store, lambda: self.survey().exports)
         self._borrowed: Saved | None = None  # the result from which the case at hand is taken
         self._server = cache(self._read_server)
@@ -162,7 +162,7 @@ class RememberingZoo(Zoo):
 
     def _pass_from_core_trace(self, case: Case) -> Measurement | None:
         """This run's core check has made the calls of `capture`, under the same inspection. Only a pass is taken."""
-        if (case.scenario, self._tier) != ("capture", "commit") or self._skipped(case):
+        if (case.scenario, self._tier) != ("capture", "commit") or case.compile or self._skipped(case):
             return None
         for backend in ("aot_eager", case.backend):
             saved = self._trusted(case.model_copy(update={"scenario": "forward", "backend": backend}))

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -84,6 +85,29 @@ class Sandbox:
         if self._is_aborted or self._server is None:  # also while the server started
             raise HarnessError("the run was stopped")
         return self._server
+
+
+class Sandboxes(dict[Device, Sandbox]):
+    """One for each device that is asked for."""
+
+    def __init__(self, make: Callable[[Device], Sandbox]) -> None:
+        self._make, self._is_aborted = make, False
+
+    def __missing__(self, device: Device) -> Sandbox:
+        sandbox = self.setdefault(device, self._make(device))
+        if self._is_aborted:
+            sandbox.abort()
+        return sandbox
+
+    def twin(self) -> "Sandboxes":
+        other = Sandboxes(self._make)
+        other.update({device: sandbox.twin() for device, sandbox in self.items()})
+        return other
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        for sandbox in list(self.values()):
+            sandbox.abort()
 
 
 class _Server:

@@ -15,7 +15,8 @@ from compilezoo.terms import Backend
 
 BUNDLED_DURATIONS = BUNDLED / "_durations.json"
 
-_TYPICAL_SECONDS: dict[Backend, float] = {"none": 0.5, "eager": 1.5, "aot_eager": 2.0, "inductor": 12.0}
+_TYPICAL_SECONDS: dict[Backend, float] = {"none": 0.5, "eager": 1.5, "aot_eager": 2.0}
+_SECONDS_TO_GENERATE_CODE = 12.0
 _LEAST_SECONDS = 0.01
 
 
@@ -42,7 +43,9 @@ class Durations(BaseModel):
         scales = {name: mean(values) for name, values in ratios.items()}
 
         def estimate(case: Case) -> float:
-            guess = means.get(_kind(case), _TYPICAL_SECONDS[case.backend]) * scales.get(case.name, 1)
+            guess = means.get(_kind(case), _TYPICAL_SECONDS.get(case.backend, _SECONDS_TO_GENERATE_CODE)) * scales.get(
+                case.name, 1
+            )
             return max(self.seconds.get(_kind(case), {}).get(case.name, guess), _LEAST_SECONDS)
 
         return [estimate(case) for case in cases]

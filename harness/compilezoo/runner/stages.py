@@ -32,7 +32,8 @@ def measure_and_place(sandbox: Sandbox, request: CheckRequest, stages: Sequence[
             break
         layouts = {failure.layout for failure in measurement.failures if failure.stage == last}
         layout = layouts.pop() if len(layouts) == 1 else request.layout
-        simpler = replace(request, compilation=Compilation.up_to(stage), parts=names, is_timed=False, layout=layout)
+        compilation = Compilation.of(request.case, stage)
+        simpler = replace(request, compilation=compilation, parts=names, is_timed=False, layout=layout)
         measurement = _changed(measurement, partial(_placed, last, measure_whole(sandbox, simpler).failures))
     return measurement
 

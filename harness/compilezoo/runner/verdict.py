@@ -14,7 +14,17 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Entry, Pin, ScopedFailure, SharedFailure
 from compilezoo.results import format1
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, status_of
-from compilezoo.terms import INCLUDES, SCENARIOS, UNEXPECTED, Scenario, Status, Trait, path_of, stages_reached
+from compilezoo.terms import (
+    BUILT_IN_BACKENDS,
+    INCLUDES,
+    UNCOMPILED,
+    UNEXPECTED,
+    Scenario,
+    Status,
+    Trait,
+    device_type,
+    path_of,
+)
 
 # A part that only a GPU runs, and the part whose calls it repeats: the CPU's pins cannot name it.
 _REPEATS = {"replayed_steps": "short_prompts"}
@@ -95,12 +105,12 @@ def expected_failures(
     if entry and entry.failure:
         # The flag is measured on the CPU, and on a GPU Inductor generates other code.
         required = case.is_core and (case.device == "cpu" or entry.failure.stage != "inductor")
-        required = required and _reaches(case, entry.failure)
+        required = required and _must_show(case, entry.failure)
         expected.append(Expected(entry.failure, registry.reason(entry) or "", entry.cause, required, core))
     for known in entry.known_failures if entry else ():
         recorded = partial(Expected, known.failure, registry.reason(known) or "", known.cause)
         if _is_in_scope(known, case, environment):
-            required = (case.is_core or bool(known.scenarios)) and _reaches(case, known.failure)
+            required = (case.is_core or bool(known.scenarios)) and _must_show(case, known.failure, known.compile)
             expected.append(recorded(required, None if known.scenarios or known.failure.during else core))
         else:
             others = (case.model_copy(update={"scenario": name}) for name in INCLUDES.get(case.scenario, ()))
@@ -110,7 +120,7 @@ def expected_failures(
     for cause, shared_failures in registry.shared_failures.items():
         for shared in shared_failures:
             if _is_in_scope(shared, case, environment) and _holds_for(shared, case, traits):
-                required = is_native and _reaches(case, shared.failure)
+                required = is_native and _must_show(case, shared.failure, shared.compile)
                 expected.append(Expected(shared.failure, registry.causes[cause], cause, required, is_shared=True))
     retired = [name for name, cause in registry.cause_tables.items() if cause.is_retired(environment.transformers)]
     for fix in filter(None, map(registry.fix, retired)):
@@ -170,7 +180,9 @@ def causes_with_fixes(result: Result, verdict: Verdict, registry: Registry) -> d
 def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
     """Upstream claims what the flag's own kind of run denies, and the entry does not already say both."""
     is_denied = (
-        result.outcome == "fail" and result.is_core and (result.variant, result.device) == (DEFAULT_VARIANT, "cpu")
+        (result.outcome == "fail" and result.is_core and (result.variant, result.device) == (DEFAULT_VARIANT, "cpu"))
+        and result.backend in BUILT_IN_BACKENDS
+        and not result.compile
     )
     entry = registry.entry(result.architecture)
     is_listed = entry is not None and entry.supports_static_cache is False and bool(entry.upstream_flag)
@@ -179,12 +191,15 @@ def is_unlisted_overclaim(result: Result, registry: Registry) -> bool:
 
 def applies(known: ScopedFailure, case: Case, environment: Environment) -> bool:
     """Whether the run is in the failure's scope, and reaches its stage."""
-    return _is_in_scope(known, case, environment) and _reaches(case, known.failure)
+    return _is_in_scope(known, case, environment) and known.failure.stage in case.stages
 
 
 def _is_in_scope(known: ScopedFailure, case: Case, environment: Environment) -> bool:
-    same_run = case.scenario in (known.scenarios or SCENARIOS) and all(
-        getattr(known, key) in (None, getattr(case, key)) for key in ("variant", "device", "backend", "dtype")
+    same_run = (
+        (not known.scenarios or case.scenario in known.scenarios)
+        and all(getattr(known, key) in (None, getattr(case, key)) for key in ("variant", "backend", "dtype"))
+        and known.device in (None, case.device, device_type(case.device))
+        and set(known.compile or ()) <= set(case.compile)
     )
     releases = ((known.transformers, environment.transformers), (known.torch, environment.torch))
     # A development build counts as the release that it leads to.
@@ -199,5 +214,6 @@ def _holds_for(shared: SharedFailure, case: Case, traits: Collection[Trait]) -> 
     return has_traits and not {case.architecture, f"{case.architecture}.{case.variant}"} & set(shared.spares)
 
 
-def _reaches(case: Case, pin: Pin) -> bool:
-    return pin.stage in stages_reached(case.backend, case.device)
+def _must_show(case: Case, pin: Pin, recorded_with: Sequence[str] | None = None) -> bool:
+    """Settings with which it was not recorded may well cure a failure of the compiler's."""
+    return pin.stage in case.stages and (pin.stage in UNCOMPILED or set(case.compile) <= set(recorded_with or ()))

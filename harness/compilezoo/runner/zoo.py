@@ -4,10 +4,11 @@ import copy
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from compilezoo.errors import UsageError
+from compilezoo.errors import HarnessError, UsageError
 from compilezoo.protocol.requests import (
     CPP_WRAPPER,
     AuditRequest,
@@ -18,25 +19,32 @@ from compilezoo.protocol.requests import (
     IdentifyRequest,
     Limits,
     ReproRequest,
+    Request,
     Survey,
     Target,
+    VetRequest,
 )
-from compilezoo.protocol.source import Source
+from compilezoo.protocol.source import Source, Vetted
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
 from compilezoo.results.audit import Audit, Audited
 from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions, pins_of
-from compilezoo.runner.sandbox import Sandbox
+from compilezoo.runner.sandbox import Sandbox, Sandboxes
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked, with_narrowing
 from compilezoo.runner.verdict import Verdict, expected_failures, judge
 from compilezoo.terms import (
+    AS_SHIPPED,
+    BUILT_IN_BACKENDS,
     COMPILED_ONLY,
     IN_HALF_PRECISION,
+    OWN_CALLS,
+    SCENARIOS,
     STAGES,
     TRACED_ONLY,
     Device,
     FaultKind,
     Stage,
+    device_type,
     stages_reached,
 )
 
@@ -54,7 +62,7 @@ class Zoo:
         self.layout: str | None = None  # the one case that the scenario `search` replays
         self.cpp_wrapper = False  # first try Inductor on the CPU in the way that compiles fastest
         self.narrows = False  # bisect a mismatch that only Inductor has, which takes a dozen compiles or more
-        self._sandboxes: dict[Device, Sandbox] = {"cpu": Sandbox("cpu"), "cuda": Sandbox("cuda")}
+        self._sandboxes = Sandboxes(Sandbox)
 
     def __enter__(self) -> Self:
         return self
@@ -67,19 +75,18 @@ class Zoo:
             sandbox.close()
 
     def abort(self) -> None:
-        for sandbox in self._sandboxes.values():
-            sandbox.abort()
+        self._sandboxes.abort()
 
     def twin(self) -> Self:
         """A runner like this one, with servers of its own."""
         other = copy.copy(self)
-        other._sandboxes = {device: sandbox.twin() for device, sandbox in self._sandboxes.items()}
+        other._sandboxes = self._sandboxes.twin()
         return other
 
     def on_tree(self, folder: Path) -> Self:
         """A runner like this one, whose servers import the transformers in `folder`."""
         other = copy.copy(self)
-        other._sandboxes = {device: Sandbox(device, folder) for device in self._sandboxes}
+        other._sandboxes = Sandboxes(partial(Sandbox, first_path=folder))
         return other
 
     def about(self, source: Source, registry: Registry, limits: Limits) -> Self:
@@ -89,7 +96,15 @@ class Zoo:
         return other
 
     def identify(self, source: Source) -> Measurement:
-        return self._sandboxes["cpu"].ask(IdentifyRequest(source=source, limits=self.limits)).answer
+        return self._vetted(source.name, IdentifyRequest(source=source, limits=self.limits))
+
+    def _vetted(self, name: str, request: Request) -> Measurement:
+        answer = self._sandboxes["cpu"].ask(request).answer
+        if isinstance(answer, Vetted) and answer.bad_input:
+            raise UsageError(answer.bad_input)
+        if answer.failure:
+            raise HarnessError(f"{name}: cannot be loaded: {' '.join(answer.failure.message.split())}")
+        return answer
 
     def upstream_flags(self, classes: Sequence[tuple[str, str]]) -> Measurement:
         return self._sandboxes["cpu"].ask(FlagsRequest(classes=classes, limits=self.limits)).answer
@@ -137,12 +152,19 @@ class Zoo:
         for variable in _SWITCHES:
             if os.environ.get(variable) == "1" and any(case.backend != "none" for case in cases):
                 raise UsageError(f"{variable}=1 switches torch.compile off, so nothing would be checked. Unset it.")
-        if any(case.device == "cuda" for case in cases) and not self.has_gpu():
+        if any(device_type(case.device) == "cuda" for case in cases) and not self.has_gpu():
             if self.is_cuda_build():
                 advice = "torch sees no GPU. Check the driver (nvidia-smi) and CUDA_VISIBLE_DEVICES"
             else:
                 advice = f"torch {self.environment().torch} is built without CUDA. Install a CUDA build"
             raise UsageError(f"the device cuda was asked for, but {advice}, or use the device cpu.")
+        for device in {case.device for case in cases} - {"cpu"}:
+            if self.environment(device).gpu is None:
+                release = self.environment().torch
+                raise UsageError(f"the device {device} was asked for, but torch {release} finds no such device here.")
+        for case in {(case.compiler, case.scenario): case for case in filter(_is_foreign, cases)}.values():
+            request = VetRequest(case=case, import_folders=self.registry.import_folders, limits=self.limits)
+            self._vetted(case.backend, request)
         needs_compiler = any(case.backend == "inductor" and case.scenario not in TRACED_ONLY for case in cases)
         if needs_compiler and not self.environment().cxx:
             raise UsageError(
@@ -207,7 +229,7 @@ class Zoo:
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
         target = Target(case.architecture, entry, self.source, self.registry.import_folders)
         fields = {"case": case, "target": target, "limits": self.limits, "layout": self.layout}
-        return fields | {"compilation": Compilation.up_to(stage)} | changes
+        return fields | {"compilation": Compilation.of(case, stage)} | changes
 
     def _options(self, failure: Failure | None) -> RunOptions | None:
         limit = failure and not failure.symptom and failure.kind
@@ -215,6 +237,7 @@ class Zoo:
             timeout=self.limits.seconds if limit == "timeout" else None,
             memory=self.limits.memory_gb if limit == "memory" else None,
             no_overrides=not self.registry.has_overrides,
+            arguments=list(self.source.arguments if self.source else ()),
         )
         return options if options != RunOptions() else None
 
@@ -223,7 +246,7 @@ class Zoo:
 
     def _quick_pass(self, case: Case) -> Measurement | None:
         """With the C++ wrapper. Anything but an expected pass is measured on Inductor's defaults, as users get them."""
-        is_eligible = self.cpp_wrapper and (case.backend, case.device) == ("inductor", "cpu")
+        is_eligible = self.cpp_wrapper and (case.compiler, case.device) == ("inductor", "cpu")
         if not is_eligible or case.scenario in TRACED_ONLY or self._skipped(case):
             return None
         if not self._judge(case, Measurement(outcome="pass")).agrees:
@@ -235,9 +258,10 @@ class Zoo:
     def _attempt(self, case: Case) -> Measurement:
         if skipped := self._skipped(case):
             return skipped
-        stages = stages_reached("eager" if case.scenario in TRACED_ONLY else case.backend, case.device)
-        if case.is_core:
-            return self._measure(case, stages, is_timed=bool(self.source and self.source.real_weights))
+        stages = stages_reached("eager", case.device) if case.scenario in TRACED_ONLY else case.stages
+        is_shipped = bool(self.source and self.source.real_weights) and case.scenario in AS_SHIPPED
+        if case.is_core or is_shipped:
+            return self._measure(case, stages, is_timed=is_shipped)
         measurement = self._measure(case, stages)
         return with_core_marked(measurement, self._core_pins(case, measurement, stages))
 
@@ -256,15 +280,23 @@ class Zoo:
         return pins
 
     def _skipped(self, case: Case) -> Measurement | None:
-        if case.dtype != "float32" and case.scenario not in ("forward", *IN_HALF_PRECISION):
+        if case.dtype != "float32" and case.scenario not in ("forward", OWN_CALLS, *IN_HALF_PRECISION):
             return Measurement.skipped("not_offered", "only `forward`, `half` and `dynamic` run in half precision")
         if case.scenario == "capture" and case.device != "cpu":
             return Measurement.skipped("not_offered", "it is a prediction from the CPU; `forward` asks the GPU itself")
+        if case.scenario == "memory" and device_type(case.device) not in ("cpu", "cuda"):
+            return Measurement.skipped("not_offered", "memory is metered on the CPU and with CUDA only")
         if case.scenario in COMPILED_ONLY and case.backend == "none":
             return Measurement.skipped("not_offered", "it is about the compiled path, and the backend is none")
         if (entry := self.registry.entry(case.architecture)) is None:
             return None
         if entry.out_of_scope:
             return Measurement.skipped("out_of_scope", self.registry.reason(entry) or "")
+        if case.scenario == OWN_CALLS and entry.adapter.decoders:
+            return Measurement.skipped("not_offered", "its generate() is a pipeline of models, which `forward` checks")
         listed = next((item for item in entry.not_applicable if case.scenario in item.scenario), None)
         return Measurement.skipped("not_offered", self.registry.reason(listed) or "") if listed else None
+
+
+def _is_foreign(case: Case) -> bool:
+    return bool(case.compile) or case.backend not in BUILT_IN_BACKENDS or case.scenario not in (*SCENARIOS, OWN_CALLS)

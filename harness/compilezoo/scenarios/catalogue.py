@@ -6,6 +6,8 @@ from typing import Any
 from compilezoo.engine.calls import Part, Search
 from compilezoo.engine.fixture import Fixture, first_decoder_only
 from compilezoo.engine.run import ScenarioFunction
+from compilezoo.errors import UsageError, cause_of
+from compilezoo.extensions import added_scenarios
 from compilezoo.results.result import Case
 from compilezoo.scenarios import (
     caching,
@@ -17,6 +19,7 @@ from compilezoo.scenarios import (
     numerics,
     options,
     outputs,
+    own_calls,
     pairs,
     state,
     switches,
@@ -25,7 +28,7 @@ from compilezoo.scenarios import (
 )
 from compilezoo.scenarios.forward import forward
 from compilezoo.specimens.build import Specimen
-from compilezoo.terms import Scenario, stages_reached
+from compilezoo.terms import OWN_CALLS, Scenario
 
 
 def _search(fixture: Fixture) -> Iterable[Part | Search]:
@@ -60,6 +63,7 @@ FUNCTIONS: dict[Scenario, ScenarioFunction] = {
     "memory": memory.memory,
     "whole_generate": tracing.whole_generate,
     "export": tracing.export,
+    "export_onnx": tracing.export_onnx,
     "export_generate": tracing.export_generate,
     "search": _search,
     "capture": capture.capture,
@@ -73,12 +77,24 @@ FUNCTIONS: dict[Scenario, ScenarioFunction] = {
     "life": _life,
     "switches": switches.switches,
     "media": media.media,
+    OWN_CALLS: own_calls.own_calls,
 }
+
+
+def scenario_function(name: Scenario) -> ScenarioFunction:
+    if name in FUNCTIONS:
+        return FUNCTIONS[name]
+    try:
+        function: ScenarioFunction = added_scenarios()[name].load()
+    except Exception as error:
+        raise UsageError(f"the scenario {name} does not load: {cause_of(error)}") from error
+    return function
 
 
 def prepare(specimen: Specimen, case: Case, **settings: Any) -> tuple[ScenarioFunction, Fixture]:
     # In half precision the core check's tolerance means nothing, and `half` has the rule that does.
-    scenario = FUNCTIONS["half" if case.scenario == "forward" and not case.is_core else case.scenario]
+    is_half = case.scenario == "forward" and not (case.is_core or specimen.is_real)
+    scenario = scenario_function("half" if is_half else case.scenario)
     specimen = specimen if case.is_core or case.scenario == "capture" else first_decoder_only(specimen)
-    for_cuda_graphs = "cudagraphs" in stages_reached(case.backend, case.device)
+    for_cuda_graphs = "cudagraphs" in case.stages
     return scenario, Fixture(specimen, case.dtype, for_cuda_graphs=for_cuda_graphs, **settings)

@@ -13,9 +13,11 @@ from compilezoo.engine.rules import (
     replays_a_cuda_graph,
     within_budget,
 )
+from compilezoo.engine.trace import call_arguments
 from compilezoo.scenarios.needs import need_reusable_cache
-from compilezoo.scenarios.own_caches import own_cache
+from compilezoo.scenarios.own_caches import compiled_by_hand, own_cache
 from compilezoo.scenarios.sensitivity import could_have_failed, require_sound_reference
+from compilezoo.settings import spell_settings
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
 from compilezoo.terms import ReferenceCache
@@ -28,6 +30,7 @@ def forward(fixture: Fixture) -> Iterator[Part]:
     caches: list[ReferenceCache] = (
         ["default_cache", "no_cache"] if fixture.plain_cache == "default_cache" else ["no_cache"]
     )
+    caches = caches[:1] if fixture.specimen.is_real else caches  # the vote between them knows no rounding
     part = partial(Part, reference_caches=caches, excuses="nothing")
 
     # Where a cache's length is a Python int, each length has a CUDA graph of its own, which runs once in a call.
@@ -42,6 +45,13 @@ def forward(fixture: Fixture) -> Iterator[Part]:
         yield part("replayed_steps", *_three_calls(fixture, first, second), paths=["static_cache", "compiled"])
     if long:  # it is about prefill, which generate() does not compile
         yield part("long_prompt", [Call(long[0])], paths=["static_cache"], first_call=3)
+    if options := fixture.specimen.saved_options:
+        context = compiled_by_hand(fixture, beams) if (beams := options.get("num_beams", 1)) > 1 else Context()
+        call = Call(
+            first, options=call_arguments(fixture.specimen.entry.adapter, options, NEW_TOKENS), is_verbatim=True
+        )
+        yield part("saved_generation_config", [call], context, excuses="refusals")
+        fixture.references.notes[f"its generation config is checked: {' '.join(spell_settings(options))}"] = None
 
 
 def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[Call], Context]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
-from compilezoo.engine.calls import Call, Compiled, Context, Part
+from compilezoo.compat.exporting import Export
+from compilezoo.compat.features import need_exporter
+from compilezoo.engine.calls import Call, Compiled, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph
-from compilezoo.scenarios.needs import need_plain_tokens
+from compilezoo.scenarios.needs import if_offered, need_cache, need_plain_tokens
 from compilezoo.scenarios.own_caches import compiled_by_hand
+from compilezoo.scenarios.prompts import take_rows
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 _PREFILL_STEPS = 4
@@ -22,8 +26,22 @@ def prefill(fixture: Fixture) -> Iterator[Part]:
     yield Part("compiled_by_hand", [first, second], context)
 
 
-def export(fixture: Fixture) -> Iterator[Part]:
+def export(fixture: Fixture) -> Iterator[Part | NotOffered]:
+    need_exporter()
     yield Part("exported_step", [Call(fixture.prompt())], Context(compiled="exported_step"))
+    yield if_offered("saved_program", partial(_saved, fixture, "saved_program"))
+
+
+def export_onnx(fixture: Fixture) -> Iterator[Part | NotOffered]:
+    yield if_offered("saved_onnx", partial(_saved, fixture, "saved_onnx"))
+
+
+def _saved(fixture: Fixture, how: Export, name: str) -> Part:
+    """Exported in the first call. The second has another batch and other lengths."""
+    need_exporter(*["onnxscript", "onnxruntime"] * (how == "saved_onnx"))
+    need_cache(fixture)
+    calls = [Call(prompt, _PREFILL_STEPS) for prompt in (fixture.prompt(), take_rows(fixture.prompt(-1), [0, 1, 0]))]
+    return Part(name, calls, Context(compiled=how), paths=["dynamic_cache", "compiled"])
 
 
 def whole_generate(fixture: Fixture) -> Iterator[Part]:

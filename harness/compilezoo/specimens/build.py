@@ -3,12 +3,13 @@
 import copy
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from transformers import GenerationMixin
 
+from compilezoo.compat.instances import base_of
 from compilezoo.errors import HarnessError
 from compilezoo.registry.schema import Adapter, Entry
 from compilezoo.specimens.builders import builders_for
@@ -40,6 +41,8 @@ class Specimen:
     device: Device
     seed: int
     media_scale: int = 1  # how many times as large, where an input builder has a choice
+    is_real: bool = False  # a checkpoint as it is shipped: deep, and in its own dtype, so rounding decides
+    saved_options: Mapping[str, Any] = field(default_factory=dict)  # taken out of a user's generation config
 
     @property
     def calls(self) -> range:
@@ -56,7 +59,15 @@ class Specimen:
             others = self._media(call, draw, salt=1)
             media = [other if item.modality == redrawn else item for item, other in zip(media, others, strict=True)]
         prompt = lay_out(self._spec(call, draw), media, self.original.generation_config.pad_token_id)
-        return {name: value.to(self.device) if torch.is_tensor(value) else value for name, value in prompt.items()}
+        return self.placed(prompt)
+
+    def placed(self, prompt: Prompt) -> Prompt:
+        def place(value: Any) -> Any:
+            if self.is_real and torch.is_tensor(value) and value.is_floating_point():
+                return value.to(self.device, self.original.dtype)
+            return value.to(self.device) if isinstance(value, torch.Tensor | torch.nn.Module) else value
+
+        return {name: place(value) for name, value in prompt.items()}
 
     def modalities(self, call: int) -> list[Modality]:
         media = self._media(call, draw=0)
@@ -69,7 +80,7 @@ class Specimen:
         return [builder(spec) for builder in builders_for(spec, self.entry.inputs)]
 
     def _spec(self, call: int, draw: int) -> PromptSpec:
-        model, kind = self.original, self.entry.kind
+        model, kind = base_of(self.original), self.entry.kind
         if "input" in inspect.signature(model.forward).parameters and self.entry.adapter.decoders:
             model = Subject(model, self.entry.adapter).decoders[0]  # a pipeline of models has no forward()
         generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))

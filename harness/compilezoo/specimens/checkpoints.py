@@ -7,9 +7,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedConfig
 
+from compilezoo.compat.checkpoints import is_quantized
+from compilezoo.compat.features import MissingPackage, cast_like_a_checkpoint, need_package
+from compilezoo.compat.instances import base_of
 from compilezoo.errors import UsageError, cause_of
 from compilezoo.specimens.sizes import VOCABULARY, WINDOW, is_count
 
+UNQUANTIZED = "quantization was not checked"
 _WINDOW_KEYS = ("sliding_window", "attention_chunk_size")
 
 
@@ -25,17 +29,52 @@ def require_weights(folder: Path) -> None:
             raise UsageError(f"{file}: damaged, or cut short: {cause_of(error)}") from error
 
 
-def load_weights(model_class: Any, config: Any, folder: Path) -> tuple[Any, list[str]]:
+def require_adapter(folder: Path) -> None:
+    if not any(folder.glob("adapter_model.*")):
+        raise UsageError(f"{folder}: holds no weights: there is no adapter_model.safetensors")
+    try:
+        need_package("peft").PeftConfig.from_pretrained(str(folder))
+    except MissingPackage as error:
+        raise UsageError(f"{folder}: is an adapter, and {error}: install compilezoo[peft]") from error
+    except Exception as error:
+        raise UsageError(f"{folder}: PEFT does not take its config: {cause_of(error)}") from error
+
+
+def load_weights(model_class: Any, config: Any, folder: Path, dtype: torch.dtype) -> tuple[Any, list[str]]:
     require_weights(folder)
-    model, found = model_class.from_pretrained(folder, config=config, dtype=torch.float32, output_loading_info=True)
+    was_quantized, notes = bool(getattr(config, "quantization_config", None)), []
+    try:
+        model, found = model_class.from_pretrained(folder, config=config, dtype=dtype, output_loading_info=True)
+    except Exception as error:
+        if was_quantized:
+            raise MissingPackage(f"{UNQUANTIZED}, since its library does not run here: {cause_of(error)}") from error
+        raise
+    if was_quantized and not is_quantized(model):
+        notes.append(f"{UNQUANTIZED}: on this machine transformers loads the weights as plain floats")
     if missing := sorted(found["missing_keys"]):
-        return model, [f"the checkpoint lacks {len(missing)} weights, such as {missing[0]}; they are random here"]
-    return model, []
+        notes.append(f"the checkpoint lacks {len(missing)} weights, such as {missing[0]}; they are random here")
+    return model, notes
+
+
+def load_adapter(model: Any, folder: Path) -> Any:
+    try:
+        return need_package("peft").PeftModel.from_pretrained(model, folder).eval()
+    except (RuntimeError, ValueError, SafetensorError) as error:
+        raise UsageError(f"{folder}: the adapter does not fit its base: {cause_of(error)}") from error
+
+
+def in_dtype(model: Any, dtype: torch.dtype) -> Any:
+    if base_of(model).dtype == dtype or is_quantized(model):
+        return model
+    return (
+        model.to(dtype)
+        if dtype == torch.float32 or base_of(model) is not model
+        else cast_like_a_checkpoint(model, dtype)
+    )
 
 
 def fit_for_checking(model: Any) -> list[str]:
     """Changes what a check of a few tokens could not otherwise reach, and says what it changed."""
-    model.eval().to(torch.float32)
     notes = []
     configs = [value for module in model.modules() for value in vars(module).values() if _is_config(value)]
     narrowed = set()

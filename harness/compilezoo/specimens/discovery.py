@@ -1,9 +1,7 @@
 """Finds the architectures of the installed transformers."""
 
-import importlib.util
 import inspect
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from transformers.models.auto import modeling_auto
 
 from compilezoo.compat.configs import config_defaults, exported_modules
 from compilezoo.compat.sources import class_bases
+from compilezoo.extensions import import_own
 from compilezoo.terms import ModelKind
 
 
@@ -38,14 +37,6 @@ def generating_architectures() -> dict[str, list[str]]:
             if architecture in found and model_type not in found[architecture]:
                 found[architecture].append(model_type)
     return found
-
-
-def import_own(module: str, folders: Sequence[Path] = ()) -> Any:
-    """A module that the user named: also from `folders` and the working directory, which a command's path lacks."""
-    for folder in (*folders, Path.cwd()):
-        if importlib.util.find_spec(module.partition(".")[0]) is None:
-            sys.path.append(str(folder))
-    return importlib.import_module(module)
 
 
 def load_class(architecture: str, module: str = "transformers", folders: Sequence[Path] = ()) -> Any:

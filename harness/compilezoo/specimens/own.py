@@ -1,22 +1,31 @@
 """A user's own class, config, checkpoint or instance, as a specimen."""
 
+import copy
 import inspect
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_args
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from transformers import PreTrainedModel
 
-from compilezoo.compat.instances import load_object
+from compilezoo.compat.instances import base_of, load_object
 from compilezoo.errors import UsageError, cause_of, near_match
-from compilezoo.protocol.source import Source
-from compilezoo.registry.schema import Entry
+from compilezoo.extensions import import_own
+from compilezoo.protocol.config_file import CONFIG_NAME, read_config
+from compilezoo.protocol.source import Source, is_on_hub
+from compilezoo.registry.schema import Adapter, Entry
+from compilezoo.results.result import Case
 from compilezoo.specimens.build import Specimen, as_specimen, build_specimen
-from compilezoo.specimens.checkpoints import fit_for_checking, load_weights
-from compilezoo.specimens.discovery import import_own, kind_of
+from compilezoo.specimens.checkpoints import UNQUANTIZED, fit_for_checking, in_dtype, load_adapter, load_weights
+from compilezoo.specimens.discovery import kind_of
+from compilezoo.specimens.generation_config import decoding_options, free_for_the_paths, saved_generation_config
+from compilezoo.specimens.own_calls import OwnCalls
 from compilezoo.specimens.saved_config import load_saved_config
 from compilezoo.specimens.switches import changed_switches
-from compilezoo.terms import Device, ModelKind
+from compilezoo.terms import AS_SHIPPED, Dtype, ModelKind, device_type
 
 
 @dataclass
@@ -27,19 +36,57 @@ class OwnModel:
     instance: Any = None
     notes: list[str] = field(default_factory=list)  # how what is checked differs from what was given
 
-    def specimen(self, entry: Entry, device: Device, seed: int) -> Specimen:
+    def specimen(self, entry: Entry, case: Case) -> Specimen:
+        device, options = device_type(case.device), decoding_options(self.generation_config) if self.config else {}
         if not self.source.real_weights:
-            specimen = build_specimen(self.model_class, entry, device, seed, full_size=self.config)
+            specimen = build_specimen(self.model_class, entry, device, case.seed, full_size=self.config)
             self.notes += changed_switches(self.config, specimen.original.config) if self.config else []
-            return specimen
-        torch.manual_seed(seed)
-        model = self.instance
-        if model is None:
-            assert self.source.path
-            model, missing = load_weights(self.model_class, self.config, self.source.path.parent)
-            self.notes += missing
-        self.notes += fit_for_checking(model)
-        return as_specimen(model, entry, device, seed)
+            if getattr(self.config, "quantization_config", None):
+                self.notes.append(f"{UNQUANTIZED}: that takes --real-weights")
+            return replace(specimen, saved_options=options)
+        torch.manual_seed(case.seed)
+        is_real = case.scenario in AS_SHIPPED
+        model = self._load(getattr(torch, case.dtype) if is_real else torch.float32)
+        if self.calls:  # nothing is fitted to the check: the window, the vocabulary and the generation config stay
+            options = free_for_the_paths(base_of(model).generation_config)
+            specimen = Specimen(model, entry.model_copy(update={"adapter": Adapter()}), device, case.seed)
+        else:
+            self.notes += fit_for_checking(model)
+            specimen = as_specimen(model, entry, device, case.seed)
+        return replace(specimen, is_real=is_real, saved_options=options)
+
+    def _load(self, dtype: torch.dtype) -> Any:
+        if self.instance is not None:
+            return in_dtype(self.instance.eval(), dtype)
+        assert self.source.path
+        model, notes = load_weights(self.model_class, self.config, self.source.path.parent, dtype)
+        self.notes += notes
+        return load_adapter(model, self.source.adapter) if self.source.adapter else model
+
+    @cached_property
+    def generation_config(self) -> Any:
+        if self.instance is not None:
+            return copy.deepcopy(base_of(self.instance).generation_config)
+        return saved_generation_config(self.config, self.source.path and self.source.path.parent)
+
+    @cached_property
+    def calls(self) -> OwnCalls | None:
+        if not self.source.calls:
+            return None
+        assert self.source.path
+        checkpoint = self.source.path.parent if self.instance is None else _folder_of(self.config.name_or_path)
+        folders = [folder for folder in (self.source.adapter, checkpoint) if folder]
+        return OwnCalls(self.source, self.model_class, self.config, self.generation_config, folders)
+
+    @property
+    def dtype(self) -> Dtype:
+        """That in which its weights were saved."""
+        if self.instance is not None:
+            saved = base_of(self.instance).dtype
+        else:
+            data = read_config(self.source.path) if self.source.path and self.config else {}
+            saved = data.get("dtype") or data.get("torch_dtype")
+        return next((name for name in get_args(Dtype) if str(saved).lower().removeprefix("torch.") == name), "float32")
 
     def kind(self) -> ModelKind:
         if self.config is None:
@@ -62,7 +109,7 @@ def open_source(source: Source) -> OwnModel:
     elif isinstance(target := load_object(source.path), type):
         own = OwnModel(source, target)
     else:
-        own = OwnModel(source, type(target), target.config, target)
+        own = OwnModel(source, type(base_of(target)), base_of(target).config, target)
     if PreTrainedModel not in getattr(own.model_class, "__mro__", ()):
         raise UsageError(f"{source.name}: is not a subclass of transformers' PreTrainedModel")
     if not own.model_class.can_generate():
@@ -70,6 +117,14 @@ def open_source(source: Source) -> OwnModel:
     if own.model_class.config_class is None:
         raise UsageError(f"{source.name}: {own.model_class.__name__} sets no config_class")
     return own
+
+
+def _folder_of(name: str) -> Path | None:
+    """From which an instance was loaded."""
+    if not is_on_hub(name):
+        return Path(name) if name else None
+    cached = try_to_load_from_cache(name, CONFIG_NAME)
+    return Path(cached).parent if isinstance(cached, str) else None
 
 
 def _import_class(name: str) -> Any:

@@ -1,18 +1,20 @@
 """Answers one request, inside the process forked for it."""
 
 from collections.abc import Callable
+from functools import partial
 
-from compilezoo.compat.checkpoints import is_native
+from compilezoo.compat.compiling import find_backend
 from compilezoo.compat.configs import upstream_flag
 from compilezoo.compat.features import Refused
 from compilezoo.engine.blame import failure_from
+from compilezoo.engine.calls import Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.measuring import concluded, with_runs
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction, Spoiled
-from compilezoo.engine.speed import measure_speed, rounding_notes
+from compilezoo.engine.speed import measure_speed
 from compilezoo.engine.trace import ModelRaised
-from compilezoo.errors import UsageError, behind_lazy_import
+from compilezoo.errors import behind_lazy_import
 from compilezoo.protocol.requests import (
     AuditRequest,
     CaseRequest,
@@ -26,22 +28,25 @@ from compilezoo.protocol.requests import (
     Reply,
     ReproRequest,
     Request,
+    VetRequest,
 )
-from compilezoo.protocol.source import Identified, Source, is_on_hub
 from compilezoo.results.result import Measurement, Skip
 from compilezoo.scenarios.catalogue import prepare
-from compilezoo.specimens.checkpoints import require_weights
-from compilezoo.specimens.discovery import load_class, model_type_of
-from compilezoo.specimens.own import open_source
+from compilezoo.specimens.discovery import load_class
 from compilezoo.terminal import encodable
+from compilezoo.terms import BUILT_IN_BACKENDS
 from compilezoo.worker.audit.trials import audit_specimen
 from compilezoo.worker.repro.script import write_scripts
+from compilezoo.worker.shipping import shipping
 from compilezoo.worker.targets import open_target
+from compilezoo.worker.vetting import identify, vet_case, vetted
 
 
 def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
     if isinstance(request, IdentifyRequest):
-        return Reply(_identify(request.source))
+        return Reply(vetted(partial(identify, request.source)))
+    if isinstance(request, VetRequest):
+        return Reply(vetted(partial(vet_case, request)))
     facts = Measurement(outcome="error")
     try:
         if isinstance(request, FlagsRequest):
@@ -50,11 +55,14 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         assert isinstance(request, CaseRequest)
         if isinstance(opened := open_target(request.target), Measurement):
             return Reply(opened)
-        facts = facts.model_copy(update=opened.facts())
-        specimen = opened.specimen(request.case.device, request.case.seed)
+        facts, own = facts.model_copy(update=opened.facts()), opened.own
+        if request.case.backend not in BUILT_IN_BACKENDS:
+            find_backend(request.case.backend, request.target.import_folders)
+        specimen = opened.specimen(request.case)
         if isinstance(request, AuditRequest):
             return Reply(audit_specimen(specimen, request.faults))
-        scenario, fixture = prepare(specimen, request.case, layout=request.layout, is_own=opened.own is not None)
+        settings = {"layout": request.layout, "is_own": own is not None, "own_calls": own and own.calls}
+        scenario, fixture = prepare(specimen, request.case, **settings)
         if isinstance(request, EagerRequest):
             logits = fixture.decoded(fixture.plain_prompts()[0]).logits
             return Reply(EagerOutput(outcome="pass", rows=logits.flatten(1).tolist()))
@@ -62,8 +70,10 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
             write_scripts(request, scenario, fixture)
             return Reply(Measurement(outcome="pass"))
         assert isinstance(request, CheckRequest)
-        notes = list(map(encodable, opened.own.notes if opened.own else []))
+        notes = list(map(encodable, own.notes if own else []))
         return _check(request, scenario, fixture, facts.model_copy(update={"notes": notes}), send)
+    except Refused as refusal:
+        return Reply(Measurement.skipped(refusal.kind, str(refusal)))
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else behind_lazy_import(error)
         return Reply(facts.model_copy(update={"failure": failure_from(cause, stage=None)}))
@@ -76,43 +86,25 @@ def _check(
     facts: Measurement,
     send: Callable[[Progress], None],
 ) -> Reply:
-    so_far = request.so_far or facts.model_copy(update={"traits": fixture.traits})
+    own = fixture.own_calls
+    so_far = request.so_far or facts.model_copy(update={"traits": [] if own else fixture.traits})
     finished = {part.name for part in so_far.parts}
 
     def on_start(run: PathRun) -> None:
         send(Progress(so_far, run.result()))
 
-    if request.is_timed and request.compilation and request.so_far is None:
-        so_far = so_far.model_copy(update={"speed": measure_speed(fixture, request.compilation)})
     engine = Engine(fixture, request.compilation, request.deaths, on_start, request.narrows)
     try:
+        if request.is_timed and request.compilation and request.so_far is None:
+            first = next(part for part in scenario(fixture) if isinstance(part, Part))
+            so_far = so_far.model_copy(update={"speed": measure_speed(fixture.specimen, first, request.compilation)})
         for runs in engine.run(scenario, lambda name: name not in finished and name in (request.parts or [name])):
             so_far = with_runs(so_far, runs)
+            if own and runs[-1].counter and not so_far.shipping:
+                advice = shipping(runs[-1], own, request.case.device, request.case.dtype)
+                so_far = so_far.model_copy(update={"shipping": advice})
     except Spoiled as spoiled:
         return Reply(so_far, death=spoiled.run.result())
     except Refused as refusal:
         so_far = so_far.model_copy(update={"skip": Skip(kind="not_offered", reason=str(refusal))})
-    measurement = concluded(so_far, engine)
-    if (source := request.target.source) and source.real_weights:
-        notes = [*measurement.notes, *rounding_notes(fixture, measurement)]
-        measurement = measurement.model_copy(update={"notes": notes})
-    return Reply(measurement)
-
-
-def _identify(source: Source) -> Identified:
-    try:
-        own = open_source(source)
-        if source.origin == "weights" and source.path and not is_on_hub(source.name):
-            require_weights(source.path.parent)
-        return Identified(
-            outcome="pass",
-            architecture=own.model_class.__name__,
-            lineage=tuple(base.__name__ for base in own.model_class.__mro__ if is_native(base)),
-            model_type=model_type_of(own.model_class),
-            kind=own.kind(),
-            parameters=own.count_parameters() if source.real_weights else 0,
-        )
-    except UsageError as error:
-        return Identified(outcome="error", bad_input=str(error))
-    except Exception as error:
-        return Identified(outcome="error", failure=failure_from(error, stage=None))
+    return Reply(concluded(so_far, engine))

@@ -20,7 +20,7 @@ from compilezoo.compat.compiling import (
     watch_tracing,
 )
 from compilezoo.compat.configs import exported_modules
-from compilezoo.compat.cuda import disable_tf32
+from compilezoo.compat.cuda import accelerator_name, disable_tf32, make_current
 from compilezoo.compat.sources import MODULES_READ
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
@@ -77,8 +77,8 @@ def serve(device: str, client: Connection, functions: FunctionLog) -> None:
 
 def _survey(device: str, client: Connection) -> Survey:
     gpu = None
-    if device == "cuda":  # in a child: a process that has initialised CUDA cannot fork
-        gpu = watchdog.run_forked(lambda _: _gpu_name(), Limits(), client).result or None
+    if device != "cpu":  # in a child: a process that has initialised CUDA cannot fork
+        gpu = watchdog.run_forked(lambda _: accelerator_name(device), Limits(), client).result or None
     exports: dict[str, list[str]] = {}
     for name, module in sorted(exported_modules().items()):
         exports.setdefault(f"transformers.{module}", []).append(name)
@@ -90,17 +90,14 @@ def _survey(device: str, client: Connection) -> Survey:
     )
 
 
-def _gpu_name() -> str:
-    return torch.cuda.get_device_name() if torch.cuda.is_available() else ""
-
-
 def _prepare(compilation: Compilation | None, device: str) -> None:
     for module in _SHARED_MODULES:
         with suppress(ImportError):
             importlib.import_module(module)
     if compilation:
         index_sources(_SHARED_MODULES)
-    if device == "cpu" and compilation:  # compiling initialises CUDA wherever a GPU is visible
+    # Compiling initialises CUDA wherever a GPU is visible, and another backend may start threads.
+    if device == "cpu" and compilation and compilation.stage != "backend":
         warm_up(compilation.backend)
     if torch.cuda.is_initialized():
         raise HarnessError("an import initialised CUDA in the fork server, whose forks could then not use it")
@@ -121,6 +118,7 @@ def _handle_noting_steps(request: Request, send: watchdog.Send, functions: Funct
 def _answer(request: Request, device: str, client: Connection, functions: FunctionLog) -> Reply:
     def work(send: watchdog.Send) -> Reply:
         log, inherited = ImportLog(), functions.used()
+        make_current(device)
         if device == "cpu" and request.compilation and request.compilation.backend == "inductor":
             build_kernels_in_parallel()
         with inductor_options(request.compilation):

@@ -12,13 +12,13 @@ from compilezoo.compat.configs import upstream_flag
 from compilezoo.engine.fixture import Fixture
 from compilezoo.protocol.requests import Target
 from compilezoo.registry.schema import Entry
-from compilezoo.results.result import Failure, Measurement
+from compilezoo.results.result import Case, Failure, Measurement
 from compilezoo.scenarios.sensitivity import require_sound_reference
 from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.config import is_older_release
 from compilezoo.specimens.discovery import kind_of, load_class, model_type_of
 from compilezoo.specimens.own import OwnModel, open_source
-from compilezoo.terms import Device
+from compilezoo.terms import Device, device_type
 
 
 @dataclass
@@ -33,10 +33,10 @@ class Opened:
         flag = upstream_flag(self.model_class)
         return {"model_type": model_type_of(self.model_class), "kind": self.entry.kind, "upstream_flag": flag}
 
-    def specimen(self, device: Device, seed: int) -> Specimen:
+    def specimen(self, case: Case) -> Specimen:
         if self.own:
-            return self.own.specimen(self.entry, device, seed)
-        return tiny_specimen(self.model_class, self.entry, device, seed)
+            return self.own.specimen(self.entry, case)
+        return tiny_specimen(self.model_class, self.entry, device_type(case.device), case.seed)
 
 
 def open_target(target: Target) -> Opened | Measurement:

@@ -6,7 +6,6 @@ from pathlib import Path
 from compilezoo.registry.loading import Listing, Registry
 from compilezoo.registry.schema import Entry, Pin
 from compilezoo.results.result import Result
-from compilezoo.terms import stages_reached
 
 HEALTHY = "HealthyCanary"
 _ONLY_IN_CUDA_GRAPHS = ("SyncsWithTheHost", "MovesACacheBuffer")
@@ -33,7 +32,7 @@ def canary_problem(result: Result) -> str | None:
         goes_on = any((part.name, part.outcome) == ("long_prompt", "pass") for part in result.parts)
         holds = result.status == "known failure" and goes_on
         return None if holds else "should fail as an IndexError does, and then go on to its next part"
-    if result.architecture in _ONLY_IN_CUDA_GRAPHS and "cudagraphs" in stages_reached(result.backend, result.device):
+    if result.architecture in _ONLY_IN_CUDA_GRAPHS and "cudagraphs" in result.stages:
         holds = {failure.stage for failure in result.failures} == {"cudagraphs"}
         return None if holds else "should fail with CUDA graphs, and only with them"
     return None if result.outcome == "pass" else "should pass"

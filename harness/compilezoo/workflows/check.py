@@ -14,11 +14,12 @@ from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import ALL, Selection, plan_cases
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terms import OWN_CALLS
 from compilezoo.workflows.locating import with_weights
 
 REAL_WEIGHTS_TIMEOUT = 1800.0
-# Float32, four times over: models keep state, so each path runs on a copy of its own.
-_BYTES_PER_PARAMETER = 4 * 4
+# The model, and a copy of it in float64 for the reference. Models keep state, so each run has a copy of that again.
+_BYTES_PER_PARAMETER = 4 + 2 * 8
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,9 @@ class Allowance:
 
 
 def plan_targets(
-    zoo: Zoo, targets: Sequence[Source | str], selection: Selection, allowance: Allowance
+    zoo: Zoo, targets: Sequence[Source | str], selection: Selection, allowance: Allowance, *, own_dtype: bool
 ) -> list[tuple[Zoo, Case]]:
+    """With `own_dtype`, real weights are checked as they were saved, where the scenario allows."""
     names = [target for target in targets if isinstance(target, str)]
     own = [target for target in targets if isinstance(target, Source)]
     if own and selection.variant not in (None, ALL, DEFAULT_VARIANT):
@@ -53,6 +55,12 @@ def plan_targets(
         found = _identify(zoo.about(source, zoo.registry, limits), source)
         registry = _registry_for(found, zoo.registry)
         alone = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
+        if source.calls:
+            if selection.scenarios != ["forward"]:
+                raise UsageError(f"{source.name}: an adapter or calls of your own take the place of a scenario")
+            alone = replace(alone, scenarios=[OWN_CALLS])
+        if own_dtype and source.real_weights and selection.scenarios == ["forward"]:
+            alone = replace(alone, dtype=found.dtype)
         cases = plan_cases(zoo.about(source, registry, limits), alone)  # may refuse, so before any download
         runner = zoo.about(with_weights(source), registry, limits)
         planned += [(runner, case.model_copy(update={"variant": source.variant})) for case in cases]
@@ -61,11 +69,7 @@ def plan_targets(
 
 def _identify(zoo: Zoo, source: Source) -> Identified:
     found = zoo.identify(source)
-    if found.failure:
-        raise HarnessError(f"{source.name}: cannot be loaded: {' '.join(found.failure.message.split())}")
     assert isinstance(found, Identified)
-    if found.bad_input:
-        raise UsageError(found.bad_input)
     if (needed := found.parameters * _BYTES_PER_PARAMETER / 2**30) > zoo.limits.memory_gb:
         raise HarnessError(
             f"{source.name}: too large for memory: checking {found.parameters:,} parameters takes about "

@@ -45,7 +45,7 @@ def results_to_tag(
         raise UsageError(f"{news[0].architecture} fails in {len(ways)} ways, each needing a reason: {listed}. {advice}")
     widest: list[Result] = []
     for result in news:
-        if not any(scope_of(wider).items() <= scope_of(result).items() for wider in widest):
+        if not any(scope_of(result) | scope_of(wider) == scope_of(result) for wider in widest):
             widest.append(result)
     return widest
 

@@ -2,14 +2,20 @@
 
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
-from huggingface_hub import constants, errors, model_info, snapshot_download
-from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
+from huggingface_hub import constants, errors, hf_hub_download, model_info, snapshot_download
+from huggingface_hub.utils import filter_repo_objects, tqdm  # type: ignore[attr-defined]
 
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.protocol.config_file import CONFIG_NAME, read_config, remote_classes
+from compilezoo.protocol.config_file import (
+    ADAPTER_CONFIG_NAME,
+    CONFIG_NAME,
+    TEMPLATE_FILES,
+    TOKENIZER_FILES,
+    read_config,
+    remote_classes,
+)
 
 _CONFIGS = [CONFIG_NAME, "generation_config.json"]
 _CODE = ["*.py"]
@@ -23,12 +29,15 @@ class _Silent(tqdm):
         super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
 
-def fetch_config(model: str, *, with_code: bool) -> Path:
-    """`model` is `owner/name` or `owner/name@revision`."""
-    path = _download(model, _CONFIGS + _CODE * with_code) / CONFIG_NAME
-    if not path.is_file():
+def fetch_config(model: str, *, with_code: bool, with_tokenizer: bool) -> Path:
+    """The folder that holds it. `model` is `owner/name` or `owner/name@revision`. An adapter comes whole."""
+    tokenizer = TOKENIZER_FILES + TEMPLATE_FILES
+    folder = _download(model, [*_CONFIGS, ADAPTER_CONFIG_NAME, *_CODE * with_code, *tokenizer * with_tokenizer])
+    if (folder / ADAPTER_CONFIG_NAME).is_file():
+        return _download(model, ["adapter_*"])
+    if not (folder / CONFIG_NAME).is_file():
         raise UsageError(f"{model}: has no {CONFIG_NAME} on the Hub, so it is not a transformers model")
-    return path
+    return folder
 
 
 def fetch_borrowed_code(config: Path) -> None:
@@ -46,15 +55,20 @@ def fetch_weights(model: str) -> Path:
 
 def _download(model: str, patterns: list[str], *, shows_progress: bool = False) -> Path:
     repository, _, revision = model.partition("@")
-    download = partial(snapshot_download, repository, revision=revision or None, allow_patterns=patterns)
+    chosen, bar = revision or None, None if shows_progress else _Silent
     try:
-        # Asked first, since a download would wait for ever on a Hub that does not answer.
-        model_info(repository, revision=revision or None, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        return Path(download(tqdm_class=None if shows_progress else _Silent))
+        # File by file: this listing has a time limit and snapshot_download's has none, and some mirrors lack that.
+        info = model_info(repository, revision=chosen, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        names = [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
+        wanted = filter_repo_objects(names, allow_patterns=patterns)
+        files = [hf_hub_download(repository, name, revision=chosen, tqdm_class=bar) for name in wanted]
     except Exception as error:  # the HTTP client, and so its errors, differ between releases of huggingface_hub
         with suppress(Exception):
-            return Path(download(local_files_only=True))
+            return Path(snapshot_download(repository, revision=chosen, allow_patterns=patterns, local_files_only=True))
         raise _explained(model, error) from error
+    if not files:
+        raise UsageError(f"{model}: has no {patterns[0]} on the Hub, so it is not a transformers model")
+    return Path(files[0]).parent
 
 
 def _explained(model: str, error: BaseException) -> Exception:

@@ -1,64 +1,117 @@
 """Tells what a target names, and finds its files."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from compilezoo.errors import UsageError
-from compilezoo.protocol.config_file import CONFIG_NAME, read_config
+from compilezoo.protocol.calls import GivenCalls
+from compilezoo.protocol.config_file import ADAPTER_CONFIG_NAME, CONFIG_NAME, read_base_name, read_config
 from compilezoo.protocol.source import Source, is_on_hub
 from compilezoo.registry.loading import Registry
 
 _CLASS = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
 
 
-def locate(target: str, registry: Registry, *, real_weights: bool, trust_remote_code: bool) -> Source | str:
+@dataclass(frozen=True)
+class Wanted:
+    """How the user wants a model of their own to be taken."""
+
+    real_weights: bool = False
+    trust_remote_code: bool = False
+    base: str | None = None  # of an adapter
+    calls: GivenCalls | None = None
+    arguments: tuple[str, ...] = ()
+
+
+def locate(target: str, registry: Registry, wanted: Wanted) -> Source | str:
     """An architecture comes back as its name. The registry's names win over a folder's; write ./name for that."""
     name = target.strip()
-    path = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    path = _path(name)
     if not name or registry.lookup(name) or (name.isidentifier() and not _holds_config(path)):
-        return _without_weights(name, real_weights)
+        return _without_weights(name, wanted)
     if match := _CLASS.fullmatch(name):
         entry = registry.entry(match[2])
-        _without_weights(name, real_weights)
+        _without_weights(name, wanted)
         return match[2] if entry and entry.module == match[1] else Source(origin="class", name=name)
+    if (config := _find_config(name, wanted)) is None:
+        if "/" in name or name.endswith(".json"):
+            raise UsageError(f"{name}: no such file or folder")
+        return _without_weights(name, wanted)  # a model_type with a hyphen, or a mistyped one
 
-    if is_on_hub(name):
-        from compilezoo.workflows.hub import fetch_config
-
-        config = fetch_config(name, with_code=trust_remote_code)
-    elif path.exists():
-        config = path / CONFIG_NAME if path.is_dir() else path
-    elif "/" in name or name.endswith(".json"):
-        raise UsageError(f"{name}: no such file or folder")
-    else:
-        return _without_weights(name, real_weights)  # a model_type with a hyphen, or a mistyped one
-    if read_config(config).get("auto_map") and trust_remote_code:
+    adapter, base, calls = None, wanted.base, wanted.calls
+    if config.name == ADAPTER_CONFIG_NAME:
+        adapter, calls = config.parent.absolute(), calls or GivenCalls([{}])
+        base, config = _find_base(name, base or read_base_name(config), wanted)
+    elif base:
+        raise UsageError(f"{name}: has no {ADAPTER_CONFIG_NAME}, so it takes no base")
+    if read_config(config).get("auto_map") and wanted.trust_remote_code:
         from compilezoo.workflows.hub import fetch_borrowed_code
 
         fetch_borrowed_code(config)
+    real_weights = wanted.real_weights or calls is not None
     return Source(
         origin="weights" if real_weights else "config",
         name=name,
         path=config.absolute(),
         real_weights=real_weights,
-        trust_remote_code=trust_remote_code,
+        trust_remote_code=wanted.trust_remote_code,
+        adapter=adapter,
+        base=base,
+        calls=calls.packed() if calls else None,
+        arguments=wanted.arguments if calls else (),
     )
 
 
 def with_weights(source: Source) -> Source:
     """Downloads them, where they are not on the disk."""
-    if source.origin != "weights" or not is_on_hub(source.name):
+    if source.origin != "weights" or not source.on_hub:
         return source
     from compilezoo.workflows.hub import fetch_weights
 
-    return source.model_copy(update={"path": fetch_weights(source.name).absolute() / CONFIG_NAME})
+    return source.model_copy(update={"path": fetch_weights(source.checkpoint).absolute() / CONFIG_NAME})
+
+
+def _path(name: str) -> Path:
+    return Path(name).expanduser() if name.startswith("~/") else Path(name)
+
+
+def _find_config(name: str, wanted: Wanted) -> Path | None:
+    """A model's, or an adapter's."""
+    path = _path(name)
+    if is_on_hub(name):
+        from compilezoo.workflows.hub import fetch_config
+
+        path = fetch_config(name, with_code=wanted.trust_remote_code, with_tokenizer=wanted.calls is not None)
+    if not path.is_dir():
+        return path if path.exists() else None
+    return adapter if (adapter := path / ADAPTER_CONFIG_NAME).is_file() else path / CONFIG_NAME
+
+
+def _find_base(adapter: str, base: str, wanted: Wanted) -> tuple[str, Path]:
+    advice = "Name its folder or Hub id with --base"
+    try:
+        config = _find_config(base, wanted) if base else None
+    except UsageError as error:
+        raise UsageError(f"{adapter}: is an adapter without its base: {error}. {advice}") from error
+    if config is None or config.name == ADAPTER_CONFIG_NAME or not config.is_file():
+        problem = f"there is no model at {base!r}" if base else "its config names none"
+        raise UsageError(f"{adapter}: is an adapter without its base: {problem}. {advice}")
+    return base, config
 
 
 def _holds_config(folder: Path) -> bool:
-    return (folder / CONFIG_NAME).is_file()
+    return any((folder / name).is_file() for name in (CONFIG_NAME, ADAPTER_CONFIG_NAME))
 
 
-def _without_weights(name: str, real_weights: bool) -> str:
-    if real_weights:
-        raise UsageError(f"{name}: has no weights. --real-weights needs a Hub id (owner/name) or a model folder")
+def _without_weights(name: str, wanted: Wanted) -> str:
+    if wanted.real_weights or wanted.calls or wanted.base:
+        need = (
+            "--real-weights needs"
+            if wanted.real_weights
+            else "Calls of your own need"
+            if wanted.calls
+            else "--base needs"
+        )
+        raise UsageError(f"{name}: has no weights. {need} a Hub id (owner/name) or a model folder")
     return name

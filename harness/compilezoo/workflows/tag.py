@@ -21,6 +21,7 @@ from compilezoo.results.result import Case, Environment, Result, pins_of
 from compilezoo.runner.plan import one_case
 from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
+from compilezoo.terms import BUILT_IN_BACKENDS
 from compilezoo.workflows.evidence import results_to_tag, with_overrides
 from compilezoo.workflows.tagging import Change, Scope, defines_flag, failure_change, pass_change, scope_of
 
@@ -87,7 +88,8 @@ class Tagging:
         return list(filter(None, [diff := edit.diff(), elsewhere if diff and not is_reference else "", *notes]))
 
     def _may_record(self, case: Case) -> bool:
-        return not (self.explanation is None and case.is_core and not self.own_scopes and case.backend != "inductor")
+        is_weaker = case.backend in BUILT_IN_BACKENDS and case.backend != "inductor" and not case.compile
+        return not (self.explanation is None and case.is_core and not self.own_scopes and is_weaker)
 
     def _require_backend(self, case: Case) -> None:
         if not self._may_record(case):

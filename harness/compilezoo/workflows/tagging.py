@@ -8,18 +8,25 @@ from compilezoo.registry.editing import append_table, set_keys
 from compilezoo.registry.schema import DEFAULT_VARIANT, Explained, KnownFailure, Pin
 from compilezoo.results.result import Case, Environment, Result, pins_of
 from compilezoo.runner.verdict import applies, matches
-from compilezoo.terms import SCENARIOS, Scenario, stages_reached
+from compilezoo.terms import BUILT_IN_BACKENDS, Scenario, device_type, in_order
 
 Change = Callable[[Any], None]  # edits an entry's table
-Scope = Mapping[str, str]
+Scope = Mapping[str, Any]
 
 # The run that the flag is about. A failure of any other is a known failure of its scope.
 _FLAGGED = {"variant": DEFAULT_VARIANT, "scenario": "forward", "device": "cpu", "dtype": "float32"}
 _EVIDENCE = ("reason", "cause", "failure")
 
 
-def scope_of(case: Case) -> dict[str, str]:
-    return {key: value for key, usual in _FLAGGED.items() if (value := getattr(case, key)) != usual}
+def scope_of(case: Case) -> dict[str, Any]:
+    """The built-in backends are no scope, since a failure is expected of each that reaches its stage."""
+    run = {key: getattr(case, key) for key in _FLAGGED} | {"device": device_type(case.device)}
+    scope = {key: value for key, value in run.items() if value != _FLAGGED[key]}
+    return scope | ({} if case.backend in BUILT_IN_BACKENDS else {"backend": case.backend}) | _compile_key(case)
+
+
+def _compile_key(case: Case) -> dict[str, Any]:
+    return {"compile": list(case.compile)} if case.compile else {}
 
 
 def defines_flag(case: Case) -> bool:
@@ -30,7 +37,7 @@ def clean_passes(results: Sequence[Result]) -> list[Result]:
     """Those that no other seed or backend contradicts."""
 
     def run(result: Result) -> object:
-        return result.architecture, *scope_of(result).items()
+        return result.architecture, repr(scope_of(result))
 
     doubted = {run(result) for result in results if result.outcome in ("flaky", "fail", "error")}
     return [result for result in results if result.outcome == "pass" and run(result) not in doubted]
@@ -48,7 +55,7 @@ def failure_change(result: Result, explanation: Explained, scope: Scope) -> Chan
     def stands(other: Pin) -> bool:
         """Whether a recorded failure is another one, which this run shows too or cannot speak for."""
         shown = {failure.signature for failure in result.failures if matches(other, failure)}
-        is_out_of_reach = other.stage not in stages_reached(result.backend, result.device)
+        is_out_of_reach = other.stage not in result.stages
         return signature not in shown and (bool(shown) or is_out_of_reach)
 
     def change(entry: Any) -> None:
@@ -56,7 +63,7 @@ def failure_change(result: Result, explanation: Explained, scope: Scope) -> Chan
             _add_known_failure(entry, {**scope, **evidence}, stands)
         else:
             set_keys(entry, _flag(entry, result, supported=False, evidence=evidence))
-            _drop_known_failures(entry, lambda known, _: _is_unscoped(known) and not stands(known.failure))
+            _drop_known_failures(entry, lambda known, _: known.is_unscoped and not stands(known.failure))
 
     return change
 
@@ -75,7 +82,8 @@ def pass_change(result: Result, environment: Environment, scope: Scope) -> Chang
 
     def is_withdrawn(known: KnownFailure, table: Any) -> bool:
         is_required = applies(known, result, environment) and (result.scenario == "forward" or known.scenarios)
-        if not is_required or is_shown(table):
+        has_other_compiler = any(getattr(known, key) is None for key in scope_of(result).keys() - _FLAGGED.keys())
+        if not is_required or has_other_compiler or is_shown(table):
             return False
         # A pass on a GPU, say, leaves the same failure on the CPU standing.
         narrower = {key: _FLAGGED[key] for key in scope_of(result) if getattr(known, key) is None}
@@ -89,7 +97,7 @@ def pass_change(result: Result, environment: Environment, scope: Scope) -> Chang
             return
         if result.failure is None:
             set_keys(entry, _flag(entry, result, supported=True, evidence=dict.fromkeys(_EVIDENCE)))
-        elif heir := next((known for _, known in _known_failures(entry) if _is_unscoped(known)), None):
+        elif heir := next((known for _, known in _known_failures(entry) if known.is_unscoped), None):
             # The flag's own failure is gone, so the next one takes its place.
             evidence = dict.fromkeys(_EVIDENCE) | heir.model_dump(exclude_defaults=True)
             set_keys(entry, _flag(entry, result, supported=False, evidence=evidence))
@@ -134,16 +142,12 @@ def _pin_of(table: Any) -> Pin:
     return Pin.model_validate(table["failure"].unwrap())
 
 
-def _is_unscoped(known: KnownFailure) -> bool:
-    return not any(_without(known, *_EVIDENCE).values())
-
-
 def _without(known: KnownFailure, *keys: str) -> dict[str, Any]:
     return known.model_dump(exclude=set(keys))
 
 
 def _scenario_key(scenarios: Sequence[Scenario]) -> dict[str, Any]:
-    names = [name for name in SCENARIOS if name in scenarios]
+    names = in_order(scenarios)
     return {"scenario": names if len(names) > 1 else names[0]}
 
 

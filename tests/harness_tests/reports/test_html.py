@@ -4,8 +4,8 @@ import pytest
 
 from browser import headless_browser
 from compilezoo.reports.html import html_page
-from compilezoo.results.result import CallCounts, Divergence
-from compilezoo.terms import STATUSES
+from compilezoo.reports.severity import MARKS
+from compilezoo.results.result import CallCounts, Divergence, PartResult
 from records import BREAK, HOSTILE, MISMATCH, UNBUILT, many_results, record, result
 
 GUARD = "kwargs['cache'].seen == 6"
@@ -13,6 +13,10 @@ DRIFT = Divergence(
     call=1, row=0, step=3, reference_token=4, candidate_token=9, gap=0.5, tolerance=1e-4,
     gap_by_step=[0.0, 1e-6, 0.5, None],
 )  # fmt: skip
+PARTS = [
+    PartResult(name="three_beams", path="dynamic_cache", outcome="pass"),
+    PartResult(name="three_beams", path="static_cache", outcome="fail", failure=MISMATCH),
+]
 PLANTED = (
     result("ZDrifts", MISMATCH.model_copy(update={"divergence": DRIFT}), seed=2**63, seconds=9999),
     result("ZRecompiles", BREAK.model_copy(update={"kind": "recompile"}), calls=[CallCounts(failed_guards=[GUARD])]),
@@ -21,6 +25,10 @@ PLANTED = (
     result("ZFlaky", outcome="flaky", earlier_failures=[MISMATCH]),
     result("ZUnbuilt", UNBUILT),
     result("ZHealed", expected=False),
+    result("YStatic", backend="none"),
+    result("YTraced", backend="aot_eager"),
+    result("YTraced", MISMATCH, scenario="beam", expected=True, parts=PARTS),
+    result("YTraced", scenario="capture", backend="eager"),
     result(f"Z{HOSTILE}", BREAK.model_copy(update={"message": HOSTILE, "function": HOSTILE}), notes=[HOSTILE]),
 )
 ROWS = ".matrix tbody th"
@@ -45,14 +53,38 @@ def page(opened):
 
 def test_matrix_starts_with_what_is_red_and_holds_every_result(page):
     assert page.texts("h1 span, #count") == ["7 unexpected in 10000 cases", "10,000 of 10,000 cases"]
-    assert [name[0] for name in page.texts(ROWS)[:9]] == [*"ZZZZZZZZ", "A"]
+    assert [name[0] for name in page.texts(ROWS)[:8]] == [*"ZZZZZZZZ"]
+    assert page.texts(".answer")[8] == "≠ no: wrong output"
     page.click(".more + .more")
     assert len(page.texts(".matrix button")) == 10_000
     assert page.run("return performance.getEntriesByType('resource')") == []
 
 
-def test_each_status_has_a_sign_of_its_own(page):
-    assert len(set(page.texts("#statuses .mark"))) == len(STATUSES)
+def test_each_severity_and_each_reach_has_a_sign_of_its_own(page):
+    assert len(set(page.texts("#statuses .mark"))) == len(MARKS)
+
+
+def test_the_page_opens_on_what_is_new_and_goes_on_by_severity(page, opened):
+    page.open(opened[1])
+    assert [title.split(" (")[0].split(":")[0] for title in page.texts("#view h2")] == [
+        "New",
+        *(f"Known and {each}" for each in ("silent", "raising", "slow")),
+    ]
+    assert "unexpected failure, silent" in page.texts("summary")[0]
+
+
+def test_a_row_tells_how_far_a_model_got_and_its_exceptions(page):
+    page.type("#search", "ytraced")
+    assert page.texts(".answer, .except, .capture") == ["◐ yes, as traced", "silent in beam", "yes"]
+    page.click("[title*='known failure, silent']")
+    assert page.texts("#parts td") == ["three_beams", "pass", "silent (mismatch)", ""]
+    page.run("document.querySelector('dialog').close(); location.hash = 'view=matrix&search=ystatic'")
+    assert page.texts(".answer") == ["○ not tried"]
+
+
+@pytest.mark.parametrize(("results", "mood"), [([], "good"), ([result("B", MISMATCH, expected=True)], "mixed")])
+def test_the_headline_is_green_only_without_failures(bundled, results, mood):
+    assert f'<span class="{mood}">Nothing unexpected' in html_page(record(result(), *results), bundled)
 
 
 def test_search_and_filters_combine_and_survive_a_reload(page, opened):
@@ -84,15 +116,15 @@ def test_recompile_shows_its_guard(page):
 
 def test_failures_are_grouped_by_cause(page, bundled):
     page.click("#views [value=causes]")
-    page.click("summary")
-    assert "graph_break at dynamo in Router.forward · unexpected failure · 2 cases" in page.texts("summary")[0]
+    page.click("details:nth-child(2) summary")
+    assert "graph_break at dynamo in Router.forward · unexpected failure, slow · 2 cases" in page.texts("summary")[1]
     assert page.texts("details[open] .link") == ["ZBreaks", "ZBreaksToo"]
     assert sum(bundled.causes["cache_implementation_ignored"] in summary for summary in page.texts("summary")) == 1
 
 
 def test_upstream_flaky_and_slowest(page):
     page.type("#search", "llama4forcausal")
-    assert page.texts(".matrix td")[:2] == ["no", "yes ≠"]
+    assert page.texts(".matrix .flag")[:2] == ["no", "yes ≠"]
     page.click("#views [value=upstream]")
     assert page.texts("#view td")[:3] == ["Llama4ForCausalLM", "no", "yes"]
     page.click("#clear")

@@ -11,5 +11,5 @@ def share_server(monkeypatch, zoo):
             zoo.registry, zoo.limits, zoo.retries = registry, limits, retries
             return nullcontext(zoo)
 
-    for user in ("workflows.tag", "cli.sync", "cli.check", "cli.repro"):
+    for user in ("workflows.tag", "cli.sync", "cli.check", "cli.repro", "api.checking"):
         monkeypatch.setattr(f"compilezoo.{user}.Zoo", Borrowed)

@@ -4,7 +4,7 @@ const COUNTERS = ["Graphs", "Graph breaks", "Recompiles", "Executions", "CUDA gr
 
 function showDetail(result) {
   const dialog = document.getElementById("detail");
-  const cause = data.causes[result.cause];
+  const causes = [...new Set([result.cause, ...result.known.map(([, cause]) => cause)])].map((index) => data.causes[index]);
   const model = data.models[result.name];
   const counters = COUNTERS.slice(0, result.device === "cuda" ? 6 : 4);
   const facts = [
@@ -15,10 +15,14 @@ function showDetail(result) {
   ];
   const content = el("div", {},
     el("button", { class: "button close", onclick: () => dialog.close() }, "Close"),
-    el("h2", { id: "detail-title" }, sign(result.status), ` ${result.name}: ${result.status}`),
+    el("h2", { id: "detail-title" }, sign(result.mark), ` ${result.name}: ${spelled(result)}`),
     el("p", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
     el("pre", {}, result.description),
-    cause?.reason && [el("h3", {}, "Recorded reason"), el("p", {}, cause.reason)],
+    ...causes.map((cause) => cause?.reason && [el("h3", {}, `Recorded reason: ${cause.title}`), el("p", {}, cause.reason)]),
+    result.parts.length > 0 && [
+      el("h3", {}, "Parts"),
+      table(["Part", "Default cache", "Static cache", "Compiled"], result.parts, (cells) => row(...cells), { id: "parts" }),
+    ],
     commandToCopy(result.reproduce),
     result.divergence && [el("h3", {}, `Logit gap by step, in call ${result.divergence.call}`), plot(result.divergence)],
     result.guards && [el("h3", {}, "Failed guards"), ...result.guards.map((guard) => el("pre", {}, guard))],

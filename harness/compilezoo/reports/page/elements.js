@@ -7,8 +7,13 @@ const SIGNS = {
   "harness error": "!",
   "unexpected pass": "▲",
   "flaky": "≈",
-  "known failure": "F",
-  "pass": "✓",
+  "silent": "≠",
+  "raising": "E",
+  "slow": "S",
+  "cuda graphs": "◉",
+  "compiled": "●",
+  "traced": "◐",
+  "uncompiled": "○",
   "not run": "?",
   "not applicable": "–",
 };
@@ -31,8 +36,12 @@ function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-function sign(status, tag = "span", attributes = { "aria-hidden": "true" }) {
-  return el(tag, { class: `mark ${status.replace(" ", "-")}`, ...attributes }, SIGNS[status]);
+function sign(mark, tag = "span", attributes = { "aria-hidden": "true" }) {
+  return el(tag, { class: `mark ${mark.replace(" ", "-")}`, ...attributes }, SIGNS[mark]);
+}
+
+function spelled({ status, mark }) {
+  return mark === status ? status : `${status}, ${mark}`;
 }
 
 function run(result) {

@@ -7,9 +7,10 @@ let state = new URLSearchParams(location.hash.slice(1));
 for (const result of data.results) {
   const model = data.models[result.name];
   const cause = data.causes[result.cause];
-  result.rank = data.statuses.indexOf(result.status);
+  result.rank = data.marks.indexOf(result.mark);
   result.kind = model.kind;
   const evidence = cause ? [cause.title, cause.reason, result.description, result.guards] : [];
+  evidence.push(...result.known.map(([, index]) => data.causes[index].title));
   result.words = [result.name, model.type, run(result), ...evidence].join(" ").toLowerCase();
 }
 
@@ -31,10 +32,10 @@ function render() {
   const facets = FACETS.filter((facet) => state.has(facet)).map((facet) => [facet, state.get(facet)]);
   const statuses = state.getAll("status");
   const results = data.results.filter((result) =>
-    (!statuses.length || statuses.includes(result.status)) &&
+    (!statuses.length || statuses.includes(result.status) || statuses.includes(result.mark)) &&
     facets.every(([facet, value]) => result[facet] === value) &&
     words.every((word) => result.words.includes(word)));
-  const view = Object.hasOwn(VIEWS, state.get("view")) ? state.get("view") : "matrix";
+  const view = Object.hasOwn(VIEWS, state.get("view")) ? state.get("view") : "causes";
 
   for (const button of byId("statuses").children) button.setAttribute("aria-pressed", statuses.includes(button.value));
   for (const button of byId("views").children) button.setAttribute("aria-pressed", button.value === view);
@@ -45,10 +46,12 @@ function render() {
   byId("view").replaceChildren(VIEWS[view][1](results));
 }
 
-const byStatus = groupBy(data.results, (result) => result.status);
-for (const status of data.statuses.filter((status) => byStatus.has(status))) {
-  const attributes = { class: "button", value: status, onclick: () => toggleStatus(status) };
-  byId("statuses").append(el("button", attributes, sign(status), ` ${status}: ${byStatus.get(status).length}`));
+const byMark = groupBy(data.results, (result) => result.mark);
+for (const mark of data.marks.filter((mark) => byMark.has(mark))) {
+  const [first] = byMark.get(mark);
+  const attributes = { class: "button", value: mark, title: data.meanings[mark] ?? mark, onclick: () => toggleStatus(mark) };
+  const words = first.status === "pass" ? spelled(first) : mark;
+  byId("statuses").append(el("button", attributes, sign(mark), ` ${words}: ${byMark.get(mark).length}`));
 }
 for (const facet of FACETS) {
   const values = [...new Set(data.results.map((result) => result[facet]))].filter(Boolean).sort();

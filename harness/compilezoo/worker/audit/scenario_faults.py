@@ -251,6 +251,7 @@ SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
     "cache_kept": ScenarioFault("memory", GenerationMixin, "generate", _on_output(_keep_cache)),
     "start_token_lost": ScenarioFault("whole_generate", GenerationMixin, "generate", _lose_start_token),
     "exported_write_lost": ScenarioFault("export", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
+    "onnx_write_lost": ScenarioFault("export_onnx", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
     "exported_generate_write_lost": ScenarioFault("export_generate", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
     "third_row_rounds": ScenarioFault(
         "search", Cache, "update", _on_write(lambda _cache, keys, _layer: len(keys) > 2, _rounded)

@@ -4,10 +4,11 @@ import ast
 import inspect
 from collections.abc import Collection
 
+from compilezoo.compat import exporting
 from compilezoo.engine import drafters, extras, training
 
 # They use nothing but each other, plain constants, and what the script's template imports.
-_NAMES = vars(training) | vars(extras) | vars(drafters)
+_NAMES = vars(training) | vars(extras) | vars(drafters) | vars(exporting)
 
 
 def names_in(source: str) -> set[str]:

@@ -18,7 +18,7 @@ from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ERROR_FACTOR
 from compilezoo.engine.run import Engine, ScenarioFunction
-from compilezoo.protocol.requests import ReproRequest
+from compilezoo.protocol.requests import Compilation, ReproRequest
 from compilezoo.specimens.build import Specimen
 from compilezoo.terminal import one_line
 from compilezoo.terms import path_of
@@ -90,6 +90,7 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
     blocks = _body(Writer(run, specimen, inputs, compares), finding)
     body = "\n\n".join(block.strip() for block in ["\n".join(inputs.lines), *blocks]).strip()
     helpers = definitions(names_in(body))
+    compilation = run.part.context.compilation(asked) if asked and run.path == "compiled" else None
 
     weights = specimen.original.state_dict() if target == request.saved else {}
     beside = {f"{target.stem}_{kind}.pt": content for kind, content in (("inputs", inputs.saved), ("weights", weights))}
@@ -111,7 +112,8 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         config=config.replace("\n", _INDENT),
         setup=_setup(specimen),
         is_half=run.part.half_dtype is not None,
-        compilation=run.part.context.compilation(asked) if asked and run.path == "compiled" else None,
+        compilation=compilation,
+        compiler=compilation and _compiler(compilation),
         is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
         error_factor=ERROR_FACTOR,
@@ -122,6 +124,19 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         weights_file=weights_file,
     )
     target.write_text(re.sub(r"\n{4,}", "\n\n\n", text) + "\n", encoding="utf-8")
+
+
+def _compiler(compilation: Compilation) -> str:
+    module, _, attribute = compilation.backend.partition(":")
+    backend = f"torch._dynamo.lookup_backend({module!r})"
+    if attribute:
+        backend = f"__import__({module!r}, fromlist=[{attribute!r}]).{attribute}"
+    if not (compilation.mode or compilation.options):
+        return backend
+    settings = f"{compilation.mode!r}, {dict(compilation.options)!r}, {compilation.dynamic}"
+    if compilation.backend == "inductor":
+        return f"torch._TorchCompileInductorWrapper({settings})"
+    return f"torch._TorchCompileWrapper({backend}, {settings})"
 
 
 def _folder_to_add(module: str) -> str | None:

@@ -126,8 +126,8 @@ class Writer:
             lines.append("model.forward = torch.compile(model.forward, backend=backend)")
         if is_compiled and context.compiled == "model":
             lines.append("model = torch.compile(model, backend=backend)")
-        if is_compiled and context.compiled == "exported_step":
-            lines.append("export_decode_step(model)")
+        if is_compiled and context.export:
+            lines.append(f"export_decode_steps(model, {context.export!r}, counted)")
         return lines
 
     def _call(

@@ -1,0 +1,64 @@
+"""The calls that a user really makes, in their order on one model."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from compilezoo.compat.checkpoints import is_quantized
+from compilezoo.engine.calls import Call, Context, Part
+from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import compiles_every_step
+from compilezoo.specimens.generation_config import DRAFTING, NEED_A_CACHE
+from compilezoo.specimens.own_calls import OwnCall, OwnCalls
+from compilezoo.terms import ReferenceCache
+
+
+def own_calls(fixture: Fixture) -> Iterator[Part]:
+    own, specimen = fixture.own_calls, fixture.specimen
+    assert own
+    calls = [_call(fixture, own, each) for each in own.calls]
+    context = Context(recompiles_freely=True)
+    if any((each.options.get("num_beams") or own.saved.num_beams or 1) > 1 for each in own.calls):
+        context = replace(context, compiled="forward", cuda_graphs=False)  # generate() does not compile beam search
+    part = partial(Part, calls=calls, context=context, reference_caches=[_reference_cache(fixture)], excuses="nothing")
+    if _peft_type(fixture) != "LORA":
+        yield part("your_calls")
+        return
+    yield part("unmerged")
+    if not is_quantized(specimen.original):
+        yield part("merged", specimen=replace(specimen, original=copy.deepcopy(specimen.original).merge_and_unload()))
+
+
+def _call(fixture: Fixture, own: OwnCalls, given: OwnCall) -> Call:
+    """One that has options alone gets a random prompt."""
+    inputs = fixture.specimen.placed(given.inputs) | ({} if given.has_prompt else fixture.prompt())
+    options = {**fixture.specimen.saved_options, **given.options}
+    plain = Call(
+        {key: value for key, value in inputs.items() if key not in DRAFTING},
+        options={key: value for key, value in options.items() if key not in (*DRAFTING, *NEED_A_CACHE)},
+        is_verbatim=True,
+        decode=own.texts,
+    )
+    steps = options.get("max_new_tokens") or plain.new_tokens
+    if not any((inputs | options).get(key) for key in DRAFTING):
+        return plain.varied(options=options, new_tokens=steps, rules=[compiles_every_step])
+    kept = {"output_logits": True, "return_dict_in_generate": True}
+    return plain.varied(inputs=inputs, options=options | kept, new_tokens=steps, is_steered=False)
+
+
+def _peft_type(fixture: Fixture) -> str | None:
+    config = getattr(fixture.specimen.original, "active_peft_config", None)
+    return config and str(config.peft_type.value)
+
+
+def _reference_cache(fixture: Fixture) -> ReferenceCache:
+    entry = fixture.specimen.entry
+    if _peft_type(fixture) == "PREFIX_TUNING":
+        why = "prefix tuning lives in the cache"
+    elif entry.reference != "no_cache" and any("no_cache" in each.scenarios for each in entry.known_failures):
+        why = "this architecture fails `no_cache`"
+    else:
+        return "no_cache"
+    fixture.references.notes[f"{why}, so the default cache is the reference"] = None
+    return "default_cache"

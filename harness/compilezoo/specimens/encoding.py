@@ -1,0 +1,123 @@
+"""Turns a user's texts, images and recordings into a model's inputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from compilezoo.compat.features import MissingPackage, need_package
+from compilezoo.errors import UsageError, cause_of
+from compilezoo.protocol.config_file import TOKENIZER_FILES
+from compilezoo.specimens.media import Prompt
+from compilezoo.terms import Modality
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image or a recording. A file is written as the expression that loads it."""
+
+    modality: Modality
+    given: Any  # a file's name, or what a processor takes
+    sampling_rate: int = 0
+
+    def __repr__(self) -> str:
+        if self.modality == "image":
+            return f"PIL.Image.open({str(self.given)!r}).convert('RGB')"
+        read = f"soundfile.read({str(self.given)!r}, dtype='float32', always_2d=True)"
+        return f"soxr.resample(*{read}, {self.sampling_rate}).mean(axis=1)"
+
+    @property
+    def is_file(self) -> bool:
+        return isinstance(self.given, str | Path)
+
+    def load(self) -> Any:
+        if not self.is_file:
+            return self.given
+        try:
+            if self.modality == "image":
+                return need_package("PIL.Image").open(self.given).convert("RGB")
+            recording = need_package("soundfile").read(self.given, dtype="float32", always_2d=True)
+            return need_package("soxr").resample(*recording, self.sampling_rate).mean(axis=1)
+        except MissingPackage as error:
+            raise UsageError(f"{self.given}: reading it {error}: install compilezoo[media]") from error
+        except (OSError, RuntimeError) as error:
+            raise UsageError(f"{self.given}: cannot be read as {self.modality}: {cause_of(error)}") from error
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """One call of the processor or tokenizer, as data, so that it can be both made and printed."""
+
+    method: str
+    arguments: Mapping[str, Any]
+    media: Sequence[Media]
+
+    def inputs(self, processor: Any) -> Prompt:
+        arguments = _loaded(self.arguments)
+        try:
+            return dict(getattr(processor, self.method)(**arguments))
+        except Exception as error:
+            raise UsageError(f"{type(processor).__name__} cannot encode it: {cause_of(error)}") from error
+
+
+def find_processor(folders: Sequence[Path], *, trust_remote_code: bool) -> tuple[Any, Path]:
+    """For a model of text alone that is its tokenizer. Without its files transformers would make up an empty one."""
+    holders = (folder for folder in folders if any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES))
+    if (folder := next(holders, None)) is None:
+        raise UsageError("the model has no tokenizer. Save one beside it, or from Python pass `tokenizer`")
+    try:
+        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code), folder
+    except Exception as error:
+        raise UsageError(f"{folder}: its tokenizer or processor does not load: {cause_of(error)}") from error
+
+
+def tokenizer_of(processor: Any) -> Any:
+    return getattr(processor, "tokenizer", processor)
+
+
+def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
+    """A prompt is a user's message wherever there is a chat template. Each row of a batch gets all the media."""
+    rate = getattr(getattr(processor, "feature_extractor", None), "sampling_rate", 0)
+    images = [Media("image", each) for each in _listed(call.get("images"))]
+    audio = [Media("audio", each, rate) for each in _listed(call.get("audio"))]
+    if (images and not hasattr(processor, "image_processor")) or (audio and not rate):
+        raise UsageError(f"{type(processor).__name__} takes no {'audio' if audio and not rate else 'images'}")
+    texts, rows = _listed(call.get("prompt")), _listed(call.get("messages"))
+    rows = [rows] if rows and isinstance(rows[0], Mapping) else rows
+    arguments: dict[str, Any] = {"return_tensors": "pt"} | ({"padding": True} if len(texts or rows) > 1 else {})
+    if not (getattr(processor, "chat_template", None) and (texts or rows)):
+        if rows:
+            raise UsageError("the model has no chat template, so it takes a prompt and no messages")
+        given = {"text": texts, "images": images * max(len(texts), 1), "audio": audio * max(len(texts), 1)}
+        arguments |= {"sampling_rate": rate} if audio else {}
+        return Encoding("__call__", {key: value for key, value in given.items() if value} | arguments, images + audio)
+    rows = rows or [[{"role": "user", "content": text}] for text in texts]
+    if tokenizer_of(processor) is not processor:
+        rows = [_in_parts(row, images + audio) for row in rows]
+    chat = {"conversation": rows, "add_generation_prompt": True, "tokenize": True, "return_dict": True}
+    return Encoding("apply_chat_template", chat | arguments, images + audio)
+
+
+def _in_parts(conversation: Sequence[Mapping[str, Any]], media: Sequence[Media]) -> list[dict[str, Any]]:
+    """As a processor's template wants its messages. The media go before the text of the last."""
+    messages = [dict(message) for message in conversation]
+    for message in messages:
+        if isinstance(content := message.get("content", []), str):
+            content = [{"type": "text", "text": content}]
+        added = [{"type": each.modality, each.modality: each} for each in media if message is messages[-1]]
+        message["content"] = [*added, *content]
+    return messages
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _loaded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_loaded, value))
+    return value.load() if isinstance(value, Media) else value

@@ -1,0 +1,96 @@
+"""The lines with which a user makes their first call as it was checked."""
+
+from pathlib import Path
+
+import torch
+
+from compilezoo.compat.checkpoints import is_native
+from compilezoo.engine.path_run import PathRun
+from compilezoo.protocol.requests import Compilation
+from compilezoo.protocol.source import is_on_hub
+from compilezoo.specimens.encoding import tokenizer_of
+from compilezoo.specimens.own_calls import OwnCall, OwnCalls
+from compilezoo.terms import Device, Dtype
+
+_LOADERS = {"image": "import PIL.Image", "audio": "import soundfile, soxr"}
+
+
+def snippet(run: PathRun, own: OwnCalls, device: Device, dtype: Dtype, recompile_limit: int | None) -> str:
+    """What came as an object and not from a file goes by a name: `model`, `processor`, `inputs`."""
+    assert run.counter
+    call, compilation = own.calls[0], run.counter.compilation
+    module, _, attribute = compilation.backend.partition(":")
+    backend = f"{module}.{attribute}" if attribute else repr(module)
+    lines = ["import torch", "import transformers", *[f"import {module}"] * bool(attribute)]
+    lines += [*_model(own, device, dtype), *_inputs(own, call)]
+    if recompile_limit:
+        lines.append(f"torch._dynamo.config.recompile_limit = {recompile_limit}")
+    arguments = [f"{key}={value!r}" for key, value in call.options.items()]
+    arguments.append("cache_implementation='static'")
+    if call.encoding and "tokenizer" in call.inputs:
+        arguments.append(f"tokenizer={_tokenizer(own)}")
+    if run.part.context.compiled == "forward":
+        inner = "model.get_base_model()" if run.part.name == "unmerged" else "model"
+        lines.append(f"{inner}.forward = torch.compile({inner}.forward, backend={backend}{_tuning(compilation)})")
+        arguments.append("disable_compile=True")
+    else:
+        tracing = f"fullgraph={compilation.fullgraph}, dynamic={compilation.dynamic}"
+        tuning = (
+            _tuning(compilation)
+            if compilation.mode and not compilation.options
+            else f", mode=None{_tuning(compilation)}"
+        )
+        lines.append(f"compiled = transformers.CompileConfig(backend={backend}, {tracing}{tuning})")
+        lines += ["compiled._compile_all_devices = True  # or the CPU is left uncompiled"] * (device == "cpu")
+        arguments.append("compile_config=compiled")
+    lines.sort(key=lambda line: not line.startswith("import "))
+    return "\n".join([*lines, f"output = model.generate(**inputs, {', '.join(arguments)})"])
+
+
+def _tuning(compilation: Compilation) -> str:
+    """torch.compile takes a mode or options, and not both."""
+    mode, options = compilation.mode, dict(compilation.options)
+    if mode and options and compilation.backend == "inductor":
+        options = torch._inductor.list_mode_options(mode) | options
+    return f", options={options!r}" if options else f", mode={mode!r}" if mode else ""
+
+
+def _model(own: OwnCalls, device: Device, dtype: Dtype) -> list[str]:
+    source = own.source
+    if source.origin == "object" or not is_native(own.model_class):
+        return [f"# `model` is yours, in {dtype} on {device}"]
+    loaded = f"{own.model_class.__name__}.from_pretrained({_place(source.checkpoint)}, dtype=torch.{dtype})"
+    lines = [f"model = transformers.{loaded}.to({device!r})"]
+    if source.adapter:
+        lines = ["import peft", *lines, f"model = peft.PeftModel.from_pretrained(model, {_place(source.name)})"]
+    return lines
+
+
+def _inputs(own: OwnCalls, call: OwnCall) -> list[str]:
+    encoding = call.encoding
+    if encoding is None or not all(each.is_file for each in encoding.media):
+        return ["# `inputs` are yours: the tensors and other objects of the call"]
+    lines = sorted({_LOADERS[each.modality] for each in encoding.media})
+    if own.tokenizer_folder is None or own.source.origin == "object":
+        lines.append("# `processor` is your tokenizer or processor")
+    else:
+        name = own.source.name if own.tokenizer_folder == own.source.adapter else own.source.checkpoint
+        lines.append(f"processor = transformers.AutoProcessor.from_pretrained({_place(name)})")
+    lines += [f"{_tokenizer(own)}.{key} = {value!r}" for key, value in own.set_up.items()]
+    method = "" if encoding.method == "__call__" else f".{encoding.method}"
+    arguments = ", ".join(f"{key}={value!r}" for key, value in encoding.arguments.items())
+    cast = ", model.dtype" if encoding.media else ""
+    return [*lines, f"inputs = processor{method}({arguments}).to(model.device{cast})"]
+
+
+def _tokenizer(own: OwnCalls) -> str:
+    return "processor" if tokenizer_of(own.processor) is own.processor else "processor.tokenizer"
+
+
+def _place(name: str) -> str:
+    """The arguments of from_pretrained() for a target."""
+    if is_on_hub(name):
+        repository, _, revision = name.partition("@")
+        return repr(repository) + f", revision={revision!r}" * bool(revision)
+    path = Path(name).expanduser()
+    return repr(str(path.parent if path.is_file() else path))
