@@ -152,8 +152,8 @@ def voice_latents(spec: PromptSpec) -> Media:
 
 def reference_clip(spec: PromptSpec) -> Media:
     """Audio beside the text, with no tokens of its own: a waveform to continue, a melody or a voice."""
-    if spec.takes("input_values"):
-        return Media("audio", {"input_values": spec.noise(BATCH, 1, 2560)})
+    if spec.takes("input_values"):  # six frames: with the new ones, fewer than the encoder's outputs
+        return Media("audio", {"input_values": spec.noise(BATCH, 1, 1920)})
     if chroma := spec.setting("num_chroma", default=None):
         return Media("audio", {"input_features": spec.noise(BATCH, spec.setting("chroma_length"), chroma)})
     return Media("audio", {"input_features": spec.noise(BATCH, spec.setting("feature_size"), 16)})
