@@ -80,6 +80,8 @@ def edited(source: str, function: str, edit: Edit) -> str:
         source = with_lines(source, first_line(node), node.end_lineno, text.replace(edit.anchor, edit.text))
     else:
         statement = _statement_at(node, first_line(node) + text.count("\n", 0, text.index(edit.anchor)))
+        if statement is node and is_applied(edit, source):  # the new lines lie beside the function, not in it
+            return source
         source = _with_statement(source, statement, edit)
     for line in edit.imports:
         source = _with_import(source, line)

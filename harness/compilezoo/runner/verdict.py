@@ -171,7 +171,9 @@ def causes_with_fixes(result: Result, verdict: Verdict, registry: Registry) -> d
         for failure in verdict.unexpected
         if failure.function
         for cause, cited in citations(registry).items()
-        if any(each.known.failure.function and matches(each.known.failure, failure, anywhere=True) for each in cited)
+        for each in cited
+        if each.known.failure.function and result.scenario in each.scenarios
+        if matches(each.known.failure, failure, anywhere=True)
     )
     found = dict.fromkeys(alike, False) | dict.fromkeys(filter(None, recorded), True)
     return {cause: is_recorded for cause, is_recorded in found.items() if cause in registry.fix_files}

@@ -45,7 +45,7 @@ def could_have_failed(fixture: Fixture, seen: Observation) -> None:
     for cache in seen.generation.caches:
         if cache.window and cache.window >= cache.tokens:
             raise HarnessError(f"a sliding window of the tiny model does not roll within {cache.tokens} tokens")
-        if 0 < cache.encoder_tokens <= cache.tokens:
+        if fixture.has_encoder and 0 < cache.encoder_tokens <= cache.tokens:  # only its prompts are made that long
             raise HarnessError(
                 f"the encoder's {cache.encoder_tokens} outputs fit in the decoder's cache of {cache.tokens}"
             )

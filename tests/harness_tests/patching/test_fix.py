@@ -149,3 +149,9 @@ def test_every_cause_has_a_class_and_each_wide_silent_defect_a_fix(bundled):
     assert [bug.name or bug.cause.reason for bug in bugs(bundled) if not (bug.name and bug.cause.category)] == []
     wide = [bug for bug in bugs(bundled) if bug.cause.silent and len(bug.names) >= 5]
     assert [bug.name for bug in wide if bug.cause.category == "defect" and not bug.has_fix] == []
+
+
+def test_lines_beside_a_function_are_added_once(fix):
+    helper = fix_file(anchor="def forward(", change='before = "def helper(self):\\n    pass"')
+    assert [fix("first", "--write", first=helper)[0] for _ in range(2)] == [0, 0]
+    assert Path("tree/src/transformers/models/a/modeling_a.py").read_text().count("def helper") == 1
