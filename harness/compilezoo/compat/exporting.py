@@ -18,6 +18,9 @@ def export_decode_steps(model: Any, how: Export, wrap: Callable[[Any], Any]) -> 
 
     def step(decoder: Any, **inputs: Any) -> Any:
         if decoder not in programs:
+            caches = (value for value in inputs.values() if isinstance(value, transformers.Cache))
+            if how != "exported_step" and any(cache.get_seq_length() == 1 for cache in caches):
+                return decoder(**inputs)  # torch.export takes a length of 1 for a constant, so the next step is traced
             programs[decoder] = wrap(export_step(decoder, copy.deepcopy(inputs), how))
         return programs[decoder](**inputs)
 
@@ -28,17 +31,15 @@ def export_decode_steps(model: Any, how: Export, wrap: Callable[[Any], Any]) -> 
                 decoder._valid_auto_compile_criteria = lambda *_: True
 
 
-def export_step(decoder: Any, inputs: dict[str, Any], how: Export) -> Callable[..., Any]:
+def export_step(decoder: Any, inputs: dict[str, Any], how: Export) -> Any:
     from transformers import exporters
 
-    # The exporter bakes these two in.
-    names = [name for name, value in inputs.items() if name not in ("return_dict", "use_cache") and value is not None]
     if how == "exported_step":
-        program = exporters.DynamoExporter().export_program(decoder, inputs, exporters.DynamoConfig())[0].module()
-    else:
-        exporter = exporters.OnnxExporter() if how == "saved_onnx" else exporters.DynamoExporter()
-        with tempfile.TemporaryDirectory() as folder:
-            exporter.export(decoder, inputs, {"dynamic": True}).save_pretrained(folder)
-            # The flag is for the pickle that was just written.
-            program = exporters.ExportedModel.from_pretrained(folder, trust_remote_code=how == "saved_program")
-    return lambda **step_inputs: program(**{name: step_inputs[name] for name in names})
+        program, traced = exporters.DynamoExporter().export_program(decoder, inputs, exporters.DynamoConfig())
+        module = program.module()
+        return lambda **step_inputs: module(**{name: step_inputs[name] for name in traced.kwargs})
+    exporter = exporters.OnnxExporter() if how == "saved_onnx" else exporters.DynamoExporter()
+    with tempfile.TemporaryDirectory() as folder:
+        exporter.export(decoder, inputs, {"dynamic": True}).save_pretrained(folder)
+        # The flag is for the pickle that was just written.
+        return exporters.ExportedModel.from_pretrained(folder, trust_remote_code=how == "saved_program")
