@@ -15,7 +15,7 @@ class DoesNotApply(Exception):
     """The source is not as the change expects it."""
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=16)
 def parsed(source: str) -> ast.Module:
     try:
         return ast.parse(source)
@@ -23,7 +23,7 @@ def parsed(source: str) -> ast.Module:
         raise DoesNotApply(f"it is not valid Python: {error}") from error
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=16)
 def definitions(source: str) -> Mapping[str, Definition]:
     """The classes, functions and methods, by qualified name."""
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.commands import command, on_its_releases
+from compilezoo.reports.commands import command, fix_command, on_its_releases
 from compilezoo.reports.severity import reach, severity
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
-from compilezoo.runner.verdict import Verdict, judge
+from compilezoo.runner.verdict import Expected, Verdict, judge
 from compilezoo.terminal import counted, one_line
 from compilezoo.terms import SEVERITIES, STATUSES, UNEXPECTED, Severity, Status
 
@@ -24,6 +24,7 @@ class Cause:
 
     title: str
     reason: str | None = None  # from the registry
+    fix: str | None = None  # the command
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,15 @@ class Judged:
         """The registry's explanation, or else the way in which it failed."""
         recorded, result = self.verdict.recorded, self.result
         if recorded and not self.verdict.unexpected:
-            return Cause(recorded.cause or recorded.pin.anywhere().describe(), recorded.reason)
+            return self._recorded(recorded)
         if failure := result.failure or next(iter(result.earlier_failures), None):
             return Cause(signature(failure))
         return Cause(_shorten("; ".join(result.notes)) or self.status)
+
+    def _recorded(self, recorded: Expected) -> Cause:
+        name = recorded.cause
+        fix = fix_command(name, self.registry) if name and name in self.registry.fix_files else None
+        return Cause(name or recorded.pin.anywhere().describe(), recorded.reason, fix)
 
     @property
     def mark(self) -> str:
@@ -60,9 +66,7 @@ class Judged:
         found: dict[tuple[Severity, Cause], None] = {}
         for failure in self.result.failures if self.result.outcome == "fail" else ():
             if recorded := self.verdict.explanation(failure):
-                found[
-                    failure.severity, Cause(recorded.cause or recorded.pin.anywhere().describe(), recorded.reason)
-                ] = None
+                found[failure.severity, self._recorded(recorded)] = None
             elif self.status == "known failure":  # to the run's registry, and not to today's
                 found[failure.severity, Cause(signature(failure))] = None
         return list(found)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from typing import Any
 
@@ -31,7 +32,7 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -
         "meanings": MEANINGS,
         "scenarios": in_order(result.scenario for result in record.results),
         "models": _models(record, registry),
-        "causes": [{"title": cause.title, "reason": cause.reason} for cause in causes],
+        "causes": list(map(asdict, causes)),
         "results": results,
     }
     style = _asset("page.css")

@@ -39,7 +39,7 @@ def test_check_runs_the_cases_of_a_cause_and_offers_its_fix(cli, zoo, monkeypatc
 
 def test_one_edit_retires_a_cause_from_its_release_on(tmp_path):
     causes = f'[{CAUSE}]\nreason = "Why."\nfixed_in = "5.28.0"\n'
-    registry, passed = load_registry(write_registry(tmp_path, causes, "_causes.toml")), result(LED)
+    registry, passed = load_registry(write_registry(tmp_path, causes, "_causes.toml")), result(LED, backend="none")
     runs = (record(transformers=release).environment for release in ("5.27.1", "5.28.0.dev0"))
     assert [judge(passed, passed, registry, run).status for run in runs] == ["unexpected pass", "pass"]
 
@@ -59,5 +59,10 @@ def test_issue_has_all_that_a_maintainer_asks_for(cli, zoo, monkeypatch):
     assert Path("bug.py").read_text().strip() in report
     shutil.copytree(Tree.installed().package / "models" / "led", "tree/src/transformers/models/led")
     assert "modeling_led.py" in git(
-        "tree", "apply", "--stat", "--check", stdin=report.split("```diff\n")[1].rstrip("`\n") + "\n"
+        "tree",
+        "apply",
+        "--stat",
+        "--check",
+        "--include=*/led/*",
+        stdin=report.split("```diff\n")[1].rstrip("`\n") + "\n",
     )

@@ -49,7 +49,7 @@ def test_show_takes_a_model_type(cli):
     [
         (["show", "lama"], "Did you mean 'llama'?"),
         (["check", "MistrlForCausalLM"], "Did you mean 'MistralForCausalLM'?"),
-        (["check", "llama", "--backend", "fast"], "'fast' is not one of"),
+        (["check", "llama", "--backend", "fast"], "no backend 'fast'"),
         (["check", "llama", "--json", "registry"], "it is a folder"),
         (["check", "llama", "gpt2", "--variant=yarn"], "gpt2 has no such variant 'yarn'"),
         (["tag", "llama", "--reason=It\udcff"], "is not UTF-8"),

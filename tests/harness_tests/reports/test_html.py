@@ -26,6 +26,7 @@ PLANTED = (
     result("ZUnbuilt", UNBUILT),
     result("ZHealed", expected=False),
     result("YStatic", backend="none"),
+    result("YReplayed", device="cuda"),
     result("YTraced", backend="aot_eager"),
     result("YTraced", MISMATCH, scenario="beam", expected=True, parts=PARTS),
     result("YTraced", scenario="capture", backend="eager"),

@@ -54,7 +54,8 @@ function causeGroup(mark, label, cause, members) {
   const who = names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
   const summary = el("summary", {},
     sign(mark), " ", el("strong", {}, cause.title), ` · ${label} · ${counted(members.length, "case")} in ${who}`,
-    el("span", { class: "quiet" }, cause.reason ?? "No reason is recorded."));
+    el("span", { class: "quiet" }, cause.reason ?? "No reason is recorded."),
+    cause.fix && el("span", { class: "quiet" }, "A verified fix exists: ", el("code", {}, cause.fix)));
   const group = el("details", {}, summary);
   const draw = () => group.append(resultTable(members, "Seconds", (result) => result.seconds));
   group.addEventListener("toggle", draw, { once: true });
