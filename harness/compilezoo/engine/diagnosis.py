@@ -32,10 +32,10 @@ class Mismatch:
     on_start: Callable[[PathRun], None]  # each attempt has a time limit of its own
 
     def first_wrong_module(self) -> dict[str, Any]:
-        """Fields of the failure. None of them where the steps of the two runs do not correspond, as with drafts."""
+        """Fields of the failure. None of them with drafts, whose steps differ, or where a processor may be at fault."""
         part, reference = self.run.part, self.comparison.reference.call
         expected, actual = ModuleLog(self.at.step), ModuleLog(self.at.step)
-        if not (reference.is_steered and self._calls[-1].is_steered):
+        if reference.compares_scores or not (reference.is_steered and self._calls[-1].is_steered):
             return {}
         try:
             trace = self._replay(actual).trace
