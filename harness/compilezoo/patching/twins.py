@@ -80,11 +80,13 @@ def _comes_from(tree: Tree, copy: Site, source: Site, anchor: str) -> bool:
 
 
 def _copied_from(tree: Tree, site: Site) -> Site | None:
-    """The comment stands above the function, or above its class."""
+    """The comment stands above the function, or above its class. A method may opt out of the latter."""
     known, lines = definitions(tree[site.file]), lines_of(tree[site.file])
     for name in (site.function, site.function.partition(".")[0]):
         start = start_with_comments(tree[site.file], known[name])
-        if match := _COPIED.search("".join(lines[start : known[name].lineno])):
+        if "# Ignore copy" in (comments := "".join(lines[start : known[name].lineno])):
+            return None
+        if match := _COPIED.search(comments):
             return Site(f"{match[1].replace('.', '/')}.py", match[2] + site.function.removeprefix(name))
     return None
 

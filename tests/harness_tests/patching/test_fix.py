@@ -28,6 +28,9 @@ FILES = {
     "models/b/modeling_b.py": MODELING.format("B").replace("class B", COPIED),
     "models/c/modeling_c.py": MODELING.format("C"),
     "models/c/modular_c.py": "from ..a.modeling_a import AAttention\n\n\nclass CAttention(AAttention):\n    pass\n",
+    "models/e/modeling_e.py": MODELING.format("B")
+    .replace("class B", COPIED)
+    .replace("    def", "    # Ignore copy\n    def"),
     "models/d/modeling_d.py": MODELING.format("D"),
 }
 EDIT = """summary = "Do it."
