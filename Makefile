@@ -10,7 +10,7 @@ PYTEST := $(BIN)/pytest -c pyproject.toml
 SUPPORT_TABLE := $(BIN)/compilezoo report reports/inductor-cpu.json --branches reports/branches.json --support reports/support.md
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes fixes support scenarios branches bugs history bench mutations audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes fixes support scenarios branches picture bugs history bench mutations audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -75,6 +75,11 @@ scenarios: setup
 branches: $(READY)
 	$(BIN)/python ci/branches.py reports/branches.json
 	$(SUPPORT_TABLE)
+
+# The README's picture of the HTML report.
+picture: setup
+	ci/tools.sh browser
+	$(BIN)/python ci/picture.py reports/inductor-cpu.json docs/report.png
 
 bugs: $(READY)
 	$(BIN)/python -m compilezoo.reports.bugs reports/bugs.md
