@@ -58,7 +58,9 @@ class Releases:
     def install(self, point: str) -> Path:
         if (target := self._folder / f"{self._package}-{point}").exists():
             return target
-        plan = _output(*_PIP, "install", "--quiet", "--dry-run", "--report=-", f"{self._package}=={point}")
+        # transformers imports `kernels` wherever that is installed, so it must be a release that fits.
+        wanted = f"{self._package}{'[kernels]' * (self._package == 'transformers')}=={point}"
+        plan = _output(*_PIP, "install", "--quiet", "--dry-run", "--report=-", wanted)
         needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
         # Asked for by name, since a later run may meet an environment that no longer has it.
         pins = [f"{name}=={version}" for name, version in ({self._package: point} | needs).items()]
