@@ -16,7 +16,9 @@ if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as folder, headless_browser() as page:
-        write_atomically(report := Path(folder, "report.html"), html_page(RunRecord.read(Path(sys.argv[1])), load_registry()))
+        write_atomically(
+            report := Path(folder, "report.html"), html_page(RunRecord.read(Path(sys.argv[1])), load_registry())
+        )
         page.driver.set_window_size(1200, 760)
         page.open(report)
         page.driver.save_screenshot(sys.argv[2])

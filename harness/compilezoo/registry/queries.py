@@ -48,7 +48,9 @@ def exceptions(registry: Registry, architecture: str, variant: str = DEFAULT_VAR
             names = known.scenarios or filter(None, [known.backend or known.device or known.dtype])
             is_other = known.variant not in (None, variant)
             found[known.failure.severity] |= dict.fromkeys([f"variant {known.variant}"] if is_other else names)
-    return {each: sorted(names, key=lambda name: " " in name) for each, names in found.items() if names}  # variants last
+    return {
+        each: sorted(names, key=lambda name: " " in name) for each, names in found.items() if names
+    }  # variants last
 
 
 def severity(entry: Entry) -> Severity | None:

@@ -27,7 +27,7 @@ def bug_list(registry: Registry) -> str:
     sections = [
         f"# Bugs of transformers {escape(reference.transformers)}",
         f"{count_bugs(found)}. They were measured with torch {escape(reference.torch)} on the CPU. The reasons, "
-        "classes and fixes are model-written, and `make causes` reproduces each cause without the shrinker. "
+        "classes and fixes are model-written, and `make causes` reproduces most causes without the shrinker. "
         "`compilezoo check --cause NAME` runs the cases of one, and `compilezoo fix NAME --tree DIR` prints its patch.",
     ]
     for heading in ("Silent defects", "Other defects", "Not supported, and not refused", "By design", "Not sorted"):

@@ -46,7 +46,7 @@ def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(zoo
         mine = [case for case in cases if case.scenario == scenario]
         compiled = {case.architecture for case in mine if case.backend != "none"}
         assert {f"{name}ForConditionalGeneration" for name in ("T5", "Bart", "Whisper")} <= compiled
-        assert compiled == in_scope if scenario in ("capture", "experts") else len(compiled) < 20
+        assert compiled == in_scope if scenario in ("capture", "experts", "export") else len(compiled) < 20
         if scenario not in (*COMPILED_ONLY, *DRAWN):
             assert {case.architecture for case in mine} >= in_scope
     assert set(Counter(case.key for case in cases).values()) == {1}

@@ -55,6 +55,11 @@ SWITCHED = {
         "no_cache",
     ),
 }
+# These have no config written out, and are confirmed on their tiny models alone.
+SHRUNK = {
+    *("export_cannot_load_stage_config", "export_drops_output_flags", "export_meets_cast_in_forward"),
+    *("export_meets_grounding_state", "export_saves_unbounded_symbol", "export_takes_sizes_above_one"),
+}
 
 
 def prepared(cause, change=lambda model: None, **config):
@@ -81,7 +86,11 @@ def shown(cause, **changes):
 def test_every_cause_has_an_example():
     known_failures = [known for name in REGISTRY.listings for known in REGISTRY.known_failures(name) if known.scenarios]
     of_the_core_check = {listing.entry.cause for listing in REGISTRY.listings.values()} - {None}
-    assert {known.cause for known in known_failures} - of_the_core_check <= {*EXAMPLES, *SWITCHED}
+    assert {known.cause for known in known_failures} - of_the_core_check == {
+        *EXAMPLES,
+        *SWITCHED,
+        *SHRUNK,
+    } - of_the_core_check
 
 
 @pytest.mark.slow
