@@ -37,7 +37,10 @@ def select(
 
 
 def exceptions(registry: Registry, architecture: str, variant: str = DEFAULT_VARIANT) -> dict[Severity, list[str]]:
-    """The scenarios, variants and devices in which it is known to fail on the reference versions, the worst first."""
+    """The scenarios, variants and devices in which it is known to fail on the reference versions, the worst first.
+
+    Within a severity the variants come last.
+    """
     found: dict[Severity, dict[str, None]] = {severity: {} for severity in SEVERITIES}
     for known in registry.known_failures(architecture) if architecture in registry.listings else ():
         cause = registry.cause_tables.get(known.cause or "")
