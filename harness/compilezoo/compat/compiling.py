@@ -53,7 +53,7 @@ def find_backend(name: str, folders: Sequence[Path] = ()) -> Compiler:
         )
     except dynamo_errors.InvalidBackend:
         known = ["none", *torch._dynamo.list_backends(exclude_tags=())]
-        raise UsageError(f"Dynamo has no backend {name!r}.{near_match(name, known)}") from None
+        raise UsageError(f"backend: Dynamo has no backend {name!r}.{near_match(name, known)}") from None
     except Exception as error:
         raise UsageError(f"the backend {name} does not import: {cause_of(error)}") from error
     if not callable(found):

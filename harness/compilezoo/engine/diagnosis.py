@@ -7,7 +7,7 @@ from typing import Any
 
 from compilezoo.compat.bisector import bisect_inductor
 from compilezoo.engine.agreement import Comparison
-from compilezoo.engine.caller import Caller
+from compilezoo.engine.caller import Caller, is_whole
 from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import TOLERANCE, Trace
 from compilezoo.engine.graphs import GraphCounter
@@ -35,6 +35,8 @@ class Mismatch:
         """Fields of the failure. None of them with drafts, whose steps differ, or where a processor may be at fault."""
         part, reference = self.run.part, self.comparison.reference.call
         expected, actual = ModuleLog(self.at.step), ModuleLog(self.at.step)
+        if self.compilation and (part.context.export or is_whole(part.context)):  # no hook runs in such a program
+            return {}
         if reference.compares_scores or not (reference.is_steered and self._calls[-1].is_steered):
             return {}
         try:

@@ -158,7 +158,7 @@ class Zoo:
             else:
                 advice = f"torch {self.environment().torch} is built without CUDA. Install a CUDA build"
             raise UsageError(f"the device cuda was asked for, but {advice}, or use the device cpu.")
-        for device in {case.device for case in cases} - {"cpu"}:
+        for device in {case.device for case in cases} - {"cpu", "cuda"}:
             if self.environment(device).gpu is None:
                 release = self.environment().torch
                 raise UsageError(f"the device {device} was asked for, but torch {release} finds no such device here.")

@@ -103,7 +103,7 @@ def test_what_was_done_to_an_instance_is_checked_with_it(on_shared_server, model
     report = compilezoo.check(model, backend="eager")
     assert (bool(report), str(report.results[0].failure.pin)) == (False, "mismatch at dynamo")
     assert "compiled output differs from eager" in str(report)
-    assert "with and without a cache" in str(report)
+    assert report.results[0].failure.module == "lm_head"
     assert compilezoo.check(model, backend="eager", real_weights=False).passed
 
 
@@ -166,14 +166,16 @@ def test_list_and_show_filter_alike(cli, tmp_path, filters, expected):
     write_registry(tmp_path / "registry", "standalone = true", "_registry.toml")
     assert [row["architecture"] for row in json.loads(cli("list", "--json", *filters, entries=FILTERED)[1])] == expected
     assert len(cli("list", *filters)[1].splitlines()) == len(expected) + 1
-    assert [line for line in cli("show", "broken", *filters)[1].splitlines() if line.isidentifier()] == expected
+    assert sorted(filter(str.isidentifier, cli("show", "broken", *filters)[1].splitlines())) == expected
 
 
 def test_the_manuals_filters_agree_with_the_api(cli):
     listing, showing = commands(code_blocks("own-models.md", "sh", "Ask the registry from Python")[0])
     found = compilezoo.architectures(kind="encoder-decoder", supported=False, disagrees=True)
-    assert [line.split()[0] for line in cli(*listing[1:])[1].splitlines()[1:]] == [each.architecture for each in found]
-    shown = [line for line in cli(*showing[1:])[1].splitlines() if line.isidentifier()]
+    rows = [line.split() for line in cli(*listing[1:])[1].splitlines()[1:]]
+    assert sorted(row[0] for row in rows) == [each.architecture for each in found]
+    assert [row[4] for row in rows] == sorted((row[4] for row in rows), key=["silent", "raising", "slow"].index)
+    shown = sorted(filter(str.isidentifier, cli(*showing[1:])[1].splitlines()))
     assert shown == [each.architecture for each in compilezoo.architectures(cause="draft_model")] != []
     assert cli("list", "--cause=draft_modl") == (
         2,

@@ -96,7 +96,7 @@ def test_writing_twice_changes_the_file_once(fix, change, body, newline):
     [
         (fix_file("d", anchor="self.gone"), "holds 'self.gone' 0 times"),
         (fix_file("d", anchor="x"), "holds 'x' 2 times"),
-        (fix_file("e"), "there is no such file"),
+        (fix_file("z"), "there is no such file"),
         (fix_file("d").replace("DAttention", "Gone"), "it has no Gone.forward"),
         (fix_file("d", change='after = "y = ("'), "not valid Python"),
     ],

@@ -44,5 +44,5 @@ def test_committed_bug_list_is_the_registrys_with_silent_wrong_output_first(bund
     listed = (REPORTS / "bugs.md").read_text()
     assert listed == bug_list(bundled), "run `make bugs`"
     silent = listed.split("\n## ")[1]
-    assert silent.startswith("Wrong output without an error")
+    assert silent.startswith("Silent defects")
     assert "LEDForConditionalGeneration" in silent

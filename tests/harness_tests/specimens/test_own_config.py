@@ -7,6 +7,7 @@ import transformers
 
 from compilezoo.errors import UsageError
 from compilezoo.protocol.source import Source
+from compilezoo.results.result import Case
 from compilezoo.specimens.own import open_source
 
 LLAMA = {
@@ -37,7 +38,8 @@ def shrunk(tmp_path, bundled):
             saved if isinstance(saved, bytes) else json.dumps(saved).encode()
         )
         own = open_source(Source(origin="config", name="mine", path=path))
-        return own.specimen(bundled.resolved(own.model_class.__name__), "cpu", 0).original, own.notes
+        name = own.model_class.__name__
+        return own.specimen(bundled.resolved(name), Case(architecture=name)).original, own.notes
 
     return shrink
 
@@ -95,7 +97,8 @@ def test_factors_for_each_frequency_are_cut_to_the_tiny_head(shrunk):
 
 def test_what_is_not_kept_is_said(shrunk):
     lost = {"quantization_config": {"quant_method": "awq"}, "attn_implementation": "someone/kernel"}
-    first, second = shrunk(LLAMA | lost)[1]
+    first, second, third = shrunk(LLAMA | lost)[1]
+    assert third.startswith("quantization was not checked")
     assert first.startswith("attn_implementation someone/kernel is left out")
     assert second == "the tiny model differs from this config in quantization_config"
 

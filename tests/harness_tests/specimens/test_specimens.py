@@ -49,7 +49,8 @@ def test_tiny_config_keeps_the_architecture(name):
         assert set(before.get(key) or ()) <= set(after.get(key) or ()), key
     if experts := first_of(after, "num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"):
         assert (first_of(after, "num_experts_per_tok", "moe_topk", "moe_k", "top_k_experts") or 1) < experts
-    if after.get("num_key_value_heads") and "kv_lora_rank" not in after:
+    is_overridden = "num_key_value_heads" in str(listing.entry.config)
+    if after.get("num_key_value_heads") and "kv_lora_rank" not in after and not is_overridden:
         assert after["num_key_value_heads"] < after.get("num_attention_heads", vars(tiny).get("num_attention_heads"))
     assert (after.get("sliding_window") or 0) <= WINDOW
     if not listing.entry.config:

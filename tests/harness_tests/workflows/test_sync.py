@@ -121,5 +121,5 @@ def test_measuring_keeps_a_record_and_adds_only_what_it_lacks(cli, zoo, monkeypa
     entries = broken_entry("Raises") + broken_entry("RaisesEvenEagerly")
     assert cli("sync", "RaisesEvenEagerly", "--json=a.json", "--write", entries=entries)[0] == 3
     code, output = cli("sync", "Raises", "RaisesEvenEagerly", "--from=a.json", "--measure", "--json=b.json", "--write")
-    assert (code, "Measuring 1 case " in output, Path("registry/broken.toml").read_text()) == (1, True, entries)
+    assert (code, "Measuring 1 case," in output, Path("registry/broken.toml").read_text()) == (1, True, entries)
     assert [each.outcome for each in RunRecord.read(Path("b.json")).results] == ["fail", "error"]

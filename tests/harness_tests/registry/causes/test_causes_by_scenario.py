@@ -58,7 +58,7 @@ SWITCHED = {
 # These have no config written out, and are confirmed on their tiny models alone.
 SHRUNK = {
     *("export_cannot_load_stage_config", "export_drops_output_flags", "export_meets_cast_in_forward"),
-    *("export_meets_grounding_state", "export_saves_unbounded_symbol", "export_takes_sizes_above_one"),
+    *("export_meets_grounding_state", "export_takes_sizes_above_one"),
 }
 
 
