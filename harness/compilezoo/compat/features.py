@@ -77,6 +77,11 @@ def need_options(names: Iterable[str]) -> None:
         raise Refused(f"this transformers has no option {missing[0]}")
 
 
+def generation_defaults() -> dict[str, Any]:
+    """What generate() takes for the options that nobody has set."""
+    return dict(GenerationConfig._get_default_generation_params())
+
+
 def cache_argument(model: Any) -> str:
     """Older state-space models have a name of their own for it."""
     return "cache_params" if "cache_params" in inspect.signature(model.forward).parameters else CACHE_ARGUMENT

@@ -44,7 +44,8 @@ def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] 
                 parts.append(escape(f"And {counted(len(rest), 'more cause')}, in {names}."))
     for severity, groups in by_severity(items).items():
         parts += [f"### Known and {severity}: {MEANINGS[severity]}", _known(groups[:_KNOWN_SHOWN])]
-        parts += [f"And {counted(len(rest), 'more cause')}." for rest in [groups[_KNOWN_SHOWN:]] if rest]
+        if more := groups[_KNOWN_SHOWN:]:
+            parts.append(f"And {counted(len(more), 'more cause')}.")
     legend = "A pass counts by how far it reached. " + " ".join(
         f"*{each}*: {MEANINGS[each]}." for each in REACHES if any(item.mark == each for item in items)
     )

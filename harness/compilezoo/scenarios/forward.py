@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, Context, Part, Rule
+from compilezoo.engine.calls import Call, Context, NotOffered, Part, Rule
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import (
     adds_no_graph,
@@ -14,16 +14,15 @@ from compilezoo.engine.rules import (
     within_budget,
 )
 from compilezoo.engine.trace import call_arguments
-from compilezoo.scenarios.needs import need_reusable_cache
+from compilezoo.scenarios.needs import if_offered, need_one_loop, need_reusable_cache
 from compilezoo.scenarios.own_caches import compiled_by_hand, own_cache
 from compilezoo.scenarios.sensitivity import could_have_failed, require_sound_reference
-from compilezoo.settings import spell_settings
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
 from compilezoo.terms import ReferenceCache
 
 
-def forward(fixture: Fixture) -> Iterator[Part]:
+def forward(fixture: Fixture) -> Iterator[Part | NotOffered]:
     require_sound_reference(fixture)
     fixture.fed.update(fixture.specimen.calls)
     first, second, *long = fixture.plain_prompts()
@@ -45,13 +44,20 @@ def forward(fixture: Fixture) -> Iterator[Part]:
         yield part("replayed_steps", *_three_calls(fixture, first, second), paths=["static_cache", "compiled"])
     if long:  # it is about prefill, which generate() does not compile
         yield part("long_prompt", [Call(long[0])], paths=["static_cache"], first_call=3)
-    if options := fixture.specimen.saved_options:
-        context = compiled_by_hand(fixture, beams) if (beams := options.get("num_beams", 1)) > 1 else Context()
-        call = Call(
-            first, options=call_arguments(fixture.specimen.entry.adapter, options, NEW_TOKENS), is_verbatim=True
+    if fixture.specimen.saved_options:
+        yield if_offered(
+            "saved_generation_config", lambda name: part(name, *_as_saved(fixture, first), excuses="refusals")
         )
-        yield part("saved_generation_config", [call], context, excuses="refusals")
-        fixture.references.notes[f"its generation config is checked: {' '.join(spell_settings(options))}"] = None
+
+
+def _as_saved(fixture: Fixture, prompt: Prompt) -> tuple[list[Call], Context]:
+    """With the beams, sampling and penalties of a user's generation config."""
+    need_one_loop(fixture)
+    options = fixture.specimen.saved_options
+    written = " ".join(f"{key}={value}" for key, value in options.items())
+    fixture.references.notes[f"its generation config is checked: {written}"] = None
+    call = Call(prompt, options=call_arguments(fixture.specimen.entry.adapter, options, NEW_TOKENS), is_verbatim=True)
+    return [call], compiled_by_hand(fixture, beams) if (beams := options.get("num_beams", 1)) > 1 else Context()
 
 
 def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[Call], Context]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import GenerationConfig
 
-from compilezoo.compat.features import CACHE_ARGUMENT
+from compilezoo.compat.features import CACHE_ARGUMENT, generation_defaults
 from compilezoo.errors import UsageError, cause_of, near_match
 from compilezoo.reading import read_json
 
@@ -21,7 +21,7 @@ DRAFTING = ("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens
 _OF_THE_PATH = {"cache_implementation": "static", "use_cache": True, "disable_compile": False}
 _NOT_YOURS = (*_OF_THE_PATH, CACHE_ARGUMENT, "cache_config", "compile_config")
 _TIED_TO_THE_REAL_MODEL = re.compile(
-    r"token|_ids|(min|max)_length|bias|stop_strings|time|output|return_dict|^_|version"
+    r"token|_ids|(min|max|decay)_length|bias|stop_strings|time|output|return_dict|^_|version"
 )
 
 
@@ -66,7 +66,7 @@ def vetted_arguments(arguments: Mapping[str, Any], model_class: Any, saved: Any)
     known = {*settings, "tokenizer", "assistant_tokenizer"}.union(
         *(inspect.signature(each).parameters for each in methods)
     )
-    usual = GenerationConfig._get_default_generation_params() | {"max_new_tokens": 1}
+    usual = generation_defaults() | {"max_new_tokens": 1}
     for key, value in given.items():
         if key in _NOT_YOURS:
             raise UsageError(f"{key}: the check chooses the cache and the compiler. Use --backend and --compile")

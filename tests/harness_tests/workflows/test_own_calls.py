@@ -204,3 +204,14 @@ def test_the_manuals_calls_pass_on_released_checkpoints(check, tmp_path):
         code, output, result = check(*command[2:], "--backend=eager")
         assert code == 0, output
         assert run_code(result)
+
+
+@pytest.mark.slow
+def test_a_quantized_checkpoint_runs_where_its_library_does(check, tmp_path):
+    quantization = transformers.HqqConfig(nbits=4, group_size=16)
+    plain = save_checkpoint(tmp_path / "plain")
+    save_checkpoint(
+        tmp_path / "m", transformers.LlamaForCausalLM.from_pretrained(plain, quantization_config=quantization)
+    )
+    code, output, _ = check("./m", f"--prompt={words(4)}", "--backend=none")
+    assert (code, "the weights are quantized" in output) == (0, True), output
