@@ -36,8 +36,9 @@ def _recompiles(run: PathRun, index: int) -> Iterator[str]:
         return
     changes = list(_changes(run, index)) if index else []
     yield from changes
-    if cache.window and any("cumulative_length" in guard for guard in counts.failed_guards):
-        times = counted(counts.recompiles, "time")
+    unexplained = counts.recompiles - bool(changes)
+    if cache.window and unexplained and any("cumulative_length" in guard for guard in counts.failed_guards):
+        times = counted(unexplained, "time")
         yield f"the sliding window's length is a Python number, so it compiled {times} more. No setting avoids that"
     elif not changes and run.part.context.compiled == "forward" and not index:
         yield "prefill and decoding are compiled apart. That happens once"
