@@ -32,6 +32,12 @@ def is_quantized(model: Any) -> bool:
     return bool(getattr(model, "is_quantized", False))
 
 
+def uncompilable_quantizer(model: Any) -> str | None:
+    """The name of the model's quantizer, if generate() declines to compile on its account."""
+    quantizer = getattr(model, "hf_quantizer", None)
+    return None if quantizer is None or quantizer.is_compileable else type(quantizer).__name__
+
+
 def declared_keys(config_class: Any) -> dict[str, Any]:
     """Like `config_defaults`, also for the configs outside transformers that declare their keys in __init__."""
     keys = config_defaults(config_class)

@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import PreTrainedConfig
 
-from compilezoo.compat.checkpoints import is_quantized
+from compilezoo.compat.checkpoints import is_quantized, uncompilable_quantizer
 from compilezoo.compat.features import MissingPackage, cast_like_a_checkpoint, need_package
 from compilezoo.compat.instances import base_of
 from compilezoo.errors import UsageError, cause_of
@@ -51,6 +51,8 @@ def load_weights(model_class: Any, config: Any, folder: Path, dtype: torch.dtype
         raise
     if was_quantized and not is_quantized(model):
         notes.append(f"{UNQUANTIZED}: on this machine transformers loads the weights as plain floats")
+    if quantizer := uncompilable_quantizer(model):
+        notes.append(f"{quantizer}.is_compileable is false, so generate() compiles no model that it loaded")
     if missing := sorted(found["missing_keys"]):
         notes.append(f"the checkpoint lacks {len(missing)} weights, such as {missing[0]}; they are random here")
     return model, notes

@@ -1,11 +1,13 @@
 """Turns a user's texts, images and recordings into a model's inputs."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import transformers
+from transformers.utils import IMAGE_PROCESSOR_NAME
 
 from compilezoo.compat.features import MissingPackage, need_package
 from compilezoo.errors import UsageError, cause_of
@@ -57,18 +59,34 @@ class Encoding:
     def inputs(self, processor: Any) -> Prompt:
         arguments = _loaded(self.arguments)
         try:
-            return dict(getattr(processor, self.method)(**arguments))
+            inputs = dict(getattr(processor, self.method)(**arguments))
         except Exception as error:
             raise UsageError(f"{type(processor).__name__} cannot encode it: {cause_of(error)}") from error
+        if "labels" in inputs and "input_ids" not in inputs:
+            raise UsageError(f"{type(processor).__name__} takes the prompt for labels, so give the media alone")
+        return inputs
 
 
-def find_processor(folders: Sequence[Path], *, trust_remote_code: bool) -> tuple[Any, Path]:
+@dataclass(frozen=True)
+class SavedProcessor:
+    processor: Any
+    folder: Path
+    loader: str  # the class of transformers whose from_pretrained() gives it
+
+
+def find_processor(folders: Sequence[Path], *, trust_remote_code: bool) -> SavedProcessor:
     """For a model of text alone that is its tokenizer. Without its files transformers would make up an empty one."""
     holders = (folder for folder in folders if any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES))
     if (folder := next(holders, None)) is None:
         raise UsageError("the model has no tokenizer. Save one beside it, or from Python pass `tokenizer`")
     try:
-        return transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code), folder
+        loader: Any = transformers.AutoProcessor
+        found = loader.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        if isinstance(found, transformers.PreTrainedTokenizerBase) and _has_image_processor(folder):
+            # Captioners and TrOCR name no processor. TrOCR's pairs any image processor with any tokenizer.
+            loader = transformers.TrOCRProcessor
+            found = loader.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        return SavedProcessor(found, folder, loader.__name__)
     except Exception as error:
         raise UsageError(f"{folder}: its tokenizer or processor does not load: {cause_of(error)}") from error
 
@@ -98,6 +116,11 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
         rows = [_in_parts(row, images + audio) for row in rows]
     chat = {"conversation": rows, "add_generation_prompt": True, "tokenize": True, "return_dict": True}
     return Encoding("apply_chat_template", chat | arguments, images + audio)
+
+
+def _has_image_processor(folder: Path) -> bool:
+    saved = folder / IMAGE_PROCESSOR_NAME  # audio's feature extractors are saved under the same name
+    return saved.exists() and "sampling_rate" not in json.loads(saved.read_bytes())
 
 
 def _in_parts(conversation: Sequence[Mapping[str, Any]], media: Sequence[Media]) -> list[dict[str, Any]]:

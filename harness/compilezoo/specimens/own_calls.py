@@ -12,7 +12,7 @@ import torch
 from compilezoo.errors import UsageError
 from compilezoo.protocol.calls import TO_ENCODE, GivenCalls
 from compilezoo.protocol.source import Source
-from compilezoo.specimens.encoding import Encoding, encoding_of, find_processor, tokenizer_of
+from compilezoo.specimens.encoding import Encoding, SavedProcessor, encoding_of, find_processor, tokenizer_of
 from compilezoo.specimens.generation_config import DRAFTING, vetted_arguments
 from compilezoo.specimens.media import Prompt
 from compilezoo.terms import Modality
@@ -48,7 +48,7 @@ class OwnCalls:
     config: Any
     saved: Any  # the generation config
     folders: Sequence[Path]  # in which the tokenizer may lie
-    tokenizer_folder: Path | None = None  # once it was loaded from one
+    saved_processor: SavedProcessor | None = None  # once it was loaded
     set_up: dict[str, Any] = field(default_factory=dict)  # what had to be set on the tokenizer
 
     @cached_property
@@ -61,8 +61,8 @@ class OwnCalls:
     def processor(self) -> Any:
         if self._given.tokenizer is not None:
             return self._given.tokenizer
-        found, self.tokenizer_folder = find_processor(self.folders, trust_remote_code=self.source.trust_remote_code)
-        return found
+        self.saved_processor = find_processor(self.folders, trust_remote_code=self.source.trust_remote_code)
+        return self.saved_processor.processor
 
     @cached_property
     def calls(self) -> list[OwnCall]:

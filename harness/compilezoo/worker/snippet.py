@@ -71,11 +71,11 @@ def _inputs(own: OwnCalls, call: OwnCall) -> list[str]:
     if encoding is None or not all(each.is_file for each in encoding.media):
         return ["# `inputs` are yours: the tensors and other objects of the call"]
     lines = sorted({_LOADERS[each.modality] for each in encoding.media})
-    if own.tokenizer_folder is None or own.source.origin == "object":
+    if (saved := own.saved_processor) is None or own.source.origin == "object":
         lines.append("# `processor` is your tokenizer or processor")
     else:
-        name = own.source.name if own.tokenizer_folder == own.source.adapter else own.source.checkpoint
-        lines.append(f"processor = transformers.AutoProcessor.from_pretrained({_place(name)})")
+        name = own.source.name if saved.folder == own.source.adapter else own.source.checkpoint
+        lines.append(f"processor = transformers.{saved.loader}.from_pretrained({_place(name)})")
     lines += [f"{_tokenizer(own)}.{key} = {value!r}" for key, value in own.set_up.items()]
     method = "" if encoding.method == "__call__" else f".{encoding.method}"
     arguments = ", ".join(f"{key}={value!r}" for key, value in encoding.arguments.items())

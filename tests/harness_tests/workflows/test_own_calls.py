@@ -1,6 +1,7 @@
 """`check` on the calls that a user makes."""
 
 import json
+import os
 import re
 
 import peft
@@ -16,6 +17,7 @@ from compilezoo.engine.extras import peft_settings, tiny_tokenizer
 from compilezoo.results.record import RunRecord
 from one_server import share_server
 from pages import code_blocks, commands
+from pytest_process import run_command
 
 TEMPLATE = "{% for each in messages %}w1111 {{ each.content }} {% endfor %}"
 
@@ -150,6 +152,22 @@ def test_a_peft_model_and_tensors_from_python(zoo, monkeypatch):
     assert run_code(report.results[0], model=model, inputs=inputs) == expected
 
 
+def test_an_image_processor_beside_a_tokenizer_needs_no_named_processor(check, tmp_path):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 4}
+    config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
+        transformers.ViTConfig(image_size=8, patch_size=4, **sizes),
+        transformers.GPT2Config(vocab_size=200, n_embd=32, n_layer=1, n_head=4, pad_token_id=0, eos_token_id=None),
+        decoder_start_token_id=1,
+    )
+    save_checkpoint(tmp_path / "m", transformers.VisionEncoderDecoderModel(config), max_new_tokens=4)
+    transformers.ViTImageProcessorPil(size=8).save_pretrained("m")
+    Image.new("RGB", (20, 20), "red").save("red.png")
+    code, output, result = check("./m", "--image=red.png", "--backend=eager")
+    assert (code, len(run_code(result)[0])) == (0, 5), output
+    code, output, _ = check("./m", "--image=red.png", "--prompt=w1", "--backend=none")
+    assert (code, "takes the prompt for labels" in output) == (2, True), output
+
+
 def test_quantization_is_checked_or_said_not_to_be(check, tmp_path):
     folder = save_checkpoint(tmp_path / "m")
     quantization = {"quant_method": "gptq", "bits": 4}
@@ -190,28 +208,40 @@ def test_a_bad_call_gets_one_line(check, tmp_path, capsys, arguments, message):
 def test_varied_calls_are_warned_of_the_recompile_limit(check, tmp_path):
     layers = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8, "head_dim": 8}
     save_checkpoint(tmp_path / "m", small_model(transformers.Gemma3ForCausalLM, **layers))
-    shapes = [(1, 2), (1, 6), (2, 3), (2, 12), (1, 20), (3, 5), (1, 7), (4, 30), (2, 2)]
+    shapes = [(2, 2), (2, 6), (3, 2), (3, 12), (1, 2), (1, 6), (1, 20)]
     (tmp_path / "calls.json").write_text(json.dumps([{"prompt": [words(length)] * rows} for rows, length in shapes]))
     code, output, result = check("./m", "--calls=calls.json", "--backend=eager")
-    assert (code, "reaches Dynamo's limit of 8" in result.shipping.warning) == (0, True), output
+    assert (code, "call 6 reaches Dynamo's limit of 8" in result.shipping.warning) == (0, True), output
 
 
 @pytest.mark.slow
-def test_the_manuals_calls_pass_on_released_checkpoints(check, tmp_path):
+def test_the_manuals_calls_end_as_it_says_on_released_checkpoints(check, tmp_path):
     soundfile.write("speech.wav", torch.sin(torch.arange(22050) / 9).numpy(), 22050)
     Image.new("RGB", (200, 40), "white").save("line.png")
-    for command in commands(code_blocks("own-calls.md", "sh")[0]):
+    *passing, trocr = commands(code_blocks("own-calls.md", "sh")[0])
+    for command in passing:
         code, output, result = check(*command[2:], "--backend=eager")
         assert code == 0, output
         assert run_code(result)
+    code, output, result = check(*trocr[2:], "--backend=eager")
+    assert (code, result.failure.stage, "TrOCRLearnedPositionalEmbedding" in output) == (1, "dynamo", True), output
 
 
 @pytest.mark.slow
-def test_a_quantized_checkpoint_runs_where_its_library_does(check, tmp_path):
-    quantization = transformers.HqqConfig(nbits=4, group_size=16)
-    plain = save_checkpoint(tmp_path / "plain")
-    save_checkpoint(
-        tmp_path / "m", transformers.LlamaForCausalLM.from_pretrained(plain, quantization_config=quantization)
+def test_a_quantized_checkpoint_runs_where_its_library_does(tmp_path):
+    site = tmp_path / "site"  # apart, since transformers imports the library wherever it finds it
+    assert run_command("pip", "install", "--no-deps", f"--target={site}", "bitsandbytes==0.51.0", cwd=tmp_path)[0] == 0
+    whole_blocks = small_model(hidden_size=128, intermediate_size=128)  # as the library's kernels need them
+    folder = save_checkpoint(tmp_path / "m", whole_blocks)
+    (tmp_path / "quantize.py").write_text(
+        "from transformers import BitsAndBytesConfig, LlamaForCausalLM\n"
+        "LlamaForCausalLM.from_pretrained('m', quantization_config=BitsAndBytesConfig(load_in_4bit=True))"
+        ".save_pretrained('m')\n"
     )
-    code, output, _ = check("./m", f"--prompt={words(4)}", "--backend=none")
+    places = {"cwd": tmp_path, "PYTHONPATH": os.pathsep.join([str(site), str(tmp_path)])}
+    assert run_command("quantize", **places)[0] == 0
+    command = ["compilezoo", "check", str(folder), f"--prompt={words(4)}"]
+    code, output = run_command(*command, "--backend=none", **places)
     assert (code, "the weights are quantized" in output) == (0, True), output
+    code, output = run_command(*command, "--backend=eager", **places)
+    assert (code, "Bnb4BitHfQuantizer.is_compileable is false" in output) == (1, True), output

@@ -1,7 +1,6 @@
 """Other backends, compile settings, devices, and the scenarios of other packages."""
 
 import shutil
-import sys
 
 import pytest
 
@@ -69,7 +68,7 @@ def test_a_bad_compiler_or_device_gets_one_line(cli, option, message):
 @pytest.mark.slow
 def test_a_vendor_installs_a_scenario_and_runs_the_suite_with_their_backend(tmp_path):
     project = shutil.copytree(EXAMPLE, tmp_path / "project")
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", f"--target={tmp_path / 'site'}", str(project)]
+    install = ["pip", "install", "--no-deps", f"--target={tmp_path / 'site'}", str(project)]
     assert run_command(*install, cwd=tmp_path)[0] == 0
     for words, expected_code in steps("own-compiler.md", "Run the zoo against your backend"):
         code, output = run_command(*words, cwd=project / "compile_registry", PYTHONPATH=str(tmp_path / "site"))
