@@ -23,14 +23,21 @@ TEMPLATE = "{% for each in messages %}w1111 {{ each.content }} {% endfor %}"
 
 
 @pytest.fixture
-def check(cli, zoo, monkeypatch, tmp_path):
+def check_apart(cli, tmp_path):
+    """With a fork server of its own, which finds files from this test's folder."""
+
     def run(*arguments):
         (record := tmp_path / "run.json").unlink(missing_ok=True)
         code, output = cli("check", *arguments, f"--json={record}")
         return code, output, RunRecord.read(record).results[0] if record.exists() else None
 
-    share_server(monkeypatch, zoo)
     return run
+
+
+@pytest.fixture
+def check(check_apart, zoo, monkeypatch):
+    share_server(monkeypatch, zoo)
+    return check_apart
 
 
 def run_code(result, **names):
@@ -161,10 +168,11 @@ def test_an_image_processor_beside_a_tokenizer_needs_no_named_processor(check, t
     )
     save_checkpoint(tmp_path / "m", transformers.VisionEncoderDecoderModel(config), max_new_tokens=4)
     transformers.ViTImageProcessorPil(size=8).save_pretrained("m")
-    Image.new("RGB", (20, 20), "red").save("red.png")
-    code, output, result = check("./m", "--image=red.png", "--backend=eager")
-    assert (code, len(run_code(result)[0])) == (0, 5), output
-    code, output, _ = check("./m", "--image=red.png", "--prompt=w1", "--backend=none")
+    Image.new("RGB", (20, 20), "red").save(image := tmp_path / "red.png")
+    code, output, result = check("./m", f"--image={image}", "--backend=eager")
+    assert code == 0, output
+    assert len(run_code(result)[0]) == 5
+    code, output, _ = check("./m", f"--image={image}", "--prompt=w1", "--backend=none")
     assert (code, "takes the prompt for labels" in output) == (2, True), output
 
 
@@ -215,15 +223,15 @@ def test_varied_calls_are_warned_of_the_recompile_limit(check, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_manuals_calls_end_as_it_says_on_released_checkpoints(check, tmp_path):
+def test_the_manuals_calls_end_as_it_says_on_released_checkpoints(check_apart):
     soundfile.write("speech.wav", torch.sin(torch.arange(22050) / 9).numpy(), 22050)
     Image.new("RGB", (200, 40), "white").save("line.png")
     *passing, trocr = commands(code_blocks("own-calls.md", "sh")[0])
     for command in passing:
-        code, output, result = check(*command[2:], "--backend=eager")
+        code, output, result = check_apart(*command[2:], "--backend=eager")
         assert code == 0, output
         assert run_code(result)
-    code, output, result = check(*trocr[2:], "--backend=eager")
+    code, output, result = check_apart(*trocr[2:], "--backend=eager")
     assert (code, result.failure.stage, "TrOCRLearnedPositionalEmbedding" in output) == (1, "dynamo", True), output
 
 
