@@ -54,7 +54,7 @@ def test_split_run(tmp_path):
     for words, expected_code in steps("running.md", "Split a run over machines"):
         code, output = run_command(*words, cwd=tmp_path)
         assert code == expected_code, output
-    assert "Nothing unexpected in 4 cases" in output
+    assert "Nothing unexpected in 6 cases" in output  # GPT-2 has two classes
 
 
 def test_new_scenario_runs_on_both_caches(bundled):

@@ -1,5 +1,6 @@
 """Confirms each cause of a scenario's known failures once, on a config written out in full."""
 
+import logging
 import runpy
 from unittest.mock import patch
 
@@ -60,6 +61,14 @@ SHRUNK = {
     *("export_cannot_load_stage_config", "export_drops_output_flags", "export_meets_cast_in_forward"),
     *("export_meets_grounding_state", "export_takes_sizes_above_one"),
 }
+
+
+@pytest.fixture(autouse=True)
+def no_logged_warnings():
+    """torch.export.load() logs a malformed message, on which pytest's handler alone raises."""
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
 
 
 def prepared(cause, change=lambda model: None, **config):

@@ -30,7 +30,7 @@ CHANGES = {
     "Qwen3_5ForCausalLM": GROUPED
     | {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8, "linear_value_head_dim": 8},
     "Lfm2ForCausalLM": LLAMA_LIKE | {"layer_types": ["conv", "full_attention"]},
-    "DogeForCausalLM": LLAMA_LIKE,
+    "DogeForCausalLM": LLAMA_LIKE | {"keep_window_size": 8},
     "ZayaForCausalLM": DECODER | {"head_dim": 8, "moe_intermediate_size": 16, "num_experts": 2},
     "Inkling2ForCausalLM": DECODER
     | EXPERTS
@@ -94,7 +94,7 @@ CHANGES = {
     },
     "Pop2PianoForConditionalGeneration": T5_LIKE | {"composer_vocab_size": 1},
     "MoshiForConditionalGeneration": DECODER
-    | {"ffn_dim": 40, "num_codebooks": 2, "audio_encoder_config": MIMI}
+    | {"ffn_dim": 40, "num_codebooks": 4, "audio_encoder_config": MIMI | {"num_quantizers": 4}}
     | {"depth_decoder_config": {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "ffn_dim": 40}},
     "CsmForConditionalGeneration": PREDICTOR
     | {"text_vocab_size": 99, "num_codebooks": 4, "pad_token_id": 0, "codebook_pad_token_id": 2}
