@@ -1,6 +1,5 @@
 """Turns a user's texts, images and recordings into a model's inputs."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from transformers.utils import IMAGE_PROCESSOR_NAME
 from compilezoo.compat.features import MissingPackage, need_package
 from compilezoo.errors import UsageError, cause_of
 from compilezoo.protocol.config_file import TOKENIZER_FILES
+from compilezoo.reading import read_json
 from compilezoo.specimens.media import Prompt
 from compilezoo.terms import Modality
 
@@ -120,7 +120,7 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
 
 def _has_image_processor(folder: Path) -> bool:
     saved = folder / IMAGE_PROCESSOR_NAME  # audio's feature extractors are saved under the same name
-    return saved.exists() and "sampling_rate" not in json.loads(saved.read_bytes())
+    return saved.exists() and "sampling_rate" not in read_json(saved)
 
 
 def _in_parts(conversation: Sequence[Mapping[str, Any]], media: Sequence[Media]) -> list[dict[str, Any]]:
