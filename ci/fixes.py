@@ -20,13 +20,15 @@ import tomlkit
 
 from compilezoo.patching.tree import PACKAGE, Tree
 from compilezoo.protocol.requests import EagerOutput
-from compilezoo.registry.citations import Citation, citations
 from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, Registry, load_registry
+from compilezoo.registry.rows import Row
+from compilezoo.registry.schema import full_name
 from compilezoo.reports import text
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Result
+from compilezoo.runner.expectations import matches
 from compilezoo.runner.plan import cases_of_cause
-from compilezoo.runner.verdict import judge, matches
+from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import path_of
 from compilezoo.workflows.fix import mend, with_needs
@@ -34,6 +36,8 @@ from compilezoo.workflows.fix import mend, with_needs
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "reports" / "local" / "all-fixes.json"
 ROUNDING = 1e-4  # of the largest logit
+
+Cited = Sequence[tuple[str, Row]]  # rows, each with its class
 
 
 def copy_transformers(root: Path) -> Path:
@@ -64,26 +68,24 @@ def retiring(registry: Registry, causes: Sequence[str]) -> Registry:
     return replace(registry, cause_tables={**registry.cause_tables, **retired})
 
 
-def sample(cases: Sequence[Case], cited: Sequence[Citation], files: Sequence[str], zoo: Zoo, most: int) -> list[Case]:
+def sample(cases: Sequence[Case], cited: Cited, files: Sequence[str], zoo: Zoo, most: int) -> list[Case]:
     """Every class whose flag or whose own files are concerned, and `most` others for each kind of failure."""
     folders = tuple(Path(file).parent.name for file in files if file.startswith("models/"))
     kinds: dict[object, list[str]] = {}
     chosen = set()
-    for each in cited:
-        if each.sets_flag or zoo.registry.listings[each.architecture].model_type.replace("-", "_").startswith(folders):
-            chosen.add(each.name)
-        kinds.setdefault((each.known.failure.kind, *each.scenarios, *each.known.failure.parts), []).append(each.name)
+    for architecture, row in cited:
+        name = full_name(architecture, row.variant)
+        if row.sets_flag or zoo.registry.listings[architecture].model_type.replace("-", "_").startswith(folders):
+            chosen.add(name)
+        kinds.setdefault((row.kind, row.scenario, *row.part), []).append(name)
     for names in kinds.values():
         chosen.update(names[:: -(-len(names) // most)])
     return [case for case in cases if case.name in chosen]
 
 
-def eager_changes(before: Zoo, after: Zoo, cited: Sequence[Citation], architecture: str) -> str | None:
+def eager_changes(before: Zoo, after: Zoo, cited: Cited, architecture: str) -> str | None:
     """Of the core check's first prompt, whose first half is padded."""
-    wrong = [
-        each for each in cited if each.architecture == architecture and each.known.failure.stage == "dynamic_cache"
-    ]
-    scenarios = {scenario for each in wrong for scenario in each.scenarios}
+    scenarios = {row.scenario for name, row in cited if name == architecture and row.stage == "dynamic_cache"}
     old = before.eager_output(architecture)
     if scenarios & {"forward", "no_cache"} or not isinstance(old, EagerOutput):
         return None
@@ -96,19 +98,23 @@ def eager_changes(before: Zoo, after: Zoo, cited: Sequence[Citation], architectu
     return None if is_same else f"{architecture}: the default eager output has changed"
 
 
-def is_mended(result: Result, cited: Sequence[Citation]) -> bool:
+def rows_of(case: Case, cited: Cited) -> list[Row]:
+    wanted = case.architecture, case.variant, case.scenario
+    return [row for architecture, row in cited if (architecture, row.variant, row.scenario) == wanted]
+
+
+def is_mended(result: Result, cited: Cited) -> bool:
     """Whether a part that the cause broke now passes."""
-    pins = [each.known.failure for each in cited if each.name == result.name and result.scenario in each.scenarios]
     return any(
-        part.outcome == "pass" and part.name in (pin.parts or [part.name]) and part.path == path_of(pin.stage)
-        for pin in pins
+        part.outcome == "pass" and part.name in row.part and part.path == path_of(row.stage)
+        for row in rows_of(result, cited)
         for part in result.parts
     )
 
 
 def verify_alone(cause: str, root: Path, before: Zoo, shared: Zoo, most: int) -> Iterator[str]:
     registry, needed = before.registry, with_needs(before.registry, [cause])
-    fix, every = registry.fix(cause), citations(registry)
+    fix, every = registry.fix(cause), registry.rows_by_cause
     assert fix
     cited, retired = every[cause], retiring(registry, needed)
     with patched(root, registry, [cause]) as (files, problems), before.on_tree(root / "src") as fresh:
@@ -120,8 +126,8 @@ def verify_alone(cause: str, root: Path, before: Zoo, shared: Zoo, most: int) ->
         after.registry, mended = retired, []
         cases = sample(cases_of_cause(registry, cause), cited, files, before, most)
         for case in cases:
-            pins = [each.known.failure for each in cited if each.name == case.name]
-            if not any(matches(pin, failure) for pin in pins for failure in before.run(case)[0].failures):
+            rows, failures = rows_of(case, cited), before.run(case)[0].failures
+            if not any(row.by_chance or any(matches(row, failure) for failure in failures) for row in rows):
                 yield f"{case.name} {text.label(case)} does not fail before the fix"
             result, verdict = after.run(case)
             said = [
@@ -143,7 +149,7 @@ def verify_alone(cause: str, root: Path, before: Zoo, shared: Zoo, most: int) ->
 
 def verify_together(causes: Sequence[str], root: Path, before: Zoo) -> Iterator[str]:
     registry = before.registry
-    cited = [each for cause in causes for each in citations(registry)[cause]]
+    cited = [each for cause in causes for each in registry.rows_by_cause[cause]]
     with patched(root, registry, causes) as (_, problems), before.on_tree(root / "src") as after:
         yield from problems
         if problems:

@@ -1,7 +1,7 @@
 """Is --zoo-changed sound? Edits a copy of transformers: python ci/mutations.py [EDITS [SEED [MODEL...]]]
 
-An edit under which a case runs again cannot hide anything. So each case gets all the edits under which it was reused or
-only rehearsed, together, and must then give the result that it gave without them.
+An edit under which a case runs again cannot hide anything. So each case gets all the edits under which it was reused,
+together, and must then give the result that it gave without them.
 """
 
 import ast
@@ -11,7 +11,7 @@ import random
 import shutil
 import sys
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,7 +44,16 @@ RAISES_IF_TRACED = f"if __import__('sys').modules['torch'].compiler.is_compiling
 # These two change nothing that an eager run could show.
 BREAKS_GRAPH = "__import__('sys').modules['torch']._dynamo.graph_break()"
 DISABLES = "__import__('torch').compiler.disable"
-FIRST_LINES = {"body": RAISES, "traced_line": RAISES_IF_TRACED, "graph_break": BREAKS_GRAPH}
+# These change the compiler's state, and with it what happens in other functions.
+STOPS_COMPILING = "__import__('torch').compiler.set_stance('force_eager')"
+LOWERS_LIMIT = "__import__('importlib').import_module('torch._dynamo').config.recompile_limit = 0"
+FIRST_LINES = {
+    "body": RAISES,
+    "traced_line": RAISES_IF_TRACED,
+    "graph_break": BREAKS_GRAPH,
+    "stance": STOPS_COMPILING,
+    "compiler_config": LOWERS_LIMIT,
+}
 
 
 @dataclass(frozen=True)
@@ -60,10 +69,10 @@ class Edit:
 def kinds_for(node: ast.AST) -> list[str]:
     match node:
         case ast.FunctionDef():
-            defaults = ["default"] * bool(node.args.defaults)
-            return [*FIRST_LINES, "last_line", "disable", *defaults, *["decorator"] * bool(node.decorator_list)]
+            further = {"default": node.args.defaults, "decorator": node.decorator_list}
+            return [*FIRST_LINES, "last_line", "disable", *filter(further.get, further), *docstring_kinds(node)]
         case ast.ClassDef():
-            return ["override"] * bool(node.bases)
+            return [*(["override"] if node.bases else []), *docstring_kinds(node)]
         case ast.Assign(col_offset=0):
             return ["constant"]
         case ast.Assign(col_offset=4, targets=[ast.Name()]) | ast.AnnAssign(col_offset=4, value=ast.expr()):
@@ -73,10 +82,19 @@ def kinds_for(node: ast.AST) -> list[str]:
     return []
 
 
+def docstring_kinds(node: ast.FunctionDef | ast.ClassDef) -> list[str]:
+    """Only a decorator reads a docstring while its module is imported."""
+    return ["docstring", "no_docstring"] if ast.get_docstring(node) and node.decorator_list else []
+
+
 def apply(kind: str, node: ast.AST) -> None:
     match kind, node:
         case _, ast.FunctionDef() if kind in FIRST_LINES:
             node.body[:0] = ast.parse(FIRST_LINES[kind]).body
+        case "docstring", ast.FunctionDef() | ast.ClassDef():
+            node.body[0] = ast.Expr(ast.Constant("Args:\n    {edited"))
+        case "no_docstring", ast.FunctionDef() | ast.ClassDef():
+            node.body[0] = ast.Pass()
         case "disable", ast.FunctionDef():
             node.decorator_list.append(ast.parse(DISABLES, mode="eval").body)
         case "last_line", ast.FunctionDef():
@@ -144,23 +162,19 @@ def unsound_cases(scratch: Path, cases: dict[str, Case], count: int, seed: int) 
     files = [copy / f"{name}.py" for name in SHARED]
     files += [copy / f"models/{name}/{kind}_{name}.py" for name in cases for kind in ("modeling", "configuration")]
     edits, reused_under, unsound = draw_edits(files, count, seed), defaultdict(list), []
-    rehearsals: Counter[Case] = Counter()
     with patch.object(sys, "path", [str(scratch), *sys.path]), patch.dict(sys.modules):
         sys.modules.pop("transformers", None)  # or that one would be found
         with runner() as zoo:
             before, survey = {case: zoo.run(case)[0] for case in cases.values()}, zoo.survey()
         for edit in edits:
             # A fresh survey would take an import of torch for each edit, and can only make more cases run.
-            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), runner("each edit") as zoo:
-                shutil.copytree(scratch / "store", scratch / "each edit", dirs_exist_ok=True)  # a rehearsal is saved
-                for case in cases.values():
-                    if kept := zoo.reuse(case) or zoo.rehearse(case):
-                        reused_under[case].append(edit)
-                        rehearsals[case] += kept[0].rehearsed
+            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), runner() as zoo:
+                for case in filter(zoo.reuse, cases.values()):
+                    reused_under[case].append(edit)
         for case, its_edits in reused_under.items():
             with edited(its_edits), runner("other store") as zoo:
                 after, _ = zoo.run(case)
-            print(f"{case.name}: kept under {len(its_edits)} of {len(edits)}, after a rehearsal in {rehearsals[case]}")
+            print(f"{case.name}: kept under {len(its_edits)} of {len(edits)}")
             if findings(after) != findings(before[case]):
                 suspects = ", ".join(map(str, its_edits))
                 unsound.append(f"{case.name} now gives {after.failure or after.outcome}: {suspects}")

@@ -15,6 +15,19 @@ env:
   PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
 
 jobs:
+  harness:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: ci/constraints.txt
+      - run: make lint
+      - run: make test
+
   commit-tier:
     runs-on: ubuntu-latest
     timeout-minutes: 45
@@ -35,6 +48,8 @@ jobs:
           key: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-
       - run: ci/commit.sh
+      - if: ${{ !cancelled() }}
+        run: ci/trim-cache.sh
       # After a red run too, so that the fix reruns only what failed or changed.
       - uses: actions/cache/save@v5
         if: ${{ !cancelled() }}

@@ -138,3 +138,15 @@ jobs:
           name: latest-record
           path: reports/local/latest
           overwrite: true
+
+  slow-tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make slow
+        env:
+          PIP_EXTRA_INDEX_URL: ${{ env.CPU_INDEX }}

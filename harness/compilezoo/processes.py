@@ -1,9 +1,12 @@
 """What differs between systems about processes."""
 
 import ctypes
+import math
 import os
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -24,6 +27,13 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-def usable_cores() -> int:
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """A container sees all of its host's cores, and gets the time of as many as its quota says."""
     process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2 and v1
+        with suppress(OSError):
+            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
+            if quota.isdecimal():
+                return min(cores, math.ceil(int(quota) / int(period)))
+    return cores

@@ -29,6 +29,7 @@ def _test_id(case: Case) -> str:
     return "-".join([case.name, case.device, case.backend, *case.compile, *further])
 
 
+@pytest.mark.timeout(0)  # the harness limits each part, and a case that pytest stopped would have no result
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
     session = zoo_session(request.config)
     zoo = session.zoo
@@ -51,7 +52,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
     if verdict.status == "known failure" and verdict.recorded:
         recorded = verdict.recorded
         fix = f" It has a fix: {recorded.cause}." * (recorded.cause in zoo.registry.fix_files)
-        pytest.xfail(one_line(f"{recorded.pin.describe()}: {recorded.reason}{fix}"))
+        pytest.xfail(one_line(recorded.describe() + fix))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

@@ -109,7 +109,8 @@ Severity = Literal["silent", "raising", "slow"]  # the worst first
 PathName = Literal["dynamic_cache", "static_cache", "compiled"]
 # Tells apart the failures of one kind. An exception or a graph break is known by its type and function instead.
 Symptom = Literal[
-    # exception: one that CUDA reports late, from no function of the model
+    # exception: an index beyond a tensor's size, and the same as CUDA reports it, late and from no function
+    "out_of_bounds",
     "device_assert",
     # mismatch
     "wrong_logits",
@@ -144,7 +145,7 @@ Symptom = Literal[
 ]
 # What a tiny model turns out to have. A shared cause names those on which it depends.
 Trait = Literal["decoder_only", "encoder_decoder", "full_layer", "sliding_layer", "recurrent_layer"]
-SkipKind = Literal["no_such_class", "missing_package", "out_of_scope", "not_offered"]
+SkipKind = Literal["no_such_class", "missing_package", "missing_kernel", "out_of_scope", "not_offered"]
 # An outcome held against the registry, the worst first.
 Status = Literal[
     "unexpected failure",
@@ -213,19 +214,9 @@ EXPORTS: tuple[Scenario, ...] = ("export", "export_onnx", "export_generate")  # 
 TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend
 COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", "dynamic", *TRACED_ONLY)  # without a compiler they add nothing
 IN_HALF_PRECISION: dict[Scenario, tuple[Dtype, ...]] = {"half": ("bfloat16", "float16"), "dynamic": ("bfloat16",)}
-# A scenario that makes the calls of others may meet their known failures.
-INCLUDES: dict[Scenario, tuple[Scenario, ...]] = {
-    "search": ("no_cache", "padding", "chunked_prefill"),
-    "dynamic": ("half",),
-    "context": ("no_cache", "half"),
-    "thresholds": ("no_cache",),
-    "options": ("no_cache", "padding", "assisted", "half"),
-    "pairs": ("no_cache", "cache_reuse", "multi_turn", "chunked_prefill", "beam", "sample", "embeds"),
-    "state": ("no_cache", "cache_reuse", "multi_turn"),
-    "life": ("no_cache", "cache_reuse", "multi_turn", "state"),
-    "switches": ("no_cache",),
-    "media": ("no_cache", "padding"),
-}
+# In these parts the seed decides which calls are made, or which of a random model's drafts are accepted.
+BY_CHANCE = frozenset({"drawn_layouts", "drawn_lives", "early_exit", "other_tokenizer", "mtp", "draft_head"})
+ON_A_GPU_ONLY = frozenset({"replayed_steps", "flash", "offloaded_cache", "offloaded_static_cache"})  # parts
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
 SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)

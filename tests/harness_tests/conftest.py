@@ -12,6 +12,9 @@ from compilezoo.results.result import Case
 from compilezoo.runner.zoo import Zoo
 from helpers import TRUE, broken_entry, write_registry
 
+# Tiny models gain nothing from threads, which spin against those of the other workers.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -6,8 +6,9 @@ from typing import get_args
 
 from compilezoo.errors import UsageError
 from compilezoo.registry.loading import Listing, Registry, open_registry
-from compilezoo.registry.queries import select
-from compilezoo.registry.schema import KnownFailure, Pin
+from compilezoo.registry.queries import failing_variants, select
+from compilezoo.registry.rows import Row
+from compilezoo.registry.schema import Pin
 from compilezoo.terms import ModelKind
 
 
@@ -22,7 +23,7 @@ class Support:
     reason: str | None  # why it is unsupported or not measured
     cause: str | None  # the reason's name, where architectures share it
     failure: Pin | None
-    known_failures: tuple[KnownFailure, ...]  # those of some runs only, each with its reason spelled out
+    known_failures: tuple[Row, ...]  # its rows beside `failure`, each with its reason spelled out
     upstream_flag: bool | None
     transformers: str
     torch: str
@@ -75,5 +76,5 @@ def _support(listing: Listing, registry: Registry) -> Support:
         upstream_flag=entry.upstream_flag,
         transformers=registry.reference.transformers,
         torch=registry.reference.torch,
-        failing_variants=tuple(entry.failing_variants),
+        failing_variants=tuple(failing_variants(registry, listing.architecture)),
     )

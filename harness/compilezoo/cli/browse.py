@@ -1,6 +1,7 @@
 """`compilezoo list` and `compilezoo show`: the registry, without running anything."""
 
 import json
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import typer
@@ -10,11 +11,12 @@ from compilezoo.errors import UsageError
 from compilezoo.patching.flags import FLAG, Classes
 from compilezoo.patching.tree import Tree
 from compilezoo.registry.loading import Listing, Registry, open_registry
-from compilezoo.registry.queries import exceptions, select, severity
+from compilezoo.registry.queries import exceptions, failing_variants, select, severity
+from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.commands import fix_command
 from compilezoo.reports.severity import MEANINGS, describe_exceptions
 from compilezoo.terminal import Row, block, one_line
-from compilezoo.terms import SEVERITIES, ModelKind
+from compilezoo.terms import SEVERITIES, STAGES, ModelKind, in_order
 
 _FLAGS = {True: "true", False: "false", None: "-"}
 
@@ -38,7 +40,9 @@ def list_entries(
     """List every architecture with its flag, upstream's flag and the reason. The worst failures come first."""
     loaded = open_registry(registry)
     listings = _filtered(loaded, None, kind, flag, cause, disagrees)
-    summaries = [_summary(listing, loaded) for listing in (listings if as_json else sorted(listings, key=_rank))]
+    if not as_json:
+        listings.sort(key=partial(_rank, loaded))
+    summaries = [_summary(listing, loaded) for listing in listings]
     if as_json:
         print(json.dumps(summaries, indent=2))
         return
@@ -65,9 +69,9 @@ def show(
     if architecture is None and not (kind or flag or cause or disagrees):
         raise UsageError("name an architecture, or give --kind, --flag, --cause or --disagrees")
     loaded = open_registry(registry)
-    listings = _filtered(loaded, architecture, kind, flag, cause, disagrees)
+    listings = sorted(_filtered(loaded, architecture, kind, flag, cause, disagrees), key=partial(_rank, loaded))
     classes = Classes(Tree.installed())
-    blocks = (block(each.architecture, _rows(each, loaded, classes)) for each in sorted(listings, key=_rank))
+    blocks = (block(each.architecture, _rows(each, loaded, classes)) for each in listings)
     print("\n\n".join(blocks) or "No entry matches.")
 
 
@@ -78,8 +82,9 @@ def _filtered(
     return select(registry, name, kind=kind, flags=wanted, cause=cause, disagrees=disagrees)
 
 
-def _rank(listing: Listing) -> tuple[int, bool]:
-    return [*SEVERITIES, None].index(severity(listing.entry)), listing.entry.supports_static_cache is None
+def _rank(registry: Registry, listing: Listing) -> tuple[int, bool]:
+    worst = severity(registry, listing.architecture)
+    return [*SEVERITIES, None].index(worst), listing.entry.supports_static_cache is None
 
 
 def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
@@ -93,7 +98,7 @@ def _summary(listing: Listing, registry: Registry) -> dict[str, Any]:
         "cause": entry.cause,
         "failure": entry.failure and entry.failure.model_dump(exclude_defaults=True),
         "upstream_flag": entry.upstream_flag,
-        "severity": severity(entry),
+        "severity": severity(registry, listing.architecture),
         "exceptions": exceptions(registry, listing.architecture),
     }
 
@@ -102,8 +107,26 @@ def _assignments(table: dict[str, Any]) -> str:
     return "\n".join(f"{key} = {json.dumps(value, default=str)}" for key, value in table.items())
 
 
-def _alternatives(value: object) -> str:
-    return "|".join(value) if isinstance(value, list) else str(value)
+def _measured(registry: Registry, architecture: str) -> str:
+    """The scenarios of the default config, by the stage that they reached."""
+    measured = registry.expected(architecture).measured
+    by_stage = {stage: in_order(name for name in measured if measured[name] == stage) for stage in reversed(STAGES)}
+    return "\n".join(f"up to {stage}: {', '.join(names)}" for stage, names in by_stage.items() if names)
+
+
+def _known(registry: Registry, architecture: str) -> list[tuple[str, object]]:
+    """Each cause once, the worst first, with a line for each of its rows. Variants share the default's lines."""
+    causes: dict[tuple[str | None, str | None], dict[str, list[str]]] = {}
+    for row in sorted(registry.known_failures(architecture), key=lambda row: SEVERITIES.index(row.severity)):
+        scope = "".join(f", {key} {' '.join(value) if key == 'compile' else value}" for key, value in row.scope.items())
+        line = f"{row.severity} in {row.scenario}{scope}: {row.failure.describe()}"
+        causes.setdefault((row.cause, registry.reason(row)), {}).setdefault(line, []).append(row.variant)
+    rows: list[tuple[str, object]] = []
+    for (cause, reason), lines in causes.items():
+        rows += [("known", reason), ("", cause and _labelled(cause, registry))]
+        for line, variants in lines.items():
+            rows.append(("", line if DEFAULT_VARIANT in variants else f"{line} [variant {', '.join(variants)}]"))
+    return rows
 
 
 def _labelled(name: str, registry: Registry) -> str:
@@ -133,9 +156,9 @@ def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
         ("model_type", listing.model_type),
         ("kind", entry.kind),
         ("supported", supported),
-        ("severity", (worst := severity(entry)) and f"{worst}: {MEANINGS[worst]}"),
+        ("severity", (worst := severity(registry, listing.architecture)) and f"{worst}: {MEANINGS[worst]}"),
         ("except", entry.supports_static_cache and describe_exceptions(exceptions(registry, listing.architecture))),
-        ("but not as", entry.supports_static_cache and ", ".join(entry.failing_variants)),
+        ("but not as", entry.supports_static_cache and ", ".join(failing_variants(registry, listing.architecture))),
         ("upstream", _upstream(listing, classes)),
         ("reason", registry.reason(entry)),
         ("cause", entry.cause and _labelled(entry.cause, registry)),
@@ -149,13 +172,6 @@ def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
         ("config", _assignments(entry.config)),
         *(("variant", f"{name}: {_assignments(variant.config)}") for name, variant in entry.variants.items()),
     ]
-    for known in sorted(
-        registry.known_failures(listing.architecture), key=lambda each: SEVERITIES.index(each.failure.severity)
-    ):
-        scope = known.model_dump(exclude_none=True, exclude={"failure", "reason", "cause"})
-        where = ", ".join(f"{key} {_alternatives(value)}" for key, value in scope.items()) or "every run"
-        rows.append(
-            ("known", f"{known.failure.severity}: {known.failure.describe()} [{where}]: {registry.reason(known)}")
-        )
-        rows.append(("", known.cause and _labelled(known.cause, registry)))
+    rows.append(("measured", _measured(registry, listing.architecture)))
+    rows += _known(registry, listing.architecture)
     return [(label, str(value)) for label, value in [*rows, ("file", listing.path)] if value]

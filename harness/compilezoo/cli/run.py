@@ -20,7 +20,8 @@ def run(context: typer.Context, registry: RegistryOption = None) -> None:
     arguments = [
         *("-p", "compilezoo.plugin", "--pyargs", "compilezoo.suite"),
         # The settings and fixtures of a project in this folder are for its own tests.
-        *("-c", os.devnull, "--noconftest", f"--rootdir={Path.cwd()}"),
+        *(f"--config-file={os.devnull}", "--noconftest", "-o", f"cache_dir={Path.cwd() / '.pytest_cache'}"),
+        f"--rootdir={Path(__file__).parents[2]}",  # a test outside it would have no file in its id
         *("-W", "ignore::pytest.PytestAssertRewriteWarning"),  # this command has already imported the package
         *([f"--zoo-registry={registry}"] if registry else []),
         *context.args,

@@ -34,8 +34,10 @@ from compilezoo.results.record import RunRecord
 from compilezoo.runner.plan import ALL, Selection, parse_scenarios
 from compilezoo.runner.pool import spread
 from compilezoo.runner.zoo import Zoo
+from compilezoo.spelling import backend_name
 from compilezoo.terminal import block, counted, one_line, printable, some
 from compilezoo.terms import Backend
+from compilezoo.workflows.proposals import Proposals
 from compilezoo.workflows.sync import (
     Upgrade,
     apply_upgrade,
@@ -55,9 +57,16 @@ def sync(
         list[Path] | None, typer.Option("--from", metavar="RUN.json", help="Read a run record rather than measure.")
     ] = None,
     write: Annotated[bool, typer.Option("--write", help="Apply the changes. Without it they are only shown.")] = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Also record the new failures for which a cause is proposed.")
+    ] = False,
     measure: Annotated[bool, typer.Option("--measure", help="With --from, measure what the records lack.")] = False,
     scenario: Annotated[
         str | None, typer.Option(metavar="NAME|all", help="What to measure; by default `forward`.")
+    ] = None,
+    backend: Annotated[
+        Backend | None,
+        typer.Option(parser=backend_name, metavar="NAME", help="For the scenarios beside the core check."),
     ] = None,
     cause: CauseOption = None,
     output: Annotated[
@@ -70,11 +79,11 @@ def sync(
 ) -> None:
     """After an upgrade, find new, removed and changed architectures, and bring the registry in line.
 
-    A new failure is never written, since it needs a reason: it exits 1, with the `tag` command that records it.
+    A new failure is not written unless you ask: it exits 1, with the `tag` command that records it.
     """
     loaded, sources = open_registry(registry), records or []
     scenarios = parse_scenarios(scenario or (ALL if cause else "forward"))
-    backend: Backend | None = None if cause else "inductor"
+    backend = backend or (None if cause else "inductor")
     selection = Selection(targets or None, "cpu", backend, scenarios=scenarios, variant=ALL, cause=cause)
     if output and sources and not measure:
         raise UsageError("--json keeps what is measured, and with --from nothing is. Add --measure, or leave it out")
@@ -93,10 +102,9 @@ def sync(
         if cause:
             record = only_of_cause(record, cause, loaded)
 
-    # Read again: the measuring may have taken an hour.
-    with editing(open_registry(registry)) as edit:
+    with editing(loaded) as edit:
         old = edit.registry.reference
-        upgrade = apply_upgrade(edit, record, discovered, whole=not targets, needs_flags=not cause)
+        upgrade = apply_upgrade(edit, record, discovered, whole=not targets, needs_flags=not cause, accepts=accept)
         if write:
             edit.write()
     evidence = shlex.join(word for path in sources for word in ("--from", str(path.absolute())))
@@ -104,11 +112,11 @@ def sync(
         f"The run: {text.describe_environment(record.environment)}",
         edit.diff(),
         *_changes(upgrade, old, edit.registry.reference),
-        *_left_open(upgrade, evidence, discovered),
+        *_left_open(upgrade, evidence, discovered, Proposals(edit.registry, record.environment)),
     ]
     if edit.diff() and not write:
         options = [*(["--cause", cause] if cause else []), *(["--registry", str(registry)] if registry else [])]
-        again = ["compilezoo", "sync", *(targets or ()), "--write", *options]
+        again = ["compilezoo", "sync", *(targets or ()), "--write", *(["--accept"] if accept else []), *options]
         parts.append(f"Nothing is written yet. To apply this:\n  {shlex.join(again)} {evidence}")
     else:
         parts.append("Written." if edit.diff() else "The registry needs no change that `sync` can make.")
@@ -138,6 +146,8 @@ def _changes(upgrade: Upgrade, old: Reference, new: Reference) -> list[str]:
         _listed("New and supported", upgrade.added),
         _listed("Removed", upgrade.removed),
         _listed("Passing now", upgrade.fixed),
+        _listed("Recorded with the cause that was proposed", upgrade.accepted, _NAMES_SHOWN),
+        _listed("Measured for the first time, or further than before", upgrade.measured, _NAMES_SHOWN),
         _listed("Upstream's flag changed", upgrade.upstream_changed),
         _listed("Gone from transformers, but left in the bundled registry", upgrade.kept),
         _listed("Not run for want of a package, and left as they are", upgrade.not_run),
@@ -145,11 +155,11 @@ def _changes(upgrade: Upgrade, old: Reference, new: Reference) -> list[str]:
     ]
 
 
-def _left_open(upgrade: Upgrade, evidence: str, discovered: Collection[str] | None) -> list[str]:
+def _left_open(upgrade: Upgrade, evidence: str, discovered: Collection[str] | None, proposals: Proposals) -> list[str]:
     parts = [_listed("Gone from transformers, but `like` still uses their overrides; move those", upgrade.needed)]
     if upgrade.open:
         parts.append(f"Left for you: {counted(len(upgrade.open), 'case')}")
-        parts += [_group(cause.title, members, evidence) for cause, members in by_cause(upgrade.open)]
+        parts += [_group(cause.title, members, evidence, proposals) for cause, members in by_cause(upgrade.open)]
     if upgrade.unmeasured:
         title = "Without a result with Inductor on the CPU, so the reference versions stay"
         advice = (
@@ -159,7 +169,7 @@ def _left_open(upgrade: Upgrade, evidence: str, discovered: Collection[str] | No
     return parts
 
 
-def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
+def _group(title: str, members: Sequence[Judged], evidence: str, proposals: Proposals) -> str:
     def name(item: Judged) -> str:
         return case_name(item.result) + ("" if item.result.architecture in item.registry.listings else " (new)")
 
@@ -172,7 +182,7 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     else:
         rows.append(("outcome", f"{first.result.outcome}, which does not settle the entry"))
     if recorded:
-        rows.append(("recorded", f"{recorded.pin.describe()}: {recorded.reason}"))
+        rows.append(("recorded", recorded.describe()))
     rows.append(("reproduce", first.reproduce))
     if regressed := [item for item in members if is_regression(item)]:
         rows.append(
@@ -182,5 +192,14 @@ def _group(title: str, members: Sequence[Judged], evidence: str) -> str:
     if first.verdict.status == "unexpected pass" and recorded and recorded.cause:
         rows.append(("if fixed", text.how_to_retire(recorded.cause, first.verdict)))
     if first.result.outcome == "fail":
-        rows.append(("to record", command("tag", first.result, first.registry, evidence, '--reason "..."')))
+        new = first.verdict.failure if first.verdict.unexpected else None
+        proposed = new and proposals.cause_of(first.result, new)
+        why = '--reason "..."'
+        if proposed and proposed.cause:
+            rows.append(("proposed", f"{proposed.cause}: {first.registry.reason(proposed)}"))
+            rows.append(
+                ("", "That is a guess from the symptom. Where it is right, --accept records such failures too.")
+            )
+            why = shlex.join(["--cause", proposed.cause])
+        rows.append(("to record", command("tag", first.result, first.registry, evidence, why)))
     return textwrap.indent(block(title, rows), "  ")

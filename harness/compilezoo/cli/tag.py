@@ -58,7 +58,7 @@ def tag(
     """Run the check or read a run record, write the result into the registry, and show the diff.
 
     The flag is that of the default variant, the scenario forward and float32 on the CPU. Any other failure, and any
-    that --only or a range of releases scopes, becomes a known failure and leaves the flag alone.
+    that --only or a range of releases scopes, becomes a row of its own and leaves the flag alone.
     """
     loaded = open_registry(registry)
     given: dict[str, object] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import CodeType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import torch._dynamo
@@ -153,11 +152,6 @@ def watch_tracing(note: Callable[[CodeType], None]) -> None:
         note(tracer.f_code)
 
     InstructionTranslatorBase.__init__ = noting  # type: ignore[assignment]
-
-
-def as_if_compiling() -> AbstractContextManager[Any]:
-    """Makes is_compiling() true for code that runs eagerly."""
-    return patch.object(torch.compiler, "_is_compiling_flag", new=True)
 
 
 def index_sources(modules: Iterable[str]) -> None:

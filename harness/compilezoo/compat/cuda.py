@@ -30,6 +30,10 @@ def accelerator_name(device: str) -> str:
     return str(module.get_device_name(place.index) if hasattr(module, "get_device_name") else device)
 
 
+def free_gpu_bytes(device: str) -> int | None:
+    return torch.cuda.mem_get_info(device)[0] if torch.device(device).type == "cuda" else None
+
+
 def make_current(device: str) -> None:
     """From here on its type alone, such as cuda, means this device."""
     if (index := torch.device(device).index) is not None:

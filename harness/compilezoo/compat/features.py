@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from transformers import GenerationConfig, GenerationMixin, PreTrainedModel
 from transformers.generation.utils import GenerateDecoderOnlyOutput
+from transformers.integrations import moe
 from transformers.utils import is_flash_attn_2_available
 
 from compilezoo.terms import SkipKind
@@ -47,6 +48,17 @@ _REFUSALS = re.compile(
         ]
     )
 )
+# The processor or GPU, or this build of torch, has no kernel for what the model rightly asks.
+_MISSING_KERNELS = re.compile(
+    "|".join(
+        [
+            r"could not create a primitive",
+            r"mkldnn\w*: \w+ path needs the cpu support",
+            r"not implemented for '(Half|BFloat16)'",
+            r"no kernel image is available for execution on the device",
+        ]
+    )
+)
 
 
 class Refused(Exception):
@@ -70,6 +82,13 @@ def need_package(name: str) -> Any:
 def is_refusal(error: BaseException) -> bool:
     is_raised_on_purpose = isinstance(error, ValueError | RuntimeError | ImportError | AssertionError)
     return is_raised_on_purpose and bool(_REFUSALS.search(str(error)))
+
+
+def missing_kernel(error: BaseException) -> str | None:
+    """The reason why nothing can be said of the model on this machine."""
+    if not (isinstance(error, RuntimeError) and _MISSING_KERNELS.search(str(error))):
+        return None
+    return f"this machine lacks a kernel: {str(error).strip().splitlines()[0].split('. ')[0]}"
 
 
 def need_options(names: Iterable[str]) -> None:
@@ -105,6 +124,13 @@ def attention_of(model: Any) -> str:
 
 def has_switchable_experts(model: Any) -> bool:
     return bool(_switchable_experts(model))
+
+
+def experts_on_a_gpu(model: Any) -> str | None:
+    """How a GPU decodes with tiny experts in float32, where that is not as the CPU does."""
+    chosen = {module.config._experts_implementation for module in _switchable_experts(model)}
+    # Before there was `auto`, generate() left grouped_mm for batched_mm on a GPU.
+    return "batched_mm" if chosen == {"auto" if hasattr(moe, "auto_experts_forward") else "grouped_mm"} else None
 
 
 def set_experts(model: Any, implementation: str) -> None:

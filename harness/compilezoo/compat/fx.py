@@ -63,10 +63,11 @@ def depends_on_data(node: Node) -> bool:
 
 
 def is_unsafe_in_cuda_graphs(node: Node) -> bool:
-    """Control flow, sparse tensors, and operators that say so."""
+    """Control flow, sparse tensors, operators that say so, and one of transformers' that reads its input back."""
     operator_ = getattr(node.target, "default", node.target)
     is_tagged = isinstance(operator_, torch._ops.OpOverload) and torch.Tag.cudagraph_unsafe in operator_.tags
-    return is_tagged or name_of(node) in ("cond", "while_loop") or any(each.is_sparse for each in tensors_of(node))
+    is_named = name_of(node) in ("cond", "while_loop", "grouped_mm_fallback")
+    return is_tagged or is_named or any(each.is_sparse for each in tensors_of(node))
 
 
 def stack_of(node: Node) -> str:

@@ -1,21 +1,20 @@
 """Ways into generate()'s decoding loop."""
 
 import functools
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import torch._dynamo
-from transformers import GenerationMixin, PreTrainedModel, StaticCache
+from transformers import GenerationMixin, StaticCache
 from transformers.cache_utils import Cache
 from transformers.utils import ModelOutput
 
 from compilezoo.compat.caches import find_cache, is_static
-
-GET_COMPILED_CALL = PreTrainedModel.get_compiled_call
 
 
 def media_features(output: Any) -> list[torch.Tensor]:
@@ -75,13 +74,13 @@ def tap_decoding(decoder: Any, start: Callable[[Any], Any], step: Callable[[Step
         yield
 
 
-def around_compiled_steps(step: Callable[..., Any]) -> AbstractContextManager[Any]:
-    """generate() calls `step` instead, with the model, the compile config, the compiled function and its inputs."""
-
-    def get_compiled_call(model: Any, compile_config: Any) -> Callable[..., Any]:
-        return functools.partial(step, model, compile_config, GET_COMPILED_CALL(model, compile_config))
-
-    return patch.object(PreTrainedModel, "get_compiled_call", get_compiled_call)
+def output_before(error: BaseException) -> dict[str, Any] | None:
+    """What the outermost decoding loop had collected for `output_logits` when it raised."""
+    scopes = (frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__))
+    loop = next((scope for scope in scopes if "raw_logits" in scope), {})
+    if not loop.get("raw_logits") or "input_ids" not in loop:
+        return None
+    return {"sequences": loop["input_ids"], "logits": loop["raw_logits"]}
 
 
 class StaticPathListener:

@@ -40,6 +40,12 @@ class Comparison:
     def expected(self) -> Trace:
         return self.reference.generation.trace.cut(*self.of_reference)
 
+    def up_to(self, steps: int) -> "Comparison":
+        """For a call that raised. Its last choice may not have been made, so its logits alone count."""
+        (rows, compared), (own_rows, _) = self.of_reference, self.of_call
+        finished = slice(min(steps, compared.stop or steps))
+        return Comparison(self.reference, (rows, finished), (own_rows, finished), has_choices=False)
+
     def gap(self, trace: Trace) -> float | None:
         actual = trace.cut(*self.of_call)
         if self._allowed is None or not is_finite(actual):
@@ -48,7 +54,8 @@ class Comparison:
 
     def are_alike(self, one: Trace, other: Trace) -> bool:
         """Whether two paths are wrong in the same way."""
-        one, other = one.cut(*self.of_call), other.cut(*self.of_call)
+        shared = slice(min(one.tokens.shape[1], other.tokens.shape[1]))  # either may have raised
+        one, other = (each.cut(steps=shared).cut(*self.of_call) for each in (one, other))
         if self._allowed is not None:
             return typical_error(one, other) <= self._allowed
         if rounding := self.reference.rounding:
@@ -106,7 +113,7 @@ def tokens_to_follow(call: Call, references: Sequence[ReferenceRun]) -> Trace | 
     }
     if None in traces or not traces:
         return traces.get(None)
-    rows = [traces.get(row) or next(iter(traces.values())) for row in range(len(call.inputs["attention_mask"]))]
+    rows = [traces.get(row) or next(iter(traces.values())) for row in range(call.rows)]
     return Trace(torch.cat([trace.tokens for trace in rows]), torch.cat([trace.logits for trace in rows]))
 
 

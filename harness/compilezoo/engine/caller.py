@@ -12,6 +12,7 @@ from transformers import DynamicCache, EncoderDecoderCache, GenerationConfig, St
 
 from compilezoo.compat.caches import cache_content
 from compilezoo.compat.compiling import raising_at_graph_breaks, without_recompile_limit
+from compilezoo.compat.cuda import is_device_error
 from compilezoo.compat.exporting import export_decode_steps
 from compilezoo.compat.features import (
     Refused,
@@ -21,7 +22,7 @@ from compilezoo.compat.features import (
     plain_flex_attention,
     set_experts,
 )
-from compilezoo.compat.generating import generating_modules
+from compilezoo.compat.generating import generating_modules, output_before
 from compilezoo.compat.instances import base_of
 from compilezoo.engine.calls import Call, Context, OwnCache
 from compilezoo.engine.compare import Trace
@@ -30,6 +31,7 @@ from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.memory import profile_memory
 from compilezoo.engine.trace import (
     Generation,
+    ModelRaised,
     blaming_the_model,
     call_arguments,
     generate,
@@ -223,19 +225,23 @@ class Caller:
     def _unsteered(self, call: Call, options: dict[str, Any]) -> Generation:
         subject, memory, trace = self._subject, None, Trace(torch.empty(0, 0), torch.empty(0, 0, 0))
         is_traced = is_whole(self._context) and self._counter is not None  # a tap would become part of the graph
-        with (
-            noting_caches([] if is_traced else generating_modules(subject.model)) as shapes,
-            blaming_the_model(shapes.__len__),
-        ):
-            run = self._unsteered_call(call, options)
-            torch.manual_seed(0)  # some encoders draw noise
-            if call.keeps == "memory":
-                memory = profile_memory(run, subject.model, options.get("assistant_model"), self._specimen.device)
-            else:
-                output = run()
+        try:
+            with (
+                noting_caches([] if is_traced else generating_modules(subject.model)) as shapes,
+                blaming_the_model(shapes.__len__),
+            ):
+                run = self._unsteered_call(call, options)
+                torch.manual_seed(0)  # some encoders draw noise
+                if call.keeps == "memory":
+                    memory = profile_memory(run, subject.model, options.get("assistant_model"), self._specimen.device)
+                else:
+                    output = run()
+        except ModelRaised as raised:
+            if not (is_traced or is_device_error(raised.error)) and (so_far := output_before(raised.error)):
+                raised.before = Generation(_trace_of(so_far), [], is_steered=False, is_cut_short=True)
+            raise
         if call.options.get("output_logits"):
-            logits = torch.stack(returned(output, "logits"), dim=1).flatten(2).float().cpu()
-            trace = Trace(output["sequences"][:, -logits.shape[1] :].cpu(), logits)
+            trace = _trace_of(output)
         new_tokens = new_tokens_in(output, call.inputs, subject.model) if call.is_verbatim else None
         return Generation(trace, shapes[-1:], is_steered=False, memory=memory, new_tokens=new_tokens)
 
@@ -252,3 +258,8 @@ class Caller:
         elif counter:
             module = counter.counted(torch.export.export(module, (inputs,)).module())
         return partial(module, inputs)
+
+
+def _trace_of(output: Any) -> Trace:
+    logits = torch.stack(returned(output, "logits"), dim=1).flatten(2).float().cpu()
+    return Trace(output["sequences"][:, -logits.shape[1] :].cpu(), logits)

@@ -16,7 +16,7 @@ from compilezoo.registry.schema import Entry
 from compilezoo.results.result import CallCounts, Divergence
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import NEW_TOKENS
-from compilezoo.specimens.media import Prompt
+from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.terms import PATHS, FailureKind, PathName, ReferenceCache, SkipKind, Stage, Symptom
 
 # What the compiled path hands to the compiler.
@@ -94,6 +94,10 @@ class Call:
     compares_scores: bool = False  # what the logits processors make of the logits, in place of these
     keeps: Literal["output", "cache_contents", "memory"] | None = None  # for the rules
 
+    @property
+    def rows(self) -> int:
+        return len(self.inputs["attention_mask"]) if "attention_mask" in self.inputs else BATCH
+
     def varied(self, **changes: Any) -> "Call":
         """A changed call that must still give what this one gives."""
         return replace(self, references=[self], **changes)
@@ -113,7 +117,6 @@ class Part:
     half_dtype: torch.dtype | None = None  # the specimen's, where rounding decides what is allowed
     excuses: Literal["nothing", "refusals", "errors"] = "refusals"  # what makes it not applicable, and no failure
     first_call: int = 1  # where the calls are counted on from another part's
-    shrinks_to: Sequence["Part"] = ()  # smaller parts of the scenario: on a path that fails one, the failure is theirs
 
 
 @dataclass(frozen=True)

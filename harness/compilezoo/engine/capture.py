@@ -25,7 +25,7 @@ Program = Callable[..., Any]
 
 OBSTACLES: dict[Symptom, str] = {
     "data_dependent_shape": "a shape depends on the data, so the host must wait for the device",
-    "unsafe_operator": "Inductor keeps this operator out of CUDA graphs",
+    "unsafe_operator": "this operator cannot run in a CUDA graph",
     "host_tensor": "this tensor is on the host, and meets the model's tensors. Keep it on their device",
     "mutated_input": "an input is changed in place, and was not given to mark_static_address()",
     "moved_buffer": "a tensor that the next step reads does not keep its address. Update it in place",
@@ -53,9 +53,9 @@ class GraphInspector:
         self._outputs: dict[StorageWeakRef, Node] = {}
 
     @property
-    def addresses(self) -> set[int]:
+    def addresses(self) -> dict[Node, int]:
         """Of this call's static inputs."""
-        return set(self._addresses.values())
+        return dict(self._addresses)
 
     def note_host_tensors(self, model: torch.nn.Module) -> None:
         """Before it runs: model.to() leaves those behind that are neither parameters nor buffers."""

@@ -30,6 +30,7 @@ class Fixture:
     layout: str | None = None  # replay this case rather than search
     is_own: bool = False  # a user's model, which cannot be rebuilt with other sizes
     own_calls: OwnCalls | None = None
+    needs_a_cache: bool = False  # the registry says that its architecture fails `no_cache`, or has no use for it
     for_cuda_graphs: bool = False  # whether scenarios make their calls as CUDA graphs need them
     draw: int = 0  # goes up when a part's prompts meet a tie
     references: References = field(default_factory=References)
@@ -44,6 +45,13 @@ class Fixture:
     def plain_cache(self) -> ReferenceCache:
         """With which the tiny model is known to generate."""
         return self.specimen.entry.reference
+
+    def checkpoint_reference(self) -> ReferenceCache:
+        """The vote between the caches knows no rounding, so for a user's own calls the registry decides."""
+        if self.plain_cache == "no_cache" or not self.needs_a_cache:
+            return "no_cache"
+        self.references.notes["this architecture fails `no_cache`, so the default cache is the reference"] = None
+        return "default_cache"
 
     @property
     def on_host(self) -> "Fixture":
@@ -118,6 +126,18 @@ class Fixture:
         except ModelRaised:
             return False
         return True
+
+    @property
+    def is_random(self) -> bool:
+        """Whether its logits depend on random numbers that it draws."""
+
+        def differs() -> bool:
+            prompt, options = self._prompt(0, 0), REFERENCE_OPTIONS[self.plain_cache]
+            usual = self.decoded(prompt)
+            other = generate(self.specimen.subject(), prompt, options, usual, seed=1).trace
+            return first_divergence([usual], [other]) is not None
+
+        return self.once("is_random", differs)
 
     @property
     def prefilled(self) -> tuple[int, Any]:

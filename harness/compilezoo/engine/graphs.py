@@ -36,7 +36,7 @@ class GraphCounter:
         self._versions = 0
         self._graphs = self._executions = 0
         self._recorded: set[int] = set()  # the functions that have a CUDA graph
-        self._earlier_addresses: set[int] = set()
+        self._earlier_addresses: dict[torch.fx.Node, int] = {}  # by input of a graph, where it last lay
         self.inspector = GraphInspector()
         reset_compiler()
         backend = backend_compiler(compilation)
@@ -63,14 +63,19 @@ class GraphCounter:
     @property
     def has_new_addresses(self) -> bool:
         """Whether this call's cache lies elsewhere than the last call's. That is up to the allocator, not the model."""
-        return bool(self.inspector.addresses - self._earlier_addresses)
+        earlier = self._earlier_addresses
+        # torch compares them input by input, so two buffers that have changed places count too.
+        return any(
+            earlier[node] != address if node in earlier else address not in earlier.values()
+            for node, address in self.inspector.addresses.items()
+        )
 
     @contextmanager
     def call(self) -> Iterator[None]:
         if self.calls:
             gc.collect()  # tracing leaves the last call's cache in a cycle, where it would keep its addresses
         graphs, executions, broke = self._graphs, self._executions, False
-        self._earlier_addresses = self.inspector.addresses
+        self._earlier_addresses |= self.inspector.addresses
         self.inspector.start_call()
         watching = watching_cuda_graphs() if self.compilation.stage == "cudagraphs" else nullcontext(CudaGraphEvents())
         try:

@@ -10,6 +10,8 @@ from compilezoo.engine.run import Engine, ScenarioFunction
 from compilezoo.results.result import Measurement
 from compilezoo.terms import STAGES, Modality
 
+_SKIPPED = {"not_applicable": "not offered", "not_run": "not run"}
+
 
 def measure(engine: Engine, scenario: ScenarioFunction) -> Measurement:
     """All of it in this process."""
@@ -40,7 +42,7 @@ def with_runs(so_far: Measurement, runs: Sequence[PathRun]) -> Measurement:
 
 def concluded(so_far: Measurement, engine: Engine) -> Measurement:
     fixture = engine.fixture
-    refusals = [f"{part.name}: not offered: {part.skip.reason}" for part in so_far.parts if part.skip]
+    refusals = [f"{part.name}: {_SKIPPED[part.outcome]}: {part.skip.reason}" for part in so_far.parts if part.skip]
     notes = [*so_far.notes, *([so_far.skip.reason] if so_far.skip else []), *refusals, *fixture.references.notes]
     fed = {modality for index in fixture.fed for modality in fixture.modalities(index)}
     fed.update(*(call.modalities for call in (fixture.own_calls.calls if fixture.own_calls else ())))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from compilezoo.compat.caches import CacheShape
-from compilezoo.compat.features import is_refusal
+from compilezoo.compat.features import is_refusal, missing_kernel
 from compilezoo.engine.agreement import Comparison
 from compilezoo.engine.blame import failure_from, place_in_stack
 from compilezoo.engine.calls import Part, Violation
@@ -66,7 +66,9 @@ class PathRun:
         self.error = error = raised.error
         excuses = self.part.excuses
         failure = self._placed(failure_from(error, self.stage), index)
-        if excuses != "nothing" and is_refusal(error):
+        if reason := missing_kernel(error):
+            self.refusal, self.skip_kind = encodable(reason), "missing_kernel"
+        elif excuses != "nothing" and is_refusal(error):
             self.refusal = encodable(str(error).strip().split(". ")[0])
         elif excuses == "errors" and failure.kind in RAISED:
             self.refusal = "it raises, which its own scenario reports"
@@ -87,7 +89,7 @@ class PathRun:
     def _inherited(self, finding: Finding, earlier: "PathRun") -> Finding:
         failure = finding.failure
         for before in earlier.findings:
-            if (failure.call or 0) < (before.failure.call or 0):
+            if failure.call != before.failure.call:
                 continue
             if finding.raised_after is not None and self._is_same_error(finding, before):
                 return before
@@ -98,7 +100,7 @@ class PathRun:
     def _is_same_error(self, finding: Finding, before: Finding) -> bool:
         """Compiled code raises the same error under another name, and at run time from no line of the model."""
         ours, theirs = finding.failure, before.failure
-        is_same_step = (ours.call, finding.raised_after) == (theirs.call, before.raised_after)
+        is_same_step = finding.raised_after == before.raised_after
         is_renamed = self.path == "compiled" and bool(finding.raised_after) and is_same_step
         return is_renamed and (ours.kind != "graph_break" or ours.function == theirs.function)
 

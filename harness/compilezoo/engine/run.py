@@ -1,9 +1,9 @@
 """The engine: each part of a scenario, on each path, against the reference. One failure stops nothing else."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Any
 
 from compilezoo.compat.cuda import is_device_error
@@ -49,7 +49,6 @@ class Engine:
     deaths: Sequence[PartResult] = ()  # paths that ended an earlier process, and are not run again
     on_start: Callable[[PathRun], None] = lambda _run: None
     narrows: bool = False  # a mismatch of the compiled path is bisected within Inductor, and not watched
-    _failed_paths: dict[str, set[PathName]] = field(default_factory=dict)  # by part
 
     @property
     def paths(self) -> Sequence[PathName]:
@@ -71,7 +70,8 @@ class Engine:
                 seed = self.fixture.specimen.seed
                 yield self._diagnosed(search(part, self.paths, seed, partial(self._run_layout, part)))
             else:
-                yield self._diagnosed(self._run_and_shrink(part, scenario))
+                rebuild = partial(_part_named, part.name, scenario)
+                yield self._diagnosed(self._run_without_ties(part, rebuild, self.paths))
 
     def _diagnosed(self, runs: list[PathRun]) -> list[PathRun]:
         """The first mismatch of each path. One that a path has inherited is the earlier path's, with its module."""
@@ -87,16 +87,6 @@ class Engine:
                     mismatch.place_in_inductor() if compilation and self.narrows else mismatch.first_wrong_module()
                 ) | mismatch.texts()
             run.amend(finding, **found[key])
-        return runs
-
-    def _run_and_shrink(self, part: Part, scenario: ScenarioFunction) -> list[PathRun]:
-        runs = self._run_without_ties(part, partial(_part_named, part.name, scenario), self.paths)
-        self._failed_paths[part.name] = {run.path for run in runs if run.findings}
-        for run, smaller in product(runs, part.shrinks_to):
-            if run.findings and smaller.name not in self._failed_paths:
-                self._run_and_shrink(smaller, scenario)
-            if run.findings and run.path in self._failed_paths[smaller.name]:
-                run.findings, run.refusal = [], f"it fails `{smaller.name}` alone"
         return runs
 
     def _run_layout(self, search: Search, layout: Layout | Life, paths: Sequence[PathName]) -> list[PathRun]:
@@ -141,7 +131,9 @@ class Engine:
     def _run_path(self, part: Part, path: PathName, cache: ReferenceCache) -> PathRun:
         run = self._new_run(part, path, reference_cache=cache)
         if death := next((each for each in self.deaths if (each.name, each.path) == (part.name, path)), None):
-            run.findings, run.refusal = list(map(Finding, death.failures)), death.skip.reason if death.skip else None
+            run.findings = list(map(Finding, death.failures))
+            if death.skip:
+                run.refusal, run.skip_kind = death.skip.reason, death.skip.kind
             return run
         self.on_start(run)
         try:
@@ -151,7 +143,7 @@ class Engine:
             elif not run.refusal:
                 self._make_calls(run, references)
         except Refused as refusal:
-            run.refusal = str(refusal)
+            run.refusal, run.skip_kind = str(refusal), refusal.kind
         if run.error and (is_device_error(run.error) or (run.findings and not self.fixture.generates())):
             raise Spoiled(run)
         return run
@@ -181,18 +173,27 @@ class Engine:
                 run.followed.append(tokens_to_follow(call, its_references))
                 self._judge(run, call, its_references, caller.make(call, run.followed[-1]))
         except ModelRaised as raised:
-            run.add_error(len(run.traces), raised)
+            index = len(run.traces)
+            if raised.before:
+                self._compare(run, part.calls[index], references[index], raised.before)
+            run.add_error(index, raised)
         if counter and not counter.reached_backend:
             run.blame(stage="dynamo")
 
+    def _compare(self, run: PathRun, call: Call, references: Sequence[ReferenceRun], generation: Generation) -> None:
+        index, trace = len(run.traces), generation.trace
+        run.traces.append(trace)
+        for comparison in comparisons(call, references, generation):
+            if generation.is_cut_short:
+                comparison = comparison.up_to(trace.tokens.shape[1])
+            run.gaps.append(comparison.gap(trace))
+            if violation := comparison.violation(trace, run.reference_cache):
+                run.add_violation(index, violation, comparison)
+
     def _judge(self, run: PathRun, call: Call, references: Sequence[ReferenceRun], generation: Generation) -> None:
         index = len(run.traces)
-        run.traces.append(generation.trace)
         run.caches += generation.caches[:1]
-        for comparison in comparisons(call, references, generation):
-            run.gaps.append(comparison.gap(generation.trace))
-            if violation := comparison.violation(generation.trace, run.reference_cache):
-                run.add_violation(index, violation, comparison)
+        self._compare(run, call, references, generation)
         expected, entry = references[0].generation if references else None, self.fixture.specimen.entry
         seen = Observation(
             call, generation, expected, run.stage, entry, run.counter, not run.findings, run.part.context

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import hypothesis
 
+from compilezoo.compat.drawing import without_local_constants
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Search
 from compilezoo.engine.path_run import Finding, PathRun
@@ -58,7 +59,8 @@ def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Draw
             if run := run_of(layout):
                 visit(run)
 
-        holds()
+        with without_local_constants():
+            holds()
 
     def smallest(finding: Finding) -> Finding:
         def look(run: PathRun) -> None:

@@ -12,7 +12,7 @@ from transformers import GenerationMixin, LogitsProcessor
 
 from compilezoo.compat.caches import CacheShape, cache_shape, key_dtypes
 from compilezoo.compat.compiling import unwrap
-from compilezoo.compat.cuda import pending_device_assert, wait_for_device
+from compilezoo.compat.cuda import is_device_error, pending_device_assert, wait_for_device
 from compilezoo.compat.features import Refused
 from compilezoo.compat.generating import Step, generating_modules, tap_decoding
 from compilezoo.engine.compare import Trace
@@ -45,6 +45,7 @@ class ModelRaised(Exception):
     def __init__(self, error: Exception, steps: int) -> None:
         super().__init__(error)
         self.error, self.steps = error, steps
+        self.before: Generation | None = None  # the steps that were finished by then
 
 
 @contextmanager
@@ -85,6 +86,7 @@ class Generation:
     memory: MemoryProfile | None = None
     new_tokens: torch.Tensor | None = None  # as a verbatim call returned them
     overwritten: Sequence[str] = ()  # fields of the output that later steps spoiled; `output` has their copies
+    is_cut_short: bool = False  # by an exception
 
     @property
     def decode_steps(self) -> int:
@@ -216,6 +218,20 @@ class _Recorder:
                 with blaming_the_harness("read the cache"):
                     self._after_step(cache)
 
+    def count_steps(self) -> int:
+        return sum(len(loop.outputs) for loop in self.loops.values())
+
+    def finished_steps(self) -> Generation | None:
+        """For a call that raised. A step is finished once its logits have been processed, or the next has run."""
+        counts = ((loop, len(loop.logits) or len(loop.outputs) - 1) for loop in self.loops.values())
+        traces = [loop.trace(min(count, self._steps)) for loop, count in counts if count > 0]
+        if not traces:
+            return None
+        # The reference's logits are as wide as those of its widest decoder, which this call may not have reached.
+        width = self._along.logits.shape[-1] if self._along and self._decoders > 1 else 0
+        is_steered = any(loop.choices for loop in self.loops.values())
+        return Generation(_joined(traces, width), [], is_steered=is_steered, is_cut_short=True)
+
     def head_step(self, head: torch.nn.Module, _inputs: Any, output: torch.Tensor) -> None:
         """For a loop that owes nothing to GenerationMixin, the adapter names the output layer."""
         self.start(head)
@@ -233,6 +249,7 @@ def generate(
     keep_output: bool = False,
     keep_scores: bool = False,
     is_verbatim: bool = False,
+    seed: int = 0,
 ) -> Generation:
     model, adapter, named = subject.model, subject.adapter, subject.decoders
     kind = _FreeLoop if chooses_freely(options) else _ScoreLoop if keep_scores else _Loop
@@ -241,15 +258,19 @@ def generate(
         kind, steps, arguments = _VerbatimLoop, sys.maxsize, options
     recorder = _Recorder(along, after_step, steps, len(named), kind)
     output = None
-    torch.manual_seed(0)  # some attention, such as LSH, draws random numbers
+    torch.manual_seed(seed)  # some attention, such as LSH, draws random numbers
     with ExitStack() as taps:
         for module in named or generating_modules(model):
             if isinstance(module, GenerationMixin):
                 taps.enter_context(tap_decoding(module, recorder.start, recorder.step))
             else:
                 taps.enter_context(module.register_forward_hook(recorder.head_step))
-        with blaming_the_model(lambda: sum(len(loop.outputs) for loop in recorder.loops.values())), suppress(Finished):
-            output = model.generate(**copy.deepcopy(prompt) | arguments)
+        try:
+            with blaming_the_model(recorder.count_steps), suppress(Finished):
+                output = model.generate(**copy.deepcopy(prompt) | arguments)
+        except ModelRaised as raised:
+            raised.before = None if is_device_error(raised.error) else recorder.finished_steps()
+            raise
     loops = [loop for loop in recorder.loops.values() if loop.outputs]
     if len(loops) < max(len(named), 1):
         raise HarnessError("generate() did not run a decoding loop that can be followed; see `adapter` in the entry")
@@ -302,9 +323,9 @@ def call_arguments(adapter: Adapter, options: Mapping[str, Any], steps: int) -> 
     return {name: value for name, value in (arguments | copy.deepcopy(adapter.arguments)).items() if value != NONE}
 
 
-def _joined(traces: list[Trace]) -> Trace:
-    if len(traces) == 1:
+def _joined(traces: list[Trace], least_width: int = 0) -> Trace:
+    if len(traces) == 1 and not least_width:
         return traces[0]
-    width = max(trace.logits.shape[-1] for trace in traces)
+    width = max(least_width, *(trace.logits.shape[-1] for trace in traces))
     logits = [torch.nn.functional.pad(t.logits, (0, width - t.logits.shape[-1]), value=-torch.inf) for t in traces]
     return Trace(torch.cat([trace.tokens for trace in traces], dim=1), torch.cat(logits, dim=1))

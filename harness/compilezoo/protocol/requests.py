@@ -78,6 +78,7 @@ class Target:
     entry: Entry | None
     source: Source | None = None
     import_folders: Sequence[Path] = ()  # where the entry's module may lie
+    needs_a_cache: bool = False  # decoding without one is no reference for this architecture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,6 +103,11 @@ class VetRequest(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ImportRequest(Request):
+    modules: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class FlagsRequest(Request):
     classes: Sequence[tuple[str, str]]  # each a module and a name
 
@@ -117,14 +123,6 @@ class CaseRequest(Request):
     layout: str | None = None  # replay this case of the search
 
 
-class CompiledSteps(BaseModel):
-    """What the compiled decode steps of a case depended on."""
-
-    digest: str  # of their inputs, the model, and the globals and class attributes that their code can reach
-    functions: dict[str, list[str]]  # by module of transformers
-    names: list[str]  # that the traced code mentions
-
-
 @dataclass(frozen=True, kw_only=True)
 class CheckRequest(CaseRequest):
     parts: Sequence[str] | None = None  # by default all
@@ -132,8 +130,6 @@ class CheckRequest(CaseRequest):
     so_far: Measurement | None = None  # what earlier processes finished before they died
     deaths: Sequence[PartResult] = ()  # where they died
     narrows: bool = False  # find what in Inductor makes a mismatch
-    notes_steps: bool = False
-    rehearses: CompiledSteps | None = None  # take the compiled path without a compiler, to compare its steps with these
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +174,6 @@ class Reply:
     death: PartResult | None = None  # the process ended on this path, and `answer` holds the parts before it
     footprint: Footprint | None = None  # beyond the server's. None: the process died
     preloaded: Footprint | None = None  # the server's own, when they are new
-    steps: CompiledSteps | None = None
 
 
 class Survey(BaseModel):
@@ -187,4 +182,5 @@ class Survey(BaseModel):
     environment: Environment
     architectures: dict[str, list[str]]  # class name: the model types that the auto mappings give it
     cuda_build: bool
+    free_gpu_bytes: int | None = None
     exports: dict[str, list[str]]  # by module of transformers: the names that the package takes from it

@@ -121,8 +121,6 @@ class ZooSession:
             if reused := self.zoo.reuse(case):
                 return reused
             self.why_ran[case.key] = self.zoo.why_not_reused(case)
-            if rehearsed := self.zoo.rehearse(case):
-                return rehearsed
         return self.zoo.run(case)
 
     def start(self) -> None:
@@ -218,12 +216,9 @@ class ZooSession:
         options = self._config.option
         if options.zoo_changed or options.zoo_resume:
             kept = sum(result.key in self._kept for result in results)
-            reused = [result for result in results if result.reused and result.key not in self._kept]
-            rehearsed = sum(result.rehearsed for result in reused)
-            spared = f", {rehearsed} of them without compiling again" if rehearsed else ""
+            reused = sum(result.reused and result.key not in self._kept for result in results)
             resumed = f", {kept} kept from the interrupted run" if options.zoo_resume else ""
-            skipped = len(reused) - rehearsed
-            write(f"{len(results) - kept - skipped} ran{spared}, {skipped} reused{resumed}")
+            write(f"{len(results) - kept - reused} ran, {reused} reused{resumed}")
             for line in reasons_for_running(self._reports):
                 write(line)
         if options.zoo_shard:

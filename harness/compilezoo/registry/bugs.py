@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from compilezoo.registry.citations import Citation, citations
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import Cause
+from compilezoo.registry.rows import Row
+from compilezoo.registry.schema import DEFAULT_VARIANT, Cause, full_name
 from compilezoo.terms import Scenario, in_order
 
 
@@ -13,26 +13,28 @@ from compilezoo.terms import Scenario, in_order
 class Bug:
     name: str | None  # None: an entry spells the reason out
     cause: Cause
-    cited: Sequence[Citation]
+    rows: Sequence[tuple[str, Row]]  # each with its class
     has_fix: bool
 
     @property
     def names(self) -> list[str]:
-        """Of the classes and variants in which it shows."""
-        return list(dict.fromkeys(each.name for each in self.cited))
+        """Of the classes in which it shows, and of the variants where their class's default config is free of it."""
+        by_default = {architecture for architecture, row in self.rows if row.variant == DEFAULT_VARIANT}
+        names = (name if name in by_default else full_name(name, row.variant) for name, row in self.rows)
+        return list(dict.fromkeys(names))
 
     @property
     def scenarios(self) -> list[Scenario]:
-        return in_order(name for each in self.cited for name in each.scenarios)
+        return in_order(row.scenario for _, row in self.rows)
 
 
 def bugs(registry: Registry) -> list[Bug]:
     """Silent ones first, and then those of most classes. A cause that the reference release has fixed is none."""
     found = [
-        Bug(key, registry.cause_tables[key], cited, key in registry.fix_files)
+        Bug(key, registry.cause_tables[key], rows, key in registry.fix_files)
         if key in registry.cause_tables
-        else Bug(None, Cause(reason=key), cited, has_fix=False)
-        for key, cited in citations(registry).items()
+        else Bug(None, Cause(reason=key), rows, has_fix=False)
+        for key, rows in registry.rows_by_cause.items()
     ]
     live = [bug for bug in found if not bug.cause.is_retired(registry.reference.transformers)]
     return sorted(live, key=lambda bug: (not bug.cause.silent, -len(bug.names), bug.name or ""))

@@ -20,10 +20,21 @@ from tomlkit.items import AoT, Comment, InlineTable, Item, Table, Trivia, Whites
 from compilezoo.errors import UsageError
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.reading import read_text, read_toml, validate
-from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, SETTINGS_FILE, Listing, Registry, read_causes
+from compilezoo.registry.expected import HEADER, Tables, as_stored, expected_file, expected_text, read_expected
+from compilezoo.registry.loading import (
+    BUNDLED,
+    CAUSES_FILE,
+    SETTINGS_FILE,
+    Listing,
+    Registry,
+    load_registry,
+    read_format,
+)
+from compilezoo.registry.rows import Expectations
 from compilezoo.registry.schema import FORMAT, Cause, Entry, Reference
 
 BOM = "\ufeff"
+_STRING_OR_COMMENT = re.compile(r"""(?s:"{3}.*?"{3}|'{3}.*?'{3})|"(?:\\.|[^"\\])*"|'[^']*'|(#.*)""")
 
 
 def destination(registry: Registry, architecture: str, model_type: str) -> Path:
@@ -46,8 +57,8 @@ def editing(registry: Registry) -> Iterator["RegistryEdit"]:
     edit = RegistryEdit(registry)
     name = hashlib.sha256(os.fsencode(edit.folder.resolve())).hexdigest()[:16]
     with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
-        # Entries are read anew as they are edited, and may name a cause that another command has added since.
-        edit.registry = replace(registry, cause_tables={**registry.cause_tables, **read_causes(edit.folder)})
+        # Another command may have written since the registry was loaded, which can be an hour ago.
+        edit.registry = load_registry(registry.overlay, registry.base)
         yield edit
 
 
@@ -59,6 +70,8 @@ class RegistryEdit:
         self.folder = registry.overlay or BUNDLED
         self._before: dict[Path, str] = {}
         self._after: dict[Path, str] = {}
+        self._expected: dict[Path, dict[str, Tables]] = {}  # by file and class; made into text only when it is wanted
+        self._notes: dict[Path, list[str]] = {}  # the comments that those files keep
 
     def change_entry(self, architecture: str, model_type: str, change: Callable[[Any], None]) -> None:
         listing = self.registry.listings.get(architecture)
@@ -77,12 +90,57 @@ class RegistryEdit:
                 problem = f"cannot be edited as it is laid out; write it under a [{architecture}] header"
                 raise UsageError(f"{path}: {architecture}: {problem}") from error
             entry = validate(Entry, tomllib.loads(tomlkit.dumps(document))[architecture], path, architecture)
-        listings = {**self.registry.listings, architecture: Listing(architecture, entry, path)}
-        self.registry = replace(self.registry, listings=listings)
+        self._list(replace(listing, entry=entry, path=path) if listing else Listing(architecture, entry, path))
+        if listing and listing.path != path:
+            self._store(architecture, listing.read_tables())  # the bundled rows do not hold for another entry
+
+    def set_expected(self, architecture: str, variant: str, table: Expectations) -> None:
+        """The class's pins of format 1 move to its rows with it."""
+        listing = self.registry.listings[architecture]
+        joined = listing.expected | {variant: table}
+        tables = {name: as_stored(each, listing.entry, name) for name, each in joined.items()}
+        if listing.entry.known_failures:
+            self._drop_pins(architecture)
+        self._store(architecture, {**listing.read_tables(), **tables})
+        if read_format(self.folder) != FORMAT:
+            with self._document(self.folder / SETTINGS_FILE) as document:
+                document["format"] = FORMAT
+
+    def _store(self, architecture: str, tables: Tables) -> None:
+        listing = self.registry.listings[architecture]
+        self._expected_in(listing)[architecture] = tables
+        self._list(replace(listing, read_tables=lambda: tables))
+
+    def _expected_in(self, listing: Listing) -> dict[str, Tables]:
+        if (path := expected_file(self.folder, listing.model_type)) not in self._expected:
+            self._before[path] = read_text(path) if path.exists() else ""
+            self._expected[path] = read_expected(path)
+            self._notes[path] = [each for each in _comments(self._before[path]) if each != HEADER]
+        return self._expected[path]
+
+    def _drop_pins(self, architecture: str) -> None:
+        listing = self.registry.listings[architecture]
+        notes: list[str] = []
+
+        def drop(entry: Any) -> None:
+            tail = _take_tail(entry["known_failures"])  # it introduces the next table
+            notes.extend(_comments(tomlkit.dumps({"pins": entry["known_failures"]})))
+            set_keys(entry, {"known_failures": None})
+            for item in tail if any(isinstance(item, Comment) for item in tail) else ():
+                entry.add(item)
+
+        self.change_entry(architecture, "", drop)
+        self._expected_in(listing)
+        self._notes[expected_file(self.folder, listing.model_type)] += notes
+
+    def _list(self, listing: Listing) -> None:
+        self.registry = replace(self.registry, listings={**self.registry.listings, listing.architecture: listing})
 
     def remove_entry(self, architecture: str) -> None:
-        with self._document(self.folder / self.registry.listings[architecture].path.name) as document:
+        listing = self.registry.listings[architecture]
+        with self._document(self.folder / listing.path.name) as document:
             document.pop(architecture, None)
+        self._expected_in(listing).pop(architecture, None)
         listings = {name: listing for name, listing in self.registry.listings.items() if name != architecture}
         self.registry = replace(self.registry, listings=listings)
 
@@ -109,17 +167,29 @@ class RegistryEdit:
         )
 
     def write(self) -> None:
-        """If this is cut short the folder still loads: a cause is written before its users, the reference last."""
+        """If this is cut short the folder still loads, and a rerun finishes it: causes and rows precede the entries."""
         require_editable(self.registry)
         changed = self._changed()
-        for path in sorted(changed, key=lambda path: (path.name != CAUSES_FILE, path.name == SETTINGS_FILE)):
+        for path in changed:
+            if (read_text(path) if path.exists() else "") != self._before[path]:
+                raise UsageError(f"{path}: it was changed meanwhile, so nothing is written. Run the command again")
+
+        def order(path: Path) -> tuple[bool, ...]:
+            return path.name != CAUSES_FILE, path not in self._expected, path.name == SETTINGS_FILE
+
+        for path in sorted(changed, key=order):
             if changed[path]:
                 write_atomically(path, changed[path])
             else:
                 path.unlink()
 
     def _changed(self) -> dict[Path, str]:
-        return {path: after for path, after in self._after.items() if after != self._before[path]}
+        texts = dict(self._after)
+        for path, classes in self._expected.items():
+            rows, notes = expected_text(classes), self._notes[path]
+            text = "\n".join([HEADER, *notes, "", rows]) if rows or notes else ""
+            texts[path] = _saved_like(self._before[path], text)
+        return {path: after for path, after in texts.items() if after != self._before[path]}
 
     @contextmanager
     def _document(self, path: Path) -> Iterator[Any]:
@@ -130,8 +200,17 @@ class RegistryEdit:
         before = self._before[path]
         document = _parse(self._after.get(path, before))
         yield document
-        after = tomlkit.dumps(document).replace("\n", "\r\n" if "\r\n" in before else "\n")
-        self._after[path] = (BOM if before.startswith(BOM) else "") + after if document else ""
+        self._after[path] = _saved_like(before, tomlkit.dumps(document) if document else "")
+
+
+def _saved_like(before: str, text: str) -> str:
+    """With the file's line endings and byte order mark."""
+    mark = BOM if text and before.startswith(BOM) else ""
+    return mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")
+
+
+def _comments(text: str) -> list[str]:
+    return [comment.rstrip() for comment in _STRING_OR_COMMENT.findall(text) if comment]
 
 
 def set_keys(table: Any, values: Mapping[str, Any]) -> None:
@@ -158,18 +237,6 @@ def set_keys(table: Any, values: Mapping[str, Any]) -> None:
             above.trail += f"{above.indent}{line}\n"
         if key in table and not isinstance(table[key], dict):
             above = _trivia(table, key)
-
-
-def append_table(parent: Any, key: str, values: Mapping[str, Any]) -> None:
-    """Adds to an array of tables, after a blank line and above the comments that introduce the next table."""
-    is_inline = key in parent and not isinstance(parent[key], AoT)
-    table = tomlkit.inline_table() if is_inline else tomlkit.table()
-    set_keys(table, values)
-    if not is_inline:
-        for item in _take_tail(parent.get(key) or parent):
-            table.add(item)
-        table.trivia.indent = "\n"
-    parent.setdefault(key, tomlkit.aot()).append(table)
 
 
 def _take_tail(item: Any) -> list[Any]:

@@ -1,16 +1,20 @@
 """Reads the bundled registry and the folder laid over it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from packaging.version import Version
 
 from compilezoo.errors import UsageError, near_match
-from compilezoo.reading import read_toml, validate
+from compilezoo.reading import parse_toml, read_text, read_toml, validate
+from compilezoo.registry import format1
+from compilezoo.registry.expected import Tables, expected_file, is_headline, read_expected, with_entry, with_rows
 from compilezoo.registry.fixes import Fix, read_fix
+from compilezoo.registry.rows import Expectations, Row
 from compilezoo.registry.schema import (
     DEFAULT_VARIANT,
     FORMAT,
@@ -18,11 +22,8 @@ from compilezoo.registry.schema import (
     Cause,
     Entry,
     Explained,
-    KnownFailure,
     Reference,
-    ScopedFailure,
     Settings,
-    SharedFailure,
     Variant,
 )
 from compilezoo.spelling import spelled, stripped
@@ -50,10 +51,16 @@ class Listing:
     architecture: str
     entry: Entry
     path: Path
+    read_tables: Callable[[], Tables] = field(default=dict, compare=False)  # late, since all of them take a second
 
     @property
     def model_type(self) -> str:
         return self.path.stem
+
+    @cached_property
+    def expected(self) -> dict[str, Expectations]:
+        """By variant."""
+        return with_entry(self.read_tables(), self.entry)
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,7 @@ class Registry:
     cause_tables: Mapping[str, Cause]
     reference: Reference
     overlay: Path | None = None
+    base: Path = BUNDLED
     hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
     fix_files: Mapping[str, Path] = field(default_factory=dict)  # by cause
     has_overrides: bool = True
@@ -72,8 +80,13 @@ class Registry:
         return {name: cause.reason for name, cause in self.cause_tables.items()}
 
     @cached_property
-    def shared_failures(self) -> dict[str, list[SharedFailure]]:
-        return {name: cause.known_failures for name, cause in self.cause_tables.items() if cause.known_failures}
+    def retired_causes(self) -> Callable[[str], frozenset[str]]:
+        """Those that a release of transformers has fixed."""
+
+        def retired(transformers: str) -> frozenset[str]:
+            return frozenset(name for name, cause in self.cause_tables.items() if cause.is_retired(transformers))
+
+        return cache(retired)
 
     @cached_property
     def _fixes(self) -> Callable[[Path], Fix]:
@@ -86,15 +99,27 @@ class Registry:
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
 
-    def known_failures(self, architecture: str) -> list[KnownFailure]:
-        """The entry's own, and those of shared causes that have been seen in this class."""
-        shared = [
-            KnownFailure.model_construct(**{key: getattr(each, key) for key in ScopedFailure.model_fields}, cause=cause)
-            for cause, failures in self.shared_failures.items()
-            for each in failures
-            if architecture in each.seen_in
-        ]
-        return [*self.listings[architecture].entry.known_failures, *shared]
+    def expected(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Expectations:
+        tables = self.listings[architecture].expected if architecture in self.listings else {}
+        return tables.get(variant) or Expectations()
+
+    def rows(self, architecture: str) -> list[Row]:
+        """Of all its variants."""
+        tables = self.listings[architecture].expected if architecture in self.listings else {}
+        return [row for table in tables.values() for row in table.failures]
+
+    def known_failures(self, architecture: str) -> list[Row]:
+        """Its rows but for those that the entry's headline tells."""
+        return [row for row in self.rows(architecture) if not is_headline(row, self.listings[architecture].entry)]
+
+    @cached_property
+    def rows_by_cause(self) -> dict[str, list[tuple[str, Row]]]:
+        """Each with its class. A reason that a row spells out stands for a cause of its own."""
+        found = defaultdict(list)
+        for architecture in self.listings:
+            for row in self.rows(architecture):
+                found[row.cause or row.reason or ""].append((architecture, row))
+        return dict(found)
 
     @cached_property
     def import_folders(self) -> list[Path]:
@@ -135,12 +160,10 @@ class Registry:
     def without_overrides(self) -> "Registry":
         """As if every class were new, but for what is expected of it."""
         generic = {key: Entry.model_fields[key].default for key in OVERRIDES}
-        listings = {}
-        for name, listing in self.listings.items():
-            known = [item for item in listing.entry.known_failures if item.variant in (None, DEFAULT_VARIANT)]
-            listings[name] = replace(
-                listing, entry=listing.entry.model_copy(update=generic | {"known_failures": known})
-            )
+        listings = {
+            name: replace(listing, entry=listing.entry.model_copy(update=generic))
+            for name, listing in self.listings.items()
+        }
         return replace(self, listings=listings, has_overrides=False)
 
     def file_to_edit(self, model_type: str) -> Path | None:
@@ -177,7 +200,7 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         settings = _read_settings(folder / SETTINGS_FILE)
         reference = settings.reference or reference
         listings |= _read_entries(files)
-        tables |= read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
+        tables |= _read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
         fix_files |= {path.stem: path for path in sorted((folder / FIXES_FOLDER).glob("[!.]*.toml"))}
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
@@ -185,7 +208,14 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         raise UsageError(
             f"{fix_files[name]}: no cause in {CAUSES_FILE} has this file's name.{near_match(name, tables)}"
         )
-    listings = {name: _with_known_causes(listing, tables) for name, listing in listings.items()}
+    for name, listing in listings.items():
+        # Rows of the base describe its entry, and say nothing of one that replaces it.
+        folders = [overlay, base] if overlay and listing.path.parent != overlay else [listing.path.parent]
+        paths = [expected_file(each, listing.model_type) for each in folders]
+        listing = _with_known_causes(listing, tables)
+        listings[name] = replace(listing, read_tables=partial(_read_tables, name, paths, tables))
+        if overlay and paths[0].exists():
+            listings[name].read_tables()  # a mistake in a file of one's own is reported at once
     for listing in listings.values():
         for config in (listing.entry.config, *(variant.config for variant in listing.entry.variants.values())):
             _expand(config, listings, [listing.architecture])
@@ -195,14 +225,24 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         tables,
         reference,
         overlay,
+        base,
         hidden,
         fix_files,
     )
 
 
-def read_causes(folder: Path) -> dict[str, Cause]:
+def _read_causes(folder: Path) -> dict[str, Cause]:
     path = folder / CAUSES_FILE
-    return {name: validate(Cause, data, path, name) for name, data in read_toml(path).items()} if path.exists() else {}
+    return dict(_tables(Cause, read_text(path), path)) if path.exists() else {}
+
+
+@lru_cache(maxsize=1024)  # a command that edits the registry reads it twice
+def _tables(kind: type[Cause | Entry], text: str, path: Path) -> Mapping[str, Any]:
+    tables = parse_toml(text, path)
+    for name in tables if kind is Entry else ():
+        if not name.isidentifier():
+            raise UsageError(f"{path}: {name!r} is not a class name")
+    return {name: validate(kind, data, path, name) for name, data in tables.items()}
 
 
 def open_registry(overlay: str | Path | None) -> Registry:
@@ -215,6 +255,10 @@ def bundled_reference() -> Reference:
     reference = _read_settings(BUNDLED / SETTINGS_FILE).reference
     assert reference
     return reference
+
+
+def read_format(folder: Path) -> int:
+    return _read_settings(folder / SETTINGS_FILE).format
 
 
 def configured_overlay(start: Path) -> Path | None:
@@ -242,8 +286,8 @@ def _table(path: Path, *keys: str) -> dict[str, Any]:
 
 def _read_settings(path: Path) -> _FolderSettings:
     data = read_toml(path) if path.exists() else {}
-    if data.get("format", FORMAT) != FORMAT:
-        raise UsageError(f"{path}: format: this compilezoo reads format {FORMAT}, not {data['format']!r}")
+    if data.get("format", FORMAT) not in range(1, FORMAT + 1):
+        raise UsageError(f"{path}: format: this compilezoo reads formats up to {FORMAT}, not {data['format']!r}")
     return validate(_FolderSettings, data, path)
 
 
@@ -261,12 +305,10 @@ def _read_entries(files: Iterable[Path]) -> dict[str, Listing]:
     for path in files:
         if path.name in (SETTINGS_FILE, CAUSES_FILE) or path.name.startswith("."):
             continue
-        for architecture, data in read_toml(path).items():
-            if not architecture.isidentifier():
-                raise UsageError(f"{path}: {architecture!r} is not a class name")
+        for architecture, entry in _tables(Entry, read_text(path), path).items():
             if architecture in listings:
                 raise UsageError(f"{path}: {architecture}: duplicate of the entry in {listings[architecture].path}")
-            listings[architecture] = Listing(architecture, validate(Entry, data, path, architecture), path)
+            listings[architecture] = Listing(architecture, entry, path)
     return listings
 
 
@@ -298,21 +340,33 @@ def _cause_named(name: str, causes: Mapping[str, Cause]) -> str | None:
     return spelled(name, causes) or next(aliased, None)
 
 
+def _respelled(item: Item, causes: Mapping[str, Cause], where: str) -> Item:
+    """With its cause as the file of causes spells it."""
+    if not item.cause or item.cause in causes:
+        return item
+    if (cause := _cause_named(item.cause, causes)) is None:
+        raise UsageError(f"{where}: cause {item.cause!r} is not in {CAUSES_FILE}.{near_match(item.cause, causes)}")
+    return item.model_copy(update={"cause": cause})
+
+
 def _with_known_causes(listing: Listing, causes: Mapping[str, Cause]) -> Listing:
-    """Each cause as the file of causes spells it."""
-
-    def respelled(item: Item) -> Item:
-        if not item.cause or item.cause in causes:
-            return item
-        if (cause := _cause_named(item.cause, causes)) is None:
-            problem = f"cause {item.cause!r} is not in {CAUSES_FILE}.{near_match(item.cause, causes)}"
-            raise UsageError(f"{listing.path}: {listing.architecture}: {problem}")
-        return item.model_copy(update={"cause": cause})
-
-    entry = respelled(listing.entry)
-    changes: dict[str, Any] = {
-        key: list(map(respelled, getattr(entry, key))) for key in ("known_failures", "not_applicable")
+    where = f"{listing.path}: {listing.architecture}"
+    entry = _respelled(listing.entry, causes, where)
+    changes = {
+        "known_failures": [_respelled(each, causes, where) for each in entry.known_failures],
+        "not_applicable": [_respelled(each, causes, where) for each in entry.not_applicable],
+        "budget": entry.budget and _respelled(entry.budget, causes, where),
     }
-    return replace(
-        listing, entry=entry.model_copy(update=changes | {"budget": entry.budget and respelled(entry.budget)})
-    )
+    return replace(listing, entry=entry.model_copy(update=changes))
+
+
+def _read_tables(architecture: str, paths: Sequence[Path], causes: Mapping[str, Cause]) -> Tables:
+    """From the first of these files that has the class."""
+    for path in paths:
+        if tables := read_expected(path).get(architecture):
+            where = f"{path}: {architecture}"
+            return {
+                variant: with_rows(table, [_respelled(row, causes, where) for row in table.failures])
+                for variant, table in tables.items()
+            }
+    return {DEFAULT_VARIANT: Expectations(failures=list(format1.rows_seen_in(architecture, causes)))}

@@ -39,11 +39,15 @@ from compilezoo.terms import (
     severity_of,
 )
 
-FORMAT = 1
+FORMAT = 2
 NONE = "<none>"  # TOML has no null
 DEFAULT_VARIANT = "default"
 RAISED: tuple[FailureKind, ...] = ("exception", "graph_break")
 OVERRIDES = ("config", "variants", "inputs", "adapter", "reference", "budget", "older")  # the keys that steer a check
+
+
+def full_name(architecture: str, variant: str) -> str:
+    return architecture if variant == DEFAULT_VARIANT else f"{architecture}.{variant}"
 
 
 def _fold(value: object) -> object:
@@ -54,13 +58,16 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def known_scenario(name: Any) -> Any:
+    if name not in SCENARIOS and name not in all_scenarios():  # looking for the added ones takes time
+        raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), all_scenarios())}")
+    return name
+
+
 def _scenarios(value: object) -> object:
-    names = [_fold(name) for name in (value if isinstance(value, list) else [value])]
+    names = [known_scenario(_fold(name)) for name in (value if isinstance(value, list) else [value])]
     if not names:
         raise ValueError("names no scenario")
-    for name in names:
-        if name not in SCENARIOS and name not in all_scenarios():  # looking for the added ones takes time
-            raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), all_scenarios())}")
     return names if isinstance(value, list) else names[0]
 
 
@@ -119,8 +126,18 @@ class Table(BaseModel):
         return data
 
 
+def require_error_keys(kind: FailureKind, exception: str | None, function: str | None) -> None:
+    if kind == "exception" and not (exception and function):
+        raise ValueError("a failure of kind 'exception' needs `exception` (its type) and `function`")
+    if kind not in RAISED and (exception or (function and kind != "not_captured")):
+        raise ValueError(
+            "`exception` and `function` go with the kinds 'exception' and 'graph_break' only, "
+            "and `function` also with 'not_captured'"
+        )
+
+
 class Pin(Table):
-    """The way in which a failure must show."""
+    """A failure in short, as an entry's headline or a cause's rule gives it."""
 
     kind: Annotated[FailureKind, Folded]
     stage: Annotated[Stage, Folded]
@@ -134,13 +151,7 @@ class Pin(Table):
 
     @model_validator(mode="after")
     def _exceptions_are_pinned(self) -> Self:
-        if self.kind == "exception" and not (self.exception and self.function):
-            raise ValueError("a failure of kind 'exception' needs `exception` (its type) and `function`")
-        if self.kind not in RAISED and (self.exception or (self.function and self.kind != "not_captured")):
-            raise ValueError(
-                "`exception` and `function` go with the kinds 'exception' and 'graph_break' only, "
-                "and `function` also with 'not_captured'"
-            )
+        require_error_keys(self.kind, self.exception, self.function)
         if self.part and self.during:
             raise ValueError("give `part` or `during`, not both")
         return self
@@ -200,12 +211,9 @@ class GraphBudget(Justified):
     graphs: int = Field(ge=1)
 
 
-class ScopedFailure(Table):
-    """A failure that shows only in some runs. A scope that is left out matches every run."""
+class Scope(Table):
+    """The runs in which a failure shows. A key that is left out holds for every run."""
 
-    failure: Pin
-    variant: Text | None = None
-    scenario: Scenarios | None = None
     device: Annotated[Device, _spelled_by(device_name)] | None = None  # cuda stands for cuda:1 too
     backend: Annotated[Backend, _spelled_by(backend_name)] | None = None
     compile: CompileSettings | None = None  # a run must have all of these
@@ -214,8 +222,17 @@ class ScopedFailure(Table):
     torch: Releases | None = None
 
     @property
-    def is_unscoped(self) -> bool:
-        return not any(getattr(self, key) for key in ScopedFailure.model_fields if key != "failure")
+    def scope(self) -> dict[str, Any]:
+        return {key: value for key in SCOPE_KEYS if (value := getattr(self, key))}
+
+
+SCOPE_KEYS = tuple(Scope.model_fields)
+
+
+class ScopedFailure(Scope):
+    failure: Pin
+    variant: Text | None = None
+    scenario: Scenarios | None = None
 
     @property
     def scenarios(self) -> list[Scenario]:
@@ -224,16 +241,16 @@ class ScopedFailure(Table):
 
 
 class KnownFailure(ScopedFailure, Justified):
-    """Of one class."""
+    """What an entry of format 1 had in place of rows."""
 
 
-class SharedFailure(ScopedFailure):
-    """Of every class whose tiny model has all the traits in `where` and none in `unless`."""
+class Rule(ScopedFailure):
+    """Explains a failure that was not measured, where the tiny model has all of `where` and none of `unless`."""
 
     where: Traits = []
     unless: Traits = []
     spares: list[Text] = []  # classes, or variants as Class.variant, that have the traits and not the failure
-    seen_in: list[Text] = []  # the classes that `show` and `list` name. No run depends on it
+    seen_in: list[Text] = []  # format 1: the classes in which it had been seen
 
 
 class Inapplicable(Justified):
@@ -283,14 +300,8 @@ class Entry(Explained):
     adapter: Adapter = Adapter()
     reference: Annotated[ReferenceCache, Folded] = "default_cache"
     budget: GraphBudget | None = None
-    known_failures: list[KnownFailure] = []
+    known_failures: list[KnownFailure] = []  # format 1; they become rows
     not_applicable: list[Inapplicable] = []
-
-    @property
-    def failing_variants(self) -> list[str]:
-        """Those on which plain decoding fails, at some length. The flag speaks of the default config alone."""
-        failing = {known.variant for known in self.known_failures if known.scenarios in ([], ["thresholds"])}
-        return [name for name in self.variants if name in failing]
 
     @model_validator(mode="after")
     def _flag_is_backed(self) -> Self:
@@ -300,9 +311,9 @@ class Entry(Explained):
         if flag is False and self.failure is None:
             raise ValueError("supports_static_cache = false needs the `failure` that it must show")
         if flag is False and self.failure and self.failure.stage == "cudagraphs":
-            raise ValueError("the flag is measured on the CPU: put a CUDA graph failure under `known_failures`")
+            raise ValueError("the flag is measured on the CPU: record a CUDA graph failure with `tag --device cuda`")
         if flag is False and self.failure and self.failure.stage == "backend":
-            raise ValueError("the flag is measured with Inductor: put another backend's failure under `known_failures`")
+            raise ValueError("the flag is measured with Inductor: record another backend's failure with `tag`")
         if flag is None and not self.is_explained:
             raise ValueError("needs supports_static_cache, or a `reason` why it could not be measured")
         if flag is True and self.is_explained:
@@ -331,7 +342,7 @@ class Cause(Table):
     silent: bool = False  # it gives wrong output without an error
     aliases: list[Text] = []  # further names, such as those of the causes that were merged into it
     fixed_in: Release | None = None  # from this release of transformers on, no failure of this cause is expected
-    known_failures: list[SharedFailure] = []
+    known_failures: list[Rule] = []
 
     def is_retired(self, transformers: str) -> bool:
         """A development build counts as the release that it leads to."""

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from compilezoo.registry.format1 import row_of
 from compilezoo.registry.loading import Registry
 from compilezoo.reports.findings import Judged, by_cause, case_name, judge_all, signature
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result, pins_of
-from compilezoo.runner.verdict import matches
+from compilezoo.runner.expectations import matches
 from compilezoo.terminal import block, counted, one_line, printable, some
 from compilezoo.terms import STAGES, UNEXPECTED
 
@@ -90,13 +91,13 @@ def _classify(pair: Pair) -> Change:
 
 
 def _between_failures(old: Result, new: Result) -> Change:
-    before = pins_of(old.failures)
-    news = [each for each in new.failures if not any(matches(pin, each) for pin in before)]
-    is_gone = any(not any(matches(pin, each) for each in new.failures) for pin in before)
+    before = [row_of(pin, scenario=old.scenario) for pin in pins_of(old.failures)]
+    news = [each for each in new.failures if not any(matches(row, each) for row in before)]
+    is_gone = any(not any(matches(row, each) for each in new.failures) for row in before)
     if not old.parts and not is_gone:  # an older record holds only the first failure
         return "Unchanged"
-    earliest = min((STAGES.index(pin.stage) for pin in before), default=0)
-    was_silent = any(pin.kind == "mismatch" for pin in before)
+    earliest = min((STAGES.index(row.stage) for row in before), default=0)
+    was_silent = any(row.kind == "mismatch" for row in before)
     for failure in news:
         is_earlier = failure.stage is not None and STAGES.index(failure.stage) < earliest
         if not is_gone or is_earlier or (failure.kind == "mismatch" and not was_silent):

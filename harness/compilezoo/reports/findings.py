@@ -11,7 +11,8 @@ from compilezoo.reports.commands import command, fix_command, on_its_releases
 from compilezoo.reports.severity import reach, severity
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
-from compilezoo.runner.verdict import Expected, Verdict, judge
+from compilezoo.runner.expectations import Expected
+from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terminal import counted, one_line
 from compilezoo.terms import SEVERITIES, STATUSES, UNEXPECTED, Severity, Status
 

@@ -8,7 +8,7 @@ from compilezoo.reports import text
 from compilezoo.reports.support import escape, prediction, table
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Result
-from compilezoo.runner.verdict import expected_failures
+from compilezoo.runner.expectations import CaseExpectations
 
 _HEAD = ("Class", "Predicted", "Prediction from", "With CUDA graphs", "Agrees")
 
@@ -37,9 +37,9 @@ def prediction_table(record: RunRecord, registry: Registry) -> str:
 
 def _recorded_prediction(architecture: str, record: RunRecord, registry: Registry) -> str:
     case = Case(architecture=architecture, scenario="capture", backend="eager")
-    pins = [item.pin for item in expected_failures(case, (), registry, record.environment) if item.required]
-    entry = registry.entry(architecture)
-    return f"no: {pins[0].symptom or pins[0].kind}" if pins else "yes" if entry and entry.supports_static_cache else ""
+    if rows := CaseExpectations(case, (), registry, record.environment).rows:
+        return f"no: {rows[0].failure.symptom or rows[0].kind}"
+    return "yes" if "capture" in registry.expected(architecture).measured else ""
 
 
 def _what_cuda_did(result: Result) -> str:

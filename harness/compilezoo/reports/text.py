@@ -7,10 +7,10 @@ from packaging.version import Version
 
 from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import CAUSES_FILE, Registry
-from compilezoo.registry.schema import Pin
 from compilezoo.reports.commands import command, fix_command, on_its_releases
 from compilezoo.reports.own_calls import shipping_rows, text_rows
 from compilezoo.results.result import Case, Environment, Failure, Result, pins_of
+from compilezoo.runner.expectations import NOT_MEASURED
 from compilezoo.runner.verdict import Verdict, causes_with_fixes
 from compilezoo.terminal import Row, block, counted, one_line
 from compilezoo.terms import EXPORTS, OUTCOMES, OWN_CALLS, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
@@ -69,12 +69,9 @@ def describe(
     result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True, overclaims: bool = False
 ) -> str:
     """Title, evidence, and what to do next."""
-    rows = failure_rows(result, result.failure) if result.failure else _pass_rows(result)
-    rows += [
-        ("also", f"{pin.describe()}{_mark(pin, verdict)}")
-        for pin in pins_of(result.failures)
-        if not _is_shown(pin, result)
-    ]
+    alike = _shown_together(result, verdict)
+    rows = failure_rows(result, result.failure, alike) if result.failure else _pass_rows(result)
+    rows += _further_failures(result, verdict)
     rows += [("note", note) for note in [*result.notes, *[READS_SCALARS] * result.reads_scalars]]
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
@@ -100,12 +97,22 @@ def describe(
     return block(f"{result.name}: {_title(result, verdict)}   {label(result)}", rows)
 
 
-def _is_shown(pin: Pin, result: Result) -> bool:
-    return result.failure is not None and pin.anywhere() == result.failure.signature
+def _further_failures(result: Result, verdict: Verdict) -> list[Row]:
+    """Beside those that the first rows tell. One symptom may be new in some parts, and recorded in others."""
+    shown = _shown_together(result, verdict)
+    others = [failure for failure in result.failures if failure not in shown]
+    new = [failure for failure in others if failure in verdict.unexpected]
+    recorded = [failure for failure in others if failure not in verdict.unexpected]
+    return [
+        *(("also", f"{pin.describe()} (new)") for pin in pins_of(new)),
+        *(("also", f"{pin.describe()} (recorded)") for pin in pins_of(recorded)),
+    ]
 
 
-def _mark(pin: Pin, verdict: Verdict) -> str:
-    return " (new)" if any(failure.signature == pin.anywhere() for failure in verdict.unexpected) else " (recorded)"
+def _shown_together(result: Result, verdict: Verdict) -> list[Failure]:
+    """Those with the leading failure's symptom. Where that is new, they are the new ones."""
+    signature = result.failure and result.failure.signature
+    return [failure for failure in verdict.unexpected or result.failures if failure.signature == signature]
 
 
 def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: list[Row], origin: str, name: str) -> str:
@@ -177,8 +184,8 @@ def _graphs(result: Result) -> str:
     return ", ".join(f"{call.graphs} in call {number}" for number, call in enumerate(result.calls, start=1))
 
 
-def failure_rows(result: Result, failure: Failure) -> list[Row]:
-    parts = dict.fromkeys(each.part for each in result.failures if each.part and each.signature == failure.signature)
+def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()) -> list[Row]:
+    parts = dict.fromkeys(each.part for each in (failure, *alike) if each.part)
     place = ", ".join(parts) + ", in the reference" * failure.in_reference if parts else failure.during
     rows: list[Row] = [(name, value) for name, value in (("part", place), ("smallest", failure.layout)) if value]
     shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
@@ -211,7 +218,10 @@ def failure_rows(result: Result, failure: Failure) -> list[Row]:
 
 def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
     recorded = verdict.recorded
-    rows: list[Row] = [("recorded", f"{recorded.pin.describe()}: {recorded.reason}")] if recorded else []
+    rows: list[Row] = [("recorded", recorded.describe())] if recorded else []
+    unmeasured = {each.cause or each.reason for _, each in verdict.explained if not each.is_measured}
+    if unmeasured and not (recorded and not recorded.is_measured):
+        rows.append(("note", f"{NOT_MEASURED}: {', '.join(sorted(unmeasured))}"))
     if verdict.agrees and result.outcome != "flaky":
         return rows
     listing = registry.listings.get(result.architecture)
@@ -219,14 +229,13 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
         rows.append(("entry", str(listing.path) if listing else "none in the registry yet"))
     rows.append(("reproduce", _command("check", result, verdict, registry)))
     if verdict.status == "harness error":
-        if not result.skip:
+        has_lost_its_server = result.failure is not None and result.failure.kind == "crash" and not result.failure.where
+        if not (result.skip or has_lost_its_server):
             rows.append(("to mend", "if the tiny config is at fault, override its keys under `config` in the entry"))
     elif verdict.is_unexpected_failure:
         rows.append(("to record", _command("tag", result, verdict, registry, '--reason "..."')))
         if result.failure and result.failure.kind != "not_captured":
             rows.append(("to report", _command("repro", result, verdict, registry)))
-    elif recorded and recorded.is_shared:
-        rows.append(("to record", f"under [{recorded.cause}] in {CAUSES_FILE}, add {result.name} to `spares`"))
     elif not verdict.agrees:
         evidence = result.model_copy(update={"backend": "inductor"}) if result.is_core else result
         rows.append(("to record", _command("tag", evidence, verdict, registry, "--supported")))

@@ -8,10 +8,10 @@ from packaging.version import InvalidVersion, Version
 from compilezoo.errors import UsageError
 from compilezoo.files import claimed, write_atomically
 from compilezoo.reading import read_json, validate
-from compilezoo.results.format1 import NO_SUCH_CLASS
 from compilezoo.results.result import Data, Environment, Result, Skip
 
 RECORD_END = "\n]}\n"
+_NO_SUCH_CLASS = "the installed transformers has no such class"  # the oldest records say so in a note
 
 
 class Shard(Data):
@@ -42,7 +42,7 @@ class RunRecord(Data):
                 raise UsageError(f"{path}: environment.{library}: {version!r} is not a version") from None
         if record.shard and not 1 <= record.shard.index <= record.shard.count:
             raise UsageError(f"{path}: shard: there is no shard {record.shard.index} of {record.shard.count}")
-        return record.model_copy(update={"results": list(map(_with_skip, record.results))})
+        return record.model_copy(update={"results": list(map(_migrated, record.results))})
 
     def require_checked(self, name: str) -> None:
         if not any(result.was_checked for result in self.results):
@@ -60,6 +60,9 @@ class RunRecord(Data):
         return f'{head},"results":[\n{lines}{RECORD_END}'
 
 
-def _with_skip(result: Result) -> Result:
-    is_gone = result.skip is None and NO_SUCH_CLASS in result.notes
-    return result.model_copy(update={"skip": Skip(kind="no_such_class", reason=NO_SUCH_CLASS)}) if is_gone else result
+def _migrated(result: Result) -> Result:
+    if "has_every_call" in result.model_fields_set:
+        return result
+    is_gone = result.skip is None and _NO_SUCH_CLASS in result.notes
+    skip = Skip(kind="no_such_class", reason=_NO_SUCH_CLASS) if is_gone else result.skip
+    return result.model_copy(update={"skip": skip, "has_every_call": False})

@@ -1,12 +1,15 @@
 """A case, and what was found of it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from compilezoo.registry.schema import DEFAULT_VARIANT, RAISED, Pin
+from compilezoo.registry.schema import DEFAULT_VARIANT, RAISED, Pin, full_name
 from compilezoo.terms import (
+    STAGES,
+    TRACED_ONLY,
     Backend,
     Device,
     Dtype,
@@ -26,6 +29,7 @@ from compilezoo.terms import (
 )
 
 UNKNOWN = "<unknown>"
+_OUT_OF_BOUNDS = re.compile(r"index out of (range in self|bounds)|is out of bounds for dimension")  # torch's words
 
 
 class Data(BaseModel):
@@ -44,7 +48,7 @@ class Case(Data):
 
     @property
     def name(self) -> str:
-        return self.architecture if self.variant == DEFAULT_VARIANT else f"{self.architecture}.{self.variant}"
+        return full_name(self.architecture, self.variant)
 
     @property
     def is_core(self) -> bool:
@@ -54,6 +58,11 @@ class Case(Data):
     @property
     def stages(self) -> tuple[Stage, ...]:
         return stages_reached(self.backend, self.device, self.compile)
+
+    @property
+    def checked_stages(self) -> tuple[Stage, ...]:
+        """Some scenarios hand their graphs to no backend."""
+        return self.stages[: STAGES.index("dynamo") + 1] if self.scenario in TRACED_ONLY else self.stages
 
     @property
     def compiler(self) -> str:
@@ -102,7 +111,7 @@ class Failure(Data):
     part: str | None = None
     call: int | None = None
     in_reference: bool = False
-    during: str | None = None  # the part and call in words; see format1.py
+    during: str | None = None  # the oldest records name the part and call by this sentence
     is_from_core: bool = False  # a scenario's failure that the core check shows too
     layout: str | None = None  # the smallest failing case that the search found
 
@@ -120,10 +129,12 @@ class Failure(Data):
             raised = {key: (value or "").strip() or UNKNOWN for key, value in raised.items()}
         elif self.kind == "not_captured":
             raised = {"function": self.function}
-        call = self.call if self.call != 1 else None
+        call = None if self.call == 1 or self.layout else self.call  # which call a search draws is up to the seed
         place: dict[str, Any] = {"part": self.part, "call": call} if self.part else {"during": self.during}
         facts: dict[str, Any] = {key: getattr(self, key) for key in ("kind", "stage", "symptom", "in_reference")}
         facts |= raised | place
+        if self.kind == "exception" and not self.symptom and _OUT_OF_BOUNDS.search(self.message):
+            facts["symptom"] = "out_of_bounds"
         return Pin.model_construct(None, **facts)
 
     @property
@@ -140,7 +151,7 @@ class Skip(Data):
 
     @property
     def outcome(self) -> Outcome:
-        return "not_run" if self.kind in ("no_such_class", "missing_package") else "not_applicable"
+        return "not_applicable" if self.kind in ("out_of_scope", "not_offered") else "not_run"
 
 
 class PartResult(Data):
@@ -150,7 +161,7 @@ class PartResult(Data):
     path: PathName
     outcome: Outcome
     failure: Failure | None = None
-    further_failures: list[Failure] = []  # with other symptoms
+    further_failures: list[Failure] = []  # with other symptoms, or in later calls
     skip: Skip | None = None
 
     @property
@@ -158,10 +169,10 @@ class PartResult(Data):
         return [self.failure, *self.further_failures] if self.failure else []
 
     def with_failures(self, failures: Iterable[Failure]) -> Self:
-        """Keeps the first of each signature."""
-        distinct: dict[Pin | None, Failure] = {}
+        """Keeps the first of each signature in each call."""
+        distinct: dict[object, Failure] = {}
         for failure in failures:
-            distinct.setdefault(failure.signature, failure)
+            distinct.setdefault((failure.signature, failure.call), failure)
         if not distinct:
             return self
         first, *further = distinct.values()
@@ -243,6 +254,7 @@ class Measurement(Data):
     calls: list[CallCounts] = []
     graphs: int = 0
     max_gap: float | None = None
+    has_every_call: bool = True  # earlier releases kept only the first call that fails in each way, and had fewer parts
     reads_scalars: bool = False
     hinders_capture: bool = False  # a graph held something that the scenario `capture` reports
     cpp_wrapper: bool = False  # Inductor's code was called from C++, where its default is Python
@@ -266,10 +278,13 @@ class Measurement(Data):
         """A pass is a claim about `last_path`, the one that was asked for: the paths before it only place blame."""
         failure = next((part.failure for part in parts if part.failure), None)
         held = any(part.path == last_path and part.outcome == "pass" for part in parts)
-        outcome = "fail" if failure else "pass" if held else "not_applicable"
-        skip = next((part.skip for part in reversed(parts) if part.skip), self.skip)
-        changes = {"parts": list(parts), "outcome": outcome, "failure": failure}
-        return self.model_copy(update=changes | {"skip": skip if outcome == "not_applicable" else None})
+        changes = {"parts": list(parts), "failure": failure}
+        if failure or held:
+            return self.model_copy(update=changes | {"outcome": "fail" if failure else "pass", "skip": None})
+        skips = [part.skip for part in reversed(parts) if part.skip]
+        # What the machine lacks comes first: with it, the case might have been checked.
+        skip = next((each for each in skips if each.outcome == "not_run"), skips[0] if skips else self.skip)
+        return self.model_copy(update=changes | {"outcome": skip.outcome if skip else "not_applicable", "skip": skip})
 
 
 class Result(Measurement, Case):
@@ -280,7 +295,7 @@ class Result(Measurement, Case):
     seconds: float = 0.0
     options: RunOptions | None = None
     reused: bool = False
-    rehearsed: bool = False  # of a reused result: all but the compiler ran again, and met the same decode steps
+    rehearsed: bool = False  # in records of earlier releases only: it was reused after a run without the compiler
     imports: Imports | None = None  # the packages and files beside torch and transformers that `fingerprint` covers
     fingerprint: str | None = None  # of the code, the entry and the options; a resumed run keeps what still matches
 

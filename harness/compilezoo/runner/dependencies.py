@@ -18,20 +18,17 @@ _AUTO = "transformers.models.auto"
 _DIGITS = 16
 
 
-class Piece(NamedTuple):
-    """Of code."""
+class Text(NamedTuple):
+    """Digests of a module's source, in which what no piece holds shows too."""
 
-    title: str
-    module: str | None = None  # of transformers
-    function: str | None = None  # a name or WHOLE. None: the module's top level
-
-    def is_among(self, functions: Mapping[str, Sequence[str]]) -> bool:
-        return self.function in functions.get(self.module or "", ())
+    whole: str
+    docstrings: str
 
 
 class Baseline(BaseModel):
     footprint: Footprint
     digests: list[str]  # of its pieces, in order
+    texts: dict[str, Text]  # by module of transformers
 
 
 class Dependencies:
@@ -39,32 +36,48 @@ class Dependencies:
 
     def __init__(self, sources: Sources, store: Store, exports: Callable[[], Mapping[str, Sequence[str]]]) -> None:
         self._sources, self._store, self._exports = sources, store, exports
-        self._outlines = cache(self._read_outlines)
+        self._outlines, self.text_of = cache(self._read_outlines), cache(self._read_text)
 
     def baseline(self, footprint: Footprint) -> Baseline:
-        return Baseline(footprint=footprint, digests=[content[:_DIGITS] for _, content in self._pieces(footprint)])
+        digests = [content[:_DIGITS] for _, content in self._pieces(footprint)]
+        modules = (name for name in footprint.modules if name.partition(".")[0] == "transformers")
+        texts = {module: self.text_of(module) for module in modules if self._outlines(module)}
+        return Baseline(footprint=footprint, digests=digests, texts=texts)
 
-    def changes(self, baseline: Baseline) -> list[Piece]:
+    def edited(self, baseline: Baseline) -> dict[str, bool]:
+        """The modules whose bytes have changed, and whether their docstrings have."""
+        texts = ((module, old, self.text_of(module)) for module, old in baseline.texts.items())
+        return {module: old.docstrings != new.docstrings for module, old, new in texts if old != new}
+
+    def _read_text(self, module: str) -> Text:
+        files = [self._sources.file(path) for path in self._sources.paths(Imports(modules=[module]))]
+        docstrings = [outline.docstrings for outline in self._outlines(module)]
+        return Text(digest(files)[:_DIGITS], digest(docstrings)[:_DIGITS])
+
+    def changes(self, baseline: Baseline) -> list[str]:
+        """The titles of the pieces that differ."""
         pieces = zip(self._pieces(baseline.footprint), baseline.digests, strict=True)
         return [piece for (piece, content), old in pieces if content[:_DIGITS] != old]
 
-    def _pieces(self, footprint: Footprint) -> Iterator[tuple[Piece, str]]:
-        """Each with its digest. How many there are depends on the footprint alone."""
+    def _pieces(self, footprint: Footprint) -> Iterator[tuple[str, str]]:
+        """Each with its title and digest. How many there are depends on the footprint alone."""
         ours = [name for name in footprint.modules if name.partition(".")[0] == "transformers"]
         for module, functions in footprint.functions.items():
             bodies = [outline.bodies for outline in self._outlines(module)]
             for name in functions:
-                piece = Piece(module if name == WHOLE else name, module, name)
-                yield piece, digest(bodies if name == WHOLE else [each.get(name) for each in bodies])
+                if name == WHOLE:
+                    yield module, digest(bodies)
+                else:
+                    yield name, digest([each.get(name) for each in bodies])
         for module in dict.fromkeys([*ours, *footprint.functions]):
             # A new file can take a class over from an unchanged one, and a package may scan its folder.
             beside = self._exports().get(module), self._sources.listings(Imports(modules=[module]))
             top_levels = [each.top_level for each in self._outlines(module)]
-            yield Piece(f"the top level of {module}", module), digest(top_levels, beside)
+            yield f"the top level of {module}", digest(top_levels, beside)
         entries = [entry.digest for entry in self._entries_about(ours)]
-        yield Piece("an entry of the auto mappings", _AUTO), digest(entries)
+        yield "an entry of the auto mappings", digest(entries)
         others = Imports(modules=sorted(set(footprint.modules) - set(ours)), files=footprint.files)
-        yield Piece("a module outside transformers"), self._sources.of(others)
+        yield "a module outside transformers", self._sources.of(others)
 
     def _entries_about(self, modules: Sequence[str]) -> Iterator[MappingLine]:
         """The mappings import whatever is looked up in them, so only entries about imported models were used."""

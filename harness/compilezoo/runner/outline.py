@@ -1,4 +1,4 @@
-"""A module's source as digests of its syntax tree, so that comments, docstrings and layout count for nothing."""
+"""A module's source as digests of its syntax tree. Comments and layout count for nothing, and docstrings apart."""
 
 import ast
 from collections import defaultdict
@@ -21,6 +21,7 @@ class MappingLine(BaseModel):
 
 class Outline(BaseModel):
     top_level: str  # module-level and class-level code, with each function's signature, defaults and decorators
+    docstrings: str = ""
     bodies: dict[str, str] = {}  # by qualified name
     entries: list[MappingLine] = []
     names: list[str] = []  # by which a mapping can refer to the module: its classes and model types
@@ -32,23 +33,29 @@ def outline_of(source: bytes, *, has_mappings: bool = False) -> Outline:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return Outline(top_level=digest(source.hex()))
-    _drop_docstrings(tree)
+    docstrings = _take_docstrings(tree)
     scripted = ast.dump(tree) if _SCRIPTED in source else ""
     splitter = _Splitter(has_mappings)
     top_level = ast.dump(splitter.visit(tree)) + scripted
     return Outline(
         top_level=digest(top_level, sorted(splitter.read_by_entries), [text in source for text in _SEARCHED]),
+        docstrings=digest(docstrings),
         bodies={name: digest(bodies) for name, bodies in splitter.bodies.items()},
         entries=splitter.entries,
         names=splitter.names,
     )
 
 
-def _drop_docstrings(tree: ast.Module) -> None:
+def _take_docstrings(tree: ast.Module) -> list[tuple[str, str]]:
+    """Each with the name of what it documents."""
+    docstrings = []
     for node in ast.walk(tree):
-        is_documentable = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
-        if is_documentable and ast.get_docstring(node, clean=False) is not None:  # type: ignore[arg-type]
-            del node.body[0]  # type: ignore[attr-defined]
+        if not isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            continue
+        if (docstring := ast.get_docstring(node, clean=False)) is not None:
+            docstrings.append((getattr(node, "name", ""), docstring))
+            del node.body[0]
+    return docstrings
 
 
 class _Splitter(ast.NodeTransformer):

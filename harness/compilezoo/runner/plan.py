@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from compilezoo.errors import UsageError, near_match
 from compilezoo.extensions import all_scenarios
-from compilezoo.registry.citations import citations
 from compilezoo.registry.loading import Registry
+from compilezoo.registry.queries import tables_without_an_entry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Case
 from compilezoo.runner.zoo import COVERING, Zoo
@@ -66,6 +66,8 @@ def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
         for case in (_by_cause if selection.cause else _by_tier)(zoo, selection, devices)
     ]
     zoo.require_tools_for(cases)
+    for architecture in {case.architecture for case in cases}:
+        zoo.registry.rows(architecture)  # a bad file stops the run here, and once
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
 
 
@@ -190,25 +192,23 @@ def _scenario_backends(
 def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = ("cpu",)) -> list[Case]:
     """Those in which the registry says that it shows, each with the cheapest backend that reaches it."""
     cases = []
-    for cited in citations(registry).get(registry.require_cause(cause), ()):
-        known = cited.known
-        for scenario, device in product(
-            cited.scenarios, [each for each in devices if known.device in (None, each, device_type(each))]
-        ):
-            stage = known.failure.stage
-            needs_compiler = cited.sets_flag or scenario in COMPILED_ONLY or stage not in UNCOMPILED
-            compiler: Backend = "inductor" if stage in ("inductor", "cudagraphs") else "aot_eager"
-            cases.append(
-                Case(
-                    architecture=cited.architecture,
-                    variant=known.variant or DEFAULT_VARIANT,
-                    scenario=scenario,
-                    device=device,
-                    backend=known.backend or (compiler if needs_compiler else "none"),
-                    compile=tuple(known.compile or ()),
-                    dtype=known.dtype or dtypes_of(scenario)[0],
-                )
+    rows = registry.rows_by_cause.get(registry.require_cause(cause), ())
+    for (architecture, row), device in product(rows, devices):
+        if row.device not in (None, device, device_type(device)):
+            continue
+        needs_compiler = row.sets_flag or row.scenario in COMPILED_ONLY or row.stage not in UNCOMPILED
+        compiler: Backend = "inductor" if row.stage in ("inductor", "cudagraphs") else "aot_eager"
+        cases.append(
+            Case(
+                architecture=architecture,
+                variant=row.variant,
+                scenario=row.scenario,
+                device=device,
+                backend=row.backend or (compiler if needs_compiler else "none"),
+                compile=tuple(row.compile or ()),
+                dtype=row.dtype or dtypes_of(row.scenario)[0],
             )
+        )
     return list(dict.fromkeys(cases))
 
 
@@ -219,6 +219,10 @@ def completeness_problems(zoo: Zoo) -> list[str]:
         f"{architecture} has no entry. `compilezoo sync {architecture} --write` measures it and adds one, "
         f'or `compilezoo tag {architecture} --reason "..."` if it fails.'
         for architecture in sorted(discovered.keys() - listings.keys())
+    ]
+    problems += [
+        f"{path}: {name} has no entry or variant whose rows these could be. Correct or remove the table."
+        for path, name in tables_without_an_entry(zoo.registry)
     ]
     if zoo.is_reference():  # other releases may well lack a class
         problems += [

@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
 from typing import Any, cast
@@ -11,9 +10,9 @@ from typing import Any, cast
 from pydantic import BaseModel
 
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import WHOLE, CheckRequest, CompiledSteps, Footprint, Reply, Request, Survey
+from compilezoo.protocol.requests import WHOLE, Footprint, ImportRequest, Reply, Request, Survey
 from compilezoo.results.result import Case, Imports, Measurement, Result
-from compilezoo.runner.dependencies import Baseline, Dependencies, Piece
+from compilezoo.runner.dependencies import Baseline, Dependencies
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.sandbox import Sandbox, Sandboxes
 from compilezoo.runner.store import Store
@@ -31,9 +30,12 @@ class Saved(BaseModel):
     setting: str
     baselines: list[Baseline]  # of its processes
     servers: list[str]  # the name under which the store has the baseline of their server, which cases share
-    steps: CompiledSteps | None = None  # of a case that took one process
     result: Result
     time_ns: int = 0
+
+
+class Imported(BaseModel):
+    """Says that some modules imported, in the state of the files that its name stands for."""
 
 
 class _TracingSandbox(Sandbox):
@@ -56,8 +58,6 @@ class _TracingSandbox(Sandbox):
         return survey.model_copy(update={"environment": with_current_tools(survey.environment)})
 
     def ask(self, request: Request) -> Reply:
-        if isinstance(request, CheckRequest) and request.compilation and self._device == "cpu":
-            request = replace(request, notes_steps=request.case.is_core)
         reply = super().ask(request)
         self.preloaded = reply.preloaded or self.preloaded
         self.replies.append(reply)
@@ -80,51 +80,49 @@ class RememberingZoo(Zoo):
         return cast("Mapping[Device, _TracingSandbox]", self._sandboxes)
 
     def run(self, case: Case) -> tuple[Result, Verdict]:
-        sandbox = self._begin(case)
+        self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
+        self._tracing[case.device].replies, self._borrowed = [], None
         result, verdict = super().run(case)
-        steps = sandbox.replies[0].steps if len(sandbox.replies) == 1 else None
-        return self._save(result, steps), verdict
+        return self._save(result), verdict
 
     def reuse(self, case: Case) -> tuple[Result, Verdict] | None:
         """The last result, if nothing that it depends on has changed."""
-        if isinstance(saved := self._trusted(case), str) or self._changes(saved):
+        if isinstance(saved := self._trusted(case), str) or self._changes(saved) or not self._still_imports(saved):
             return None
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
         return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), self.judge(saved.result)
 
     def why_not_reused(self, case: Case) -> str:
         """The end of the sentence "It ran because"."""
-        return saved if isinstance(saved := self._trusted(case), str) else f"{self._changes(saved)[0].title} changed"
+        if isinstance(saved := self._trusted(case), str):
+            return saved
+        changes = self._changes(saved)
+        return f"{changes[0]} changed" if changes else "an edited module no longer imports"
 
-    def rehearse(self, case: Case) -> tuple[Result, Verdict] | None:
-        """The last pass, if all but the compiler passes again and the decode steps are what they were."""
-        if isinstance(saved := self._trusted(case), str) or (steps := saved.steps) is None:
-            return None
-        if not _lie_outside(changes := self._changes(saved), steps):
-            return None
-        sandbox = self._begin(case)
-        reply = sandbox.ask(CheckRequest(**self._about(case, "dynamo"), rehearses=steps))
-        if not (reply.steps and reply.footprint and reply.steps.digest == steps.digest):
-            return None
-        # A function that only a compiler calls, such as an operator's fake kernel, has not been tried again.
-        ran = [each.functions for each in (reply.footprint, sandbox.preloaded) if each]
-        untried = [piece for piece in changes if piece.function and not any(map(piece.is_among, ran))]
-        if untried or not _lie_outside(changes, reply.steps):
-            return None
-        self._borrowed = saved.model_copy(update={"baselines": saved.baselines[:1]})
-        result = self._save(saved.result, steps)
-        return result.model_copy(update={"reused": True, "rehearsed": True}), self.judge(result)
+    def _still_imports(self, saved: Saved) -> bool:
+        """transformers reads docstrings and source while a module is imported, so even an edit to prose can stop it."""
+        servers = filter(None, (self._server(name)[0] for name in saved.servers))
+        baselines = [*saved.baselines, *servers]
+        edited = {module: its for each in baselines for module, its in self._dependencies.edited(each).items()}
+        if not edited:
+            return True
+        # One module may build its docstrings from another's.
+        modules = [module for each in baselines for module in each.texts] if any(edited.values()) else list(edited)
+        name = digest(self._sources.installation, [self._dependencies.text_of(module) for module in modules])
+        if self._store.get(Imported, name) is not None:
+            return True
+        request = ImportRequest(modules=modules, limits=self.limits)
+        if self._sandboxes["cpu"].ask(request).answer.outcome != "pass":
+            return False
+        self._store.put(name, Imported())
+        return True
 
-    def _begin(self, case: Case) -> _TracingSandbox:
-        self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        self._tracing[case.device].replies, self._borrowed = [], None
-        return self._tracing[case.device]
-
-    def _save(self, result: Result, steps: CompiledSteps | None) -> Result:
+    def _save(self, result: Result) -> Result:
         sandbox, borrowed = self._tracing[result.device], self._borrowed
         own = [reply.footprint for reply in sandbox.replies]  # None where a process died
         used = [*(each.footprint for each in (borrowed.baselines if borrowed else ())), *filter(None, own)]
-        preloaded = [self._server(name)[0] for name in borrowed.servers] if borrowed else []
+        baselines = [self._server(name)[0] for name in borrowed.servers] if borrowed else []
+        preloaded = [baseline.footprint if baseline else None for baseline in baselines]
         servers = {self._store_server(each) for each in (*preloaded, *([sandbox.preloaded] if own else []))}
         imports = _beside_the_libraries(used)
         if result.scenario in EXPORTS:  # the exporter reads the source of functions that it then replaces
@@ -137,7 +135,6 @@ class RememberingZoo(Zoo):
             setting="" if was_edited or None in (*own, *servers) else self._setting(result),
             baselines=list(map(self._dependencies.baseline, used)),
             servers=sorted(filter(None, servers)),
-            steps=steps,
             result=result,
             time_ns=time.time_ns(),
         )
@@ -217,21 +214,16 @@ class RememberingZoo(Zoo):
             self._stored_servers[id(footprint)] = footprint, name if is_stored else None
         return self._stored_servers[id(footprint)][1]
 
-    def _read_server(self, name: str) -> tuple[Footprint | None, list[Piece]]:
-        """Its footprint, and what has changed of it."""
+    def _read_server(self, name: str) -> tuple[Baseline | None, list[str]]:
+        """Its baseline, and what has changed of it."""
         baseline = self._store.get(Baseline, name)
         if baseline is None:
-            return None, [Piece("the cache folder")]
-        return baseline.footprint, self._dependencies.changes(baseline)
+            return None, ["the cache folder"]
+        return baseline, self._dependencies.changes(baseline)
 
-    def _changes(self, saved: Saved) -> list[Piece]:
+    def _changes(self, saved: Saved) -> list[str]:
         servers = (self._server(name)[1] for name in saved.servers)
         return list(chain(*map(self._dependencies.changes, saved.baselines), *servers))
-
-
-def _lie_outside(changes: Sequence[Piece], steps: CompiledSteps) -> bool:
-    """What a change at a top level does to the steps shows in their digest."""
-    return all(piece.module and piece.function != WHOLE and not piece.is_among(steps.functions) for piece in changes)
 
 
 def _whole(footprint: Footprint) -> Footprint:

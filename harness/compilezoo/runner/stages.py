@@ -5,11 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from compilezoo.protocol.requests import CheckRequest, Compilation
-from compilezoo.registry.schema import Pin
-from compilezoo.results import format1
+from compilezoo.registry.rows import Row
 from compilezoo.results.result import Failure, Measurement
+from compilezoo.runner.expectations import matches
 from compilezoo.runner.sandbox import Sandbox
-from compilezoo.runner.verdict import matches
 from compilezoo.terms import UNCOMPILED, Stage
 
 
@@ -20,7 +19,7 @@ def measure_whole(sandbox: Sandbox, request: CheckRequest) -> Measurement:
             failure = reply.death.failures[0].model_copy(update={"stage": None})  # between two paths: the harness's
             return reply.answer.model_copy(update={"outcome": "error", "failure": failure, "parts": []})
         request = replace(request, so_far=reply.answer, deaths=[*request.deaths, reply.death])
-    return _changed(reply.answer, lambda failure: failure.model_copy(update={"during": format1.during(failure)}))
+    return reply.answer
 
 
 def measure_and_place(sandbox: Sandbox, request: CheckRequest, stages: Sequence[Stage]) -> Measurement:
@@ -38,9 +37,9 @@ def measure_and_place(sandbox: Sandbox, request: CheckRequest, stages: Sequence[
     return measurement
 
 
-def with_core_marked(measurement: Measurement, pins: Sequence[Pin]) -> Measurement:
+def with_core_marked(measurement: Measurement, core: Sequence[Row]) -> Measurement:
     def marked(failure: Failure) -> Failure:
-        return failure.model_copy(update={"is_from_core": any(matches(pin, failure, anywhere=True) for pin in pins)})
+        return failure.model_copy(update={"is_from_core": any(matches(row.anywhere(), failure) for row in core)})
 
     return _changed(measurement, marked)
 
@@ -62,6 +61,7 @@ def _placed(last: Stage, simpler: Sequence[Failure], failure: Failure) -> Failur
         for other in simpler
         if other.stage not in UNCOMPILED
         and (other.part, other.kind, other.symptom) == (failure.part, failure.kind, failure.symptom)
+        and (other.call == failure.call or failure.layout)  # a search may shrink to another call
     )
     return next(alike, failure) if failure.stage == last else failure
 

@@ -26,12 +26,16 @@ from compilezoo.protocol.requests import (
 )
 from compilezoo.protocol.source import Source, Vetted
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT, Pin
+from compilezoo.registry.queries import needs_a_cache
+from compilezoo.registry.rows import Row
+from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.audit import Audit, Audited
-from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions, pins_of
+from compilezoo.results.result import Case, Environment, Failure, Measurement, Result, RunOptions
+from compilezoo.runner.expectations import CaseExpectations
 from compilezoo.runner.sandbox import Sandbox, Sandboxes
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked, with_narrowing
-from compilezoo.runner.verdict import Verdict, expected_failures, judge
+from compilezoo.runner.tools import require_inductor_tools
+from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terms import (
     AS_SHIPPED,
     BUILT_IN_BACKENDS,
@@ -45,7 +49,6 @@ from compilezoo.terms import (
     FaultKind,
     Stage,
     device_type,
-    stages_reached,
 )
 
 DEFAULT_RETRIES = 1
@@ -165,12 +168,8 @@ class Zoo:
         for case in {(case.compiler, case.scenario): case for case in filter(_is_foreign, cases)}.values():
             request = VetRequest(case=case, import_folders=self.registry.import_folders, limits=self.limits)
             self._vetted(case.backend, request)
-        needs_compiler = any(case.backend == "inductor" and case.scenario not in TRACED_ONLY for case in cases)
-        if needs_compiler and not self.environment().cxx:
-            raise UsageError(
-                "Inductor needs a C++ compiler and none works. Install g++ or point CXX at one, "
-                "or use the backend aot_eager, which needs none."
-            )
+        for device in {case.device for case in cases if "inductor" in case.checked_stages}:
+            require_inductor_tools(device, self.environment(device))
 
     def run(self, case: Case) -> tuple[Result, Verdict]:
         """Measures a case, again while it fails unexpectedly: with the same seed, in fresh processes."""
@@ -227,7 +226,8 @@ class Zoo:
     def _about(self, case: Case, stage: Stage, **changes: Any) -> dict[str, Any]:
         """The fields of a request about this case."""
         entry = self.registry.resolved(case.architecture, DEFAULT_VARIANT if self.source else case.variant)
-        target = Target(case.architecture, entry, self.source, self.registry.import_folders)
+        is_cached = self.source is not None and needs_a_cache(self.registry, case.architecture)
+        target = Target(case.architecture, entry, self.source, self.registry.import_folders, is_cached)
         fields = {"case": case, "target": target, "limits": self.limits, "layout": self.layout}
         return fields | {"compilation": Compilation.of(case, stage)} | changes
 
@@ -258,26 +258,26 @@ class Zoo:
     def _attempt(self, case: Case) -> Measurement:
         if skipped := self._skipped(case):
             return skipped
-        stages = stages_reached("eager", case.device) if case.scenario in TRACED_ONLY else case.stages
+        stages = case.checked_stages
         is_shipped = bool(self.source and self.source.real_weights) and case.scenario in AS_SHIPPED
         if case.is_core or is_shipped:
             return self._measure(case, stages, is_timed=is_shipped)
         measurement = self._measure(case, stages)
-        return with_core_marked(measurement, self._core_pins(case, measurement, stages))
+        return with_core_marked(measurement, self._core_rows(case, measurement, stages))
 
     def _measure(self, case: Case, stages: Sequence[Stage], *, is_timed: bool = False) -> Measurement:
         request = CheckRequest(**self._about(case, stages[-1]), is_timed=is_timed)
         return measure_and_place(self._sandboxes[case.device], request, stages)
 
-    def _core_pins(self, case: Case, measurement: Measurement, stages: Sequence[Stage]) -> list[Pin]:
+    def _core_rows(self, case: Case, measurement: Measurement, stages: Sequence[Stage]) -> list[Row]:
         """A scenario may only have met the core check's failure. That is measured where the registry does not say."""
-        expected = expected_failures(case, measurement.traits, self.registry, self.environment())
-        pins = [item.pin for item in expected if item.borrowed_from == "forward"]
+        rows = CaseExpectations(case, measurement.traits, self.registry, self.environment()).core_rows
         unexpected = self._judge(case, measurement).unexpected
         if last := max((STAGES.index(failure.stage) for failure in unexpected if failure.stage), default=0):
             core = case.model_copy(update={"scenario": "forward", "dtype": "float32"})
-            pins += pins_of(self._measure(core, stages[: last + 1]).failures)
-        return pins
+            found = self._measure(core, stages[: last + 1]).failures
+            rows = [*rows, *(Row.of(failure.pin, scenario="forward") for failure in found if failure.pin)]
+        return rows
 
     def _skipped(self, case: Case) -> Measurement | None:
         if case.dtype != "float32" and case.scenario not in ("forward", OWN_CALLS, *IN_HALF_PRECISION):

@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph, within_budget
 from compilezoo.scenarios.conversations import conversation
-from compilezoo.scenarios.needs import if_offered, need_cache, need_one_loop, need_own_prompt, need_plain_tokens
+from compilezoo.scenarios.needs import (
+    if_offered,
+    need_cache,
+    need_one_loop,
+    need_own_prompt,
+    need_plain_tokens,
+    three_rows,
+)
 from compilezoo.scenarios.own_caches import own_cache, shape_of_keys
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.inputs import NEW_TOKENS
+from compilezoo.specimens.media import Prompt
 from compilezoo.terms import UNCOMPILED
 
 _CHUNK = 4
@@ -53,7 +63,7 @@ def multi_turn(fixture: Fixture) -> Iterator[Part]:
     yield Part("three_turns", conversation(fixture, fixture.prompt(), _TURNS), Context(cache=cache))
 
 
-def chunked_prefill(fixture: Fixture) -> Iterator[Part]:
+def chunked_prefill(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_cache(fixture)
     prompts = [fixture.started(fixture.prompt(-1, other=other)) for other in (False, True)]
     if fixture.has_encoder:
@@ -64,6 +74,17 @@ def chunked_prefill(fixture: Fixture) -> Iterator[Part]:
     for name, size in (("one_chunk", length), ("several_chunks", max(_CHUNK, -(-length // 3)))):
         first, second = (Call(prompt, _SHORT).varied(options={"prefill_chunk_size": size}) for prompt in prompts)
         yield Part(name, [first, replace(second, rules=[adds_no_graph])])
+    if fixture.has_encoder:
+        yield if_offered("short_source", partial(_short_source, prompts[0]))
+
+
+def _short_source(prompt: Prompt, name: str) -> Part:
+    """generate() cuts the encoder's mask to the chunks so far, which hides other faults unless the source fits one."""
+    source = {key: value for key, value in prompt.items() if not key.startswith("decoder_")}
+    if source.keys() != token_inputs(source).keys():
+        raise Refused("its source is not text alone")
+    prompt = prompt | {key: value[:, :_CHUNK] for key, value in source.items()}
+    return Part(name, [Call(prompt, _SHORT).varied(options={"prefill_chunk_size": _CHUNK})], paths=UNCOMPILED)
 
 
 def shapes(fixture: Fixture) -> Iterator[Part]:
@@ -75,7 +96,7 @@ def shapes(fixture: Fixture) -> Iterator[Part]:
         Call(take_rows(short, [0, 1]), 4, rules=[within_budget]),
         Call(take_rows(long, [0, 1]), 6, rules=[within_budget]),  # a longer prompt and more new tokens
         Call(take_rows(long, [1, 0]), 3, rules=[adds_no_graph]),  # fewer new tokens
-        Call(take_rows(long, [0, 1, 0]), 6, rules=[within_budget]),  # a larger batch
+        Call(three_rows(fixture, -1), 6, rules=[within_budget]),  # a larger batch
         Call(take_rows(long, [1]), 6, rules=[within_budget]),  # a batch of one
         Call(take_rows(long, [1, 0]), 6, rules=[adds_no_graph]),  # an earlier batch size
     ]

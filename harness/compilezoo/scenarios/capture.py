@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from compilezoo.compat.features import experts_on_a_gpu
 from compilezoo.engine.calls import Call, Context, Observation, Part, Rule, Violation
 from compilezoo.engine.capture import OBSTACLES
 from compilezoo.engine.fixture import Fixture
@@ -15,7 +16,8 @@ def capture(fixture: Fixture) -> Iterator[Part]:
     rules: list[Rule] = [compiles_every_step, *(partial(_is_free_of, symptom) for symptom in OBSTACLES)]
     fixture.fed.update(fixture.specimen.calls[:2])
     calls = [Call(prompt, references=[], rules=rules) for prompt in fixture.plain_prompts()[:2]]
-    yield Part("decode_step", calls, Context(fullgraph=False), paths=["static_cache", "compiled"], excuses="nothing")
+    context = Context(fullgraph=False, experts=experts_on_a_gpu(fixture.specimen.original))
+    yield Part("decode_step", calls, context, paths=["static_cache", "compiled"], excuses="nothing")
 
 
 def _is_free_of(symptom: Symptom, seen: Observation) -> Violation | None:

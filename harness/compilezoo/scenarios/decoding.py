@@ -8,32 +8,56 @@ from typing import Any
 import torch
 
 from compilezoo.compat.caches import cache_content, find_cache
-from compilezoo.compat.features import CACHE_ARGUMENT
-from compilezoo.engine.calls import Call, Observation, Part, Rule, Violation
+from compilezoo.compat.features import CACHE_ARGUMENT, Refused
+from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Rule, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
-from compilezoo.scenarios.needs import need_cache, need_one_loop, need_own_prompt, text_alone
+from compilezoo.scenarios.needs import (
+    if_offered,
+    need_cache,
+    need_one_loop,
+    need_own_prompt,
+    text_alone,
+)
 from compilezoo.scenarios.own_caches import compiled_by_hand
 from compilezoo.scenarios.prompts import take_rows, token_inputs
-from compilezoo.specimens.media import Prompt
+from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
+from compilezoo.terms import UNCOMPILED
 
 BEAMS: dict[str, Any] = {"num_beams": 3}
 # Whisper samples only where a temperature is given.
 SAMPLING: dict[str, Any] = {"do_sample": True, "temperature": 1.0, "top_k": 0, "num_return_sequences": 2}
+_FEW_TOKENS = 6
 _ENDS = (3, 8)  # the new tokens with which the two rows end
 _WRONG_DRAFTS = (1, 2, 8)
 
 
-def beam(fixture: Fixture) -> Iterator[Part]:
+def beam(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
     by_hand = compiled_by_hand(fixture, BEAMS["num_beams"])  # generate() does not compile beam search
     yield Part("three_beams", [Call(fixture.prompt(), options=BEAMS)], by_hand)
+    yield if_offered("beams_of_each_row", partial(_of_each_row, fixture, BEAMS))
 
 
-def sample(fixture: Fixture) -> Iterator[Part]:
+def sample(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
     yield Part("seeded_sampling", [Call(fixture.prompt(), options=SAMPLING)])
+    # A row alone draws other random numbers, so these samples have one token to draw from.
+    yield if_offered("samples_of_each_row", partial(_of_each_row, fixture, SAMPLING | {"top_k": 1}))
+
+
+def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
+    """It is about how generate() repeats the inputs, which is never compiled."""
+    return Part(name, [against_each_row(fixture, Call(fixture.prompt(), _FEW_TOKENS, options))], paths=UNCOMPILED)
+
+
+def against_each_row(fixture: Fixture, call: Call) -> Call:
+    """Where generate() hands a beam or a sample another row's input, it does so without a cache too."""
+    if fixture.is_random:
+        raise Refused("it draws random numbers, and would get others for a row alone")
+    alone = [replace(call, inputs=take_rows(call.inputs, [row]), row=row) for row in range(BATCH)]
+    return replace(call, references=alone)
 
 
 def stopping(fixture: Fixture) -> Iterator[Part]:

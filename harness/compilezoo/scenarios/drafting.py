@@ -26,13 +26,9 @@ _MTP = "num_mtp_layers"
 
 
 def drafting(fixture: Fixture) -> Iterator[Part | NotOffered]:
-    yield (lookup := if_offered("lookup", partial(_lookup, fixture)))
-    yield if_offered("lookup" + _NEAR_THE_END, partial(_lookup, fixture))
-    for build in (_early_exit, _other_tokenizer, _mtp, _draft_head):
+    for build in (_lookup, _early_exit, _other_tokenizer, _mtp, _draft_head):
         name = build.__name__.removeprefix("_")
-        part = if_offered(name, partial(build, fixture))
-        # Chance decides which of a model's drafts are accepted, and so whether it meets what a lookup always meets.
-        yield replace(part, shrinks_to=[lookup]) if isinstance(part, Part) and isinstance(lookup, Part) else part
+        yield if_offered(name, partial(build, fixture))
         yield if_offered(name + _NEAR_THE_END, partial(build, fixture))
 
 

@@ -1,6 +1,7 @@
 """The core check: a static cache and a compiled decode step give what eager gives."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from compilezoo.compat.features import Refused
@@ -45,19 +46,20 @@ def forward(fixture: Fixture) -> Iterator[Part | NotOffered]:
     if long:  # it is about prefill, which generate() does not compile
         yield part("long_prompt", [Call(long[0])], paths=["static_cache"], first_call=3)
     if fixture.specimen.saved_options:
-        yield if_offered(
-            "saved_generation_config", lambda name: part(name, *_as_saved(fixture, first), excuses="refusals")
-        )
+        yield if_offered("saved_generation_config", partial(_as_saved, fixture, first))
 
 
-def _as_saved(fixture: Fixture, prompt: Prompt) -> tuple[list[Call], Context]:
-    """With the beams, sampling and penalties of a user's generation config."""
+def _as_saved(fixture: Fixture, prompt: Prompt, name: str) -> Part:
+    """With the beams, sampling and penalties of a user's generation config, which every cache may get wrong alike."""
     need_one_loop(fixture)
     options = fixture.specimen.saved_options
     written = " ".join(f"{key}={value}" for key, value in options.items())
     fixture.references.notes[f"its generation config is checked: {written}"] = None
     call = Call(prompt, options=call_arguments(fixture.specimen.entry.adapter, options, NEW_TOKENS), is_verbatim=True)
-    return [call], compiled_by_hand(fixture, beams) if (beams := options.get("num_beams", 1)) > 1 else Context()
+    beams = options.get("num_beams", 1)
+    context = compiled_by_hand(fixture, beams) if beams > 1 else Context()
+    part = Part(name, [call], context)
+    return replace(part, reference_caches=[fixture.checkpoint_reference()]) if fixture.specimen.is_real else part
 
 
 def _three_calls(fixture: Fixture, first: Prompt, second: Prompt) -> tuple[list[Call], Context]:

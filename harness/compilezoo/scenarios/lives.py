@@ -8,16 +8,17 @@ from hypothesis import strategies as st
 from compilezoo.engine.calls import Call, Change, Context, Part, Search
 from compilezoo.engine.fixture import Fixture
 from compilezoo.protocol.layout import STEPS, Life, Step
-from compilezoo.scenarios.conversations import Turn, conversation, of_rows
-from compilezoo.scenarios.needs import need_own_prompt, need_reusable_cache
+from compilezoo.scenarios.conversations import Turn, conversation, of_rows, of_three_rows
+from compilezoo.scenarios.needs import need_cache, need_own_prompt, need_reusable_cache
 from compilezoo.scenarios.own_caches import own_cache
+from compilezoo.specimens.media import BATCH
 
 _NAME = "drawn_lives"
 _LONGEST = 8  # calls
 _ANSWERED = 3
 _TURNS = 3
 _ROOM = 48
-_ROWS: dict[Step, tuple[int, ...]] = {"one_row": (1,), "three_rows": (0, 1, 0)}
+_ROWS: dict[Step, tuple[int, ...]] = {"one_row": (1,), "three_rows": (0, 1, 2)}
 
 
 @dataclass(frozen=True)
@@ -68,12 +69,17 @@ class _Server:
         self.calls.append(replace(turn, references=references, after=changes, conversation=cache))
 
     def _last_turn(self, talk: _Conversation) -> Call:
-        return of_rows(conversation(self.fixture, self.fixture.prompt(talk.prompt), talk.turns)[-1], talk.rows)
+        turn = conversation(self.fixture, self.fixture.prompt(talk.prompt), talk.turns)[-1]
+        if len(talk.rows) <= BATCH:
+            return of_rows(turn, talk.rows)
+        other = conversation(self.fixture, self.fixture.prompt(talk.prompt, other=True), talk.turns)[-1]
+        return of_three_rows(turn, other)
 
 
 def lives(fixture: Fixture) -> Iterator[Search]:
     need_own_prompt(fixture)
     need_reusable_cache(fixture)
+    need_cache(fixture)
     part_for(fixture, Life(("short",)))  # so that a refusal gives its own reason
     drawn = st.lists(st.sampled_from(STEPS), min_size=1, max_size=_LONGEST).map(tuple).map(Life)
     yield Search(_NAME, st.just(Life.parse(fixture.layout)) if fixture.layout else drawn, part_for)

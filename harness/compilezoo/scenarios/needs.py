@@ -9,7 +9,7 @@ from compilezoo.compat.caches import cache_states
 from compilezoo.compat.features import Refused, has_own_loop, takes_cache_objects
 from compilezoo.engine.calls import NotOffered, Part
 from compilezoo.engine.fixture import Fixture
-from compilezoo.scenarios.prompts import extended, token_inputs
+from compilezoo.scenarios.prompts import extended, token_inputs, with_third_row
 from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.terms import Scenario
 
@@ -75,8 +75,16 @@ def text_alone(fixture: Fixture) -> Prompt:
     return prompt
 
 
-def with_decoder_prompt(fixture: Fixture, tokens: torch.Tensor, prompt: Prompt | None = None) -> Prompt:
-    """An encoder-decoder's prompt, with `tokens` after the decoder's first."""
+def three_rows(fixture: Fixture, index: int = 0) -> Prompt:
+    return with_third_row(fixture.prompt(index), fixture.prompt(index, other=True))
+
+
+def need_decoder_prompt(fixture: Fixture) -> None:
     if not fixture.once("decoder_prompt", lambda: fixture.generates(fixture.started(fixture.prompt()))):
         raise Refused("it takes no decoder prompt")
+
+
+def with_decoder_prompt(fixture: Fixture, tokens: torch.Tensor, prompt: Prompt | None = None) -> Prompt:
+    """An encoder-decoder's prompt, with `tokens` after the decoder's first."""
+    need_decoder_prompt(fixture)
     return extended(fixture.started(prompt or fixture.prompt()), tokens, decoder=True)

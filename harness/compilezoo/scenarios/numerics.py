@@ -49,8 +49,9 @@ def experts(fixture: Fixture) -> Iterator[Part]:
     part = partial(Part, calls=[Call(fixture.prompt(), _STEPS)], reference_context=Context(experts="eager"))
     # Its loop over the experts that were chosen is not meant to be traced.
     yield part("eager_experts", context=Context(experts="eager"), paths=UNCOMPILED)
-    for name in ("batched_mm", "grouped_mm"):
-        yield part(name, context=Context(experts=name))
+    yield part("batched_mm", context=Context(experts="batched_mm"))
+    # In float32 it reads the experts' offsets back to the host, and transformers does not offer it with CUDA graphs.
+    yield part("grouped_mm", context=Context(experts="grouped_mm", cuda_graphs=False))
 
 
 def dynamic(fixture: Fixture) -> Iterator[Part]:

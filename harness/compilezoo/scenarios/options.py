@@ -34,6 +34,7 @@ def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_own_prompt(fixture)
     for option in _PENALTIES:
         yield if_offered(option, partial(_penalty, fixture))
+    yield if_offered("penalties_unpadded", partial(_penalties_unpadded, fixture))
     for build in (
         *(_token_rules, _forced_tokens, _max_length, _guidance, _watermark, _stop_strings, _token_healing),
         *(_quantized_cache, _offloaded_cache, _offloaded_static_cache),
@@ -49,6 +50,17 @@ def _penalty(fixture: Fixture, option: str) -> Part:
     call = Call(prompt, _NEW_TOKENS, {option: _PENALTIES[option]}, compares_scores=True)
     alone = replace(call, inputs=unpadded(take_rows(prompt, [row])), row=row)
     return Part(option, [replace(call, references=[alone])], paths=UNCOMPILED)
+
+
+def _penalties_unpadded(fixture: Fixture, name: str) -> Part:
+    """The batch's other row, in which a penalty that counts padding hides no further fault."""
+    prompt = fixture.prompt(-1)
+    row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmax())
+    # Bans of single tokens would leave the repetition penalties nothing to act on.
+    penalties = _PENALTIES | {"no_repeat_ngram_size": 2, "encoder_no_repeat_ngram_size": 2}
+    call = Call(prompt, _NEW_TOKENS, penalties, compares_scores=True)
+    alone = replace(call, inputs=take_rows(prompt, [row]), row=row)
+    return Part(name, [replace(call, references=[alone])], paths=UNCOMPILED)
 
 
 def _token_rules(fixture: Fixture, name: str) -> Part:

@@ -53,12 +53,7 @@ def _peft_type(fixture: Fixture) -> str | None:
 
 
 def _reference_cache(fixture: Fixture) -> ReferenceCache:
-    entry = fixture.specimen.entry
-    if _peft_type(fixture) == "PREFIX_TUNING":
-        why = "prefix tuning lives in the cache"
-    elif entry.reference != "no_cache" and any("no_cache" in each.scenarios for each in entry.known_failures):
-        why = "this architecture fails `no_cache`"
-    else:
-        return "no_cache"
-    fixture.references.notes[f"{why}, so the default cache is the reference"] = None
+    if _peft_type(fixture) != "PREFIX_TUNING":
+        return fixture.checkpoint_reference()
+    fixture.references.notes["prefix tuning lives in the cache, so the default cache is the reference"] = None
     return "default_cache"

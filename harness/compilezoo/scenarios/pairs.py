@@ -1,4 +1,4 @@
-"""Every two features of a call that can meet. A pair that fails is shrunk to one feature, if that fails alone."""
+"""Each feature of a call alone, and every two that can meet."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.conversations import conversation
-from compilezoo.scenarios.decoding import BEAMS, SAMPLING, embedded
+from compilezoo.scenarios.decoding import BEAMS, SAMPLING, against_each_row, embedded
 from compilezoo.scenarios.needs import (
     if_offered,
     need_applicable,
@@ -46,10 +46,8 @@ def pairs(fixture: Fixture) -> Iterator[Part | NotOffered]:
     alone = {feature: if_offered(feature, partial(_part, fixture, {feature})) for feature in features}
     yield from alone.values()
     for pair in (pair for factors in combinations(FACTORS.values(), 2) for pair in product(*factors)):
-        smaller = [part for feature in pair if isinstance(part := alone[feature], Part)]
-        if len(smaller) == len(pair) and pair not in INVALID:
-            part = if_offered("_with_".join(pair), partial(_part, fixture, set(pair)))
-            yield replace(part, shrinks_to=smaller) if isinstance(part, Part) else part
+        if all(isinstance(alone[feature], Part) for feature in pair) and pair not in INVALID:
+            yield if_offered("_with_".join(pair), partial(_part, fixture, set(pair)))
 
 
 def _part(fixture: Fixture, features: set[str], name: str) -> Part:
@@ -97,7 +95,11 @@ def _context(fixture: Fixture, features: set[str], prompt: Prompt) -> Context:
 def _first_call(fixture: Fixture, prompt: Prompt, features: set[str]) -> Call:
     if "beams" in features:
         need_applicable(fixture, "beam")
-        return Call(prompt, _NEW_TOKENS, BEAMS).varied()
+        call = Call(prompt, _NEW_TOKENS, BEAMS)
+        try:
+            return against_each_row(fixture, call)
+        except Refused:
+            return call.varied()
     if "samples" not in features:
         return Call(prompt, _NEW_TOKENS).varied()
     need_applicable(fixture, "sample")

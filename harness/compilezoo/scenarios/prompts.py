@@ -23,6 +23,12 @@ def take_rows(prompt: Prompt, rows: Sequence[int]) -> Prompt:
     }
 
 
+def with_third_row(prompt: Prompt, other: Prompt) -> Prompt:
+    """The third is the first row of `other`. A repeated row would hide a fault that mixes the rows up."""
+    two, third = take_rows(prompt, range(BATCH)), take_rows(other, [0])
+    return {name: torch.cat([value, third[name]]) if torch.is_tensor(value) else value for name, value in two.items()}
+
+
 def token_inputs(prompt: Prompt) -> Prompt:
     """The inputs that have one value for each token."""
     if "input_ids" not in prompt or "attention_mask" not in prompt or prompt["attention_mask"].ndim != 2:

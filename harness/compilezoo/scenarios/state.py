@@ -7,7 +7,7 @@ from functools import partial
 from compilezoo.engine.calls import Call, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.conversations import conversation, of_rows
-from compilezoo.scenarios.needs import if_offered, need_own_prompt, need_reusable_cache
+from compilezoo.scenarios.needs import if_offered, need_own_prompt, need_reusable_cache, three_rows
 from compilezoo.scenarios.own_caches import own_cache
 from compilezoo.scenarios.prompts import take_rows
 
@@ -31,7 +31,7 @@ def _two_threads(fixture: Fixture, name: str) -> Part:
 
 
 def _smaller_batch(fixture: Fixture, name: str) -> Part:
-    three, two = (Call(take_rows(fixture.prompt(), rows), _NEW_TOKENS) for rows in ([0, 1, 0], [1, 0]))
+    three, two = Call(three_rows(fixture), _NEW_TOKENS), Call(take_rows(fixture.prompt(), [1, 0]), _NEW_TOKENS)
     return Part(name, [three, two.varied(after=("reset_cache",))], _own_caches(fixture))
 
 
@@ -48,7 +48,7 @@ def _two_conversations(fixture: Fixture, name: str) -> Part:
 
 def _other_batch_between(fixture: Fixture, name: str) -> Part:
     need_own_prompt(fixture)
-    context, other = _own_caches(fixture), Call(take_rows(fixture.prompt(1), [0, 1, 0]), 2, conversation=1)
+    context, other = _own_caches(fixture), Call(three_rows(fixture, 1), 2, conversation=1)
     first, second = conversation(fixture, fixture.prompt(), [(0, 2), (3, 2)])
     return Part(name, [first, other, second], context)
 

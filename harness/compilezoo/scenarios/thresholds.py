@@ -32,6 +32,10 @@ _SIDES = {
     "met_in_prefill": (0, 1),
     "crossed_in_prefill": (1, 3),
 }
+# These follow a longer call on the same model. Past the limit only prefill is compared, since a failure in decoding
+# there would hide what that call left behind.
+_AFTER_LONGER = {"under_after_longer": (-3, 3), "met_after_longer": (0, 1), "crossed_after_longer": (1, 1)}
+_LONGER = (4, 2)
 
 
 def thresholds(fixture: Fixture) -> Iterator[Part | NotOffered]:
@@ -46,6 +50,18 @@ def thresholds(fixture: Fixture) -> Iterator[Part | NotOffered]:
                 yield NotOffered(name, "it has no positions beyond the limit")
             else:
                 yield Part(name, [call], paths=PATHS if side.endswith("decode") else UNCOMPILED)
+        yield from _after_a_longer_call(fixture, limit, length)
+
+
+def _after_a_longer_call(fixture: Fixture, limit: str, length: int) -> Iterator[Part | NotOffered]:
+    beyond, new_tokens = _LONGER
+    if not _has_positions_for(fixture, length + beyond + new_tokens - 1):
+        yield from (NotOffered(f"{limit}_{side}", "it has no positions beyond the limit") for side in _AFTER_LONGER)
+        return
+    longer = Call(_prompt_of(fixture, length + beyond), new_tokens, references=[])
+    for side, (beyond, new_tokens) in _AFTER_LONGER.items():
+        call = Call(_prompt_of(fixture, length + beyond), new_tokens)
+        yield Part(f"{limit}_{side}", [longer, call], paths=UNCOMPILED)
 
 
 def limits_of(config: Mapping[str, Any]) -> dict[str, int]:

@@ -9,9 +9,8 @@ from compilezoo.compat.features import need_exporter
 from compilezoo.engine.calls import Call, Compiled, Context, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph
-from compilezoo.scenarios.needs import if_offered, need_cache, need_plain_tokens
+from compilezoo.scenarios.needs import if_offered, need_cache, need_plain_tokens, three_rows
 from compilezoo.scenarios.own_caches import compiled_by_hand
-from compilezoo.scenarios.prompts import take_rows
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 _PREFILL_STEPS = 4
@@ -40,7 +39,7 @@ def _saved(fixture: Fixture, how: Export, name: str) -> Part:
     """Exported in the first call. The second has another batch and other lengths."""
     need_exporter(*["onnxscript", "onnxruntime"] * (how == "saved_onnx"))
     need_cache(fixture)
-    calls = [Call(prompt, _PREFILL_STEPS) for prompt in (fixture.prompt(), take_rows(fixture.prompt(-1), [0, 1, 0]))]
+    calls = [Call(prompt, _PREFILL_STEPS) for prompt in (fixture.prompt(), three_rows(fixture, -1))]
     return Part(name, calls, Context(compiled=how), paths=["dynamic_cache", "compiled"])
 
 

@@ -38,14 +38,6 @@ class FunctionLog:
     def used(self) -> set[Function]:
         return self._named([*filter(may_have_run, self._functions), *self._traced.values()])
 
-    def traced(self) -> dict[str, list[str]]:
-        return _by_module(self._named(self._traced.values()))
-
-    def traced_names(self) -> set[str]:
-        """By which the traced code can reach a global or an attribute."""
-        words = (word for code in self._traced.values() for word in (*code.co_names, *code.co_consts))
-        return {word for word in words if isinstance(word, str) and word.isidentifier()}
-
     def footprint(self, imports: Imports, read: Iterable[str] = (), inherited: Iterable[Function] = ()) -> Footprint:
         """Modules that were `read` as text count whole, and so do those that another loader has brought."""
         whole = set(imports.modules).difference(self._modules.values()).union(read)

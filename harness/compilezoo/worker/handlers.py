@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 
 from compilezoo.compat.compiling import find_backend
 from compilezoo.compat.configs import upstream_flag
-from compilezoo.compat.features import Refused
+from compilezoo.compat.features import Refused, missing_kernel
 from compilezoo.engine.blame import failure_from
 from compilezoo.engine.calls import Part
 from compilezoo.engine.fixture import Fixture
@@ -24,6 +25,7 @@ from compilezoo.protocol.requests import (
     FlagsRequest,
     IdentifyRequest,
     ImportedFlags,
+    ImportRequest,
     Progress,
     Reply,
     ReproRequest,
@@ -49,6 +51,10 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         return Reply(vetted(partial(vet_case, request)))
     facts = Measurement(outcome="error")
     try:
+        if isinstance(request, ImportRequest):
+            for module in request.modules:
+                import_module(module)
+            return Reply(Measurement(outcome="pass"))
         if isinstance(request, FlagsRequest):
             flags = [upstream_flag(load_class(name, module)) for module, name in request.classes]
             return Reply(ImportedFlags(outcome="pass", flags=flags))
@@ -62,7 +68,7 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         if isinstance(request, AuditRequest):
             return Reply(audit_specimen(specimen, request.faults))
         settings = {"layout": request.layout, "is_own": own is not None, "own_calls": own and own.calls}
-        scenario, fixture = prepare(specimen, request.case, **settings)
+        scenario, fixture = prepare(specimen, request.case, needs_a_cache=request.target.needs_a_cache, **settings)
         if isinstance(request, EagerRequest):
             logits = fixture.decoded(fixture.plain_prompts()[0]).logits
             return Reply(EagerOutput(outcome="pass", rows=logits.flatten(1).tolist()))
@@ -76,6 +82,8 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         return Reply(Measurement.skipped(refusal.kind, str(refusal)))
     except Exception as error:
         cause = error.error if isinstance(error, ModelRaised) else behind_lazy_import(error)
+        if reason := missing_kernel(cause):
+            return Reply(Measurement.skipped("missing_kernel", encodable(reason)))
         return Reply(facts.model_copy(update={"failure": failure_from(cause, stage=None)}))
 
 
@@ -106,5 +114,5 @@ def _check(
     except Spoiled as spoiled:
         return Reply(so_far, death=spoiled.run.result())
     except Refused as refusal:
-        so_far = so_far.model_copy(update={"skip": Skip(kind="not_offered", reason=str(refusal))})
+        so_far = so_far.model_copy(update={"skip": Skip(kind=refusal.kind, reason=str(refusal))})
     return Reply(concluded(so_far, engine))

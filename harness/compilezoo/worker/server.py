@@ -20,20 +20,19 @@ from compilezoo.compat.compiling import (
     watch_tracing,
 )
 from compilezoo.compat.configs import exported_modules
-from compilezoo.compat.cuda import accelerator_name, disable_tf32, make_current
+from compilezoo.compat.cuda import accelerator_name, disable_tf32, free_gpu_bytes, make_current
 from compilezoo.compat.sources import MODULES_READ
 from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
 from compilezoo.protocol.environment import current_environment
-from compilezoo.protocol.requests import CheckRequest, Compilation, Limits, Reply, Request, Survey
+from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Survey
 from compilezoo.results.result import Failure, Imports, Measurement
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.worker import watchdog
 from compilezoo.worker.functions import FunctionLog
 from compilezoo.worker.handlers import handle
 from compilezoo.worker.imports import ImportLog
-from compilezoo.worker.steps import StepLog
 
 # Most models import and run these, so no fork should have to.
 _SHARED_MODULES = (
@@ -76,9 +75,11 @@ def serve(device: str, client: Connection, functions: FunctionLog) -> None:
 
 
 def _survey(device: str, client: Connection) -> Survey:
-    gpu = None
+    gpu = free_bytes = None
     if device != "cpu":  # in a child: a process that has initialised CUDA cannot fork
         gpu = watchdog.run_forked(lambda _: accelerator_name(device), Limits(), client).result or None
+    if gpu:
+        free_bytes = watchdog.run_forked(lambda _: free_gpu_bytes(device), Limits(), client).result
     exports: dict[str, list[str]] = {}
     for name, module in sorted(exported_modules().items()):
         exports.setdefault(f"transformers.{module}", []).append(name)
@@ -87,6 +88,7 @@ def _survey(device: str, client: Connection) -> Survey:
         environment=current_environment(str(torch.__version__), transformers.__version__, gpu),
         architectures=generating_architectures(),
         cuda_build=torch.backends.cuda.is_built(),
+        free_gpu_bytes=free_bytes,
     )
 
 
@@ -106,15 +108,6 @@ def _prepare(compilation: Compilation | None, device: str) -> None:
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _handle_noting_steps(request: Request, send: watchdog.Send, functions: FunctionLog) -> Reply:
-    if not (isinstance(request, CheckRequest) and request.notes_steps):
-        return handle(request, send)
-    log = StepLog(functions, request.rehearses)
-    with log.watching():
-        reply = handle(request, send)
-    return replace(reply, steps=log.steps(reply.answer))
-
-
 def _answer(request: Request, device: str, client: Connection, functions: FunctionLog) -> Reply:
     def work(send: watchdog.Send) -> Reply:
         log, inherited = ImportLog(), functions.used()
@@ -122,7 +115,7 @@ def _answer(request: Request, device: str, client: Connection, functions: Functi
         if device == "cpu" and request.compilation and request.compilation.backend == "inductor":
             build_kernels_in_parallel()
         with inductor_options(request.compilation):
-            reply = _handle_noting_steps(request, send, functions)
+            reply = handle(request, send)
         return replace(reply, footprint=functions.footprint(log.imports(), MODULES_READ, inherited))
 
     ending = watchdog.run_forked(work, request.limits, client)

@@ -79,13 +79,14 @@ def _identify(zoo: Zoo, source: Source) -> Identified:
 
 
 def _registry_for(found: Identified, registry: Registry) -> Registry:
-    """Lists the model alone, with the entry of the nearest class that it descends from."""
+    """Lists the model alone, with the entry and rows of the nearest class that it descends from."""
     assert found.kind
-    bases = filter(None, map(registry.resolved, found.lineage))
-    entry = next(bases, Entry(kind=found.kind, supports_static_cache=True))
+    listings = {**registry.hidden, **registry.listings}
+    base = next((listings[name] for name in found.lineage if name in listings), None)
+    entry = (base and registry.resolved(base.architecture)) or Entry(kind=found.kind, supports_static_cache=True)
     if any(variant.kind for variant in entry.variants.values()):  # a switch adds or removes the encoder
         entry = entry.model_copy(update={"kind": found.kind})
-    listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"))
+    listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"), base.read_tables if base else dict)
     return replace(registry, listings={found.architecture: listing})
 
 

@@ -3,7 +3,7 @@
 import copy
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from compilezoo.errors import HarnessError, UsageError, near_match
@@ -16,38 +16,38 @@ from compilezoo.results.result import Case, Result
 from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import some
-from compilezoo.workflows.tagging import Change, clean_passes, scope_of
+from compilezoo.workflows.recording import by_run
+
+Change = Callable[[Any], None]  # edits an entry's table
 
 
 def results_to_tag(
     record: RunRecord, registry: Registry, name: str, wanted: Mapping[str, object], supported: bool
 ) -> list[Result]:
-    """The results that the registry disagrees with, but for those that a wider one covers; else the widest alone."""
-    results = sorted(
-        _matching(record, registry, name, wanted),
-        key=lambda result: (len(scope_of(result)), result.backend != "inductor", result.outcome == "pass"),
-    )
+    """The results that the registry disagrees with, the widest first; or else the widest alone."""
+    runs = by_run(_matching(record, registry, name, wanted))
+    runs = [sorted(run, key=lambda result: (result.backend != "inductor", result.outcome == "pass")) for run in runs]
+    results = [result for run in runs for result in run]
     verdicts = {result.key: judge(result, result, registry, record.environment) for result in results}
     results = [result.model_copy(update={"failure": verdicts[result.key].failure}) for result in results]
     failed = [result for result in results if result.outcome == "fail"]
-    healed_in_part = [result for result in failed if verdicts[result.key].status == "unexpected pass"]
-    usable = [*clean_passes(results), *healed_in_part] if supported else failed
-    news = [result for result in usable if not verdicts[result.key].agrees]
-    if not news:
-        doubts = [result for result in results if result.outcome != "pass" and scope_of(result) == scope_of(results[0])]
-        return (doubts or results if supported else usable or results)[:1]
     if supported:
-        return news
+        is_clean = (run for run in runs if all(result.outcome not in ("flaky", "fail", "error") for result in run))
+        passes = [result for run in is_clean for result in run if result.outcome == "pass"]
+        usable = [*passes, *(result for result in failed if verdicts[result.key].status == "unexpected pass")]
+    else:
+        usable = failed
+    news = [result for result in usable if not verdicts[result.key].agrees]
+    if not news and supported:
+        return ([result for result in runs[0] if result.outcome != "pass"] or results)[:1]
+    if not news:
+        return (failed or results)[:1]
     ways = {signature(result.failure): result for result in reversed(news) if result.failure}
-    if len(ways) > 1:
+    if len(ways) > 1 and not supported:
         listed = "; ".join(f"{way} {text.label(result)}" for way, result in reversed(ways.items()))
         advice = "Choose with --scenario, --device, --dtype, --variant or --backend"
         raise UsageError(f"{news[0].architecture} fails in {len(ways)} ways, each needing a reason: {listed}. {advice}")
-    widest: list[Result] = []
-    for result in news:
-        if not any(scope_of(result) | scope_of(wider) == scope_of(result) for wider in widest):
-            widest.append(result)
-    return widest
+    return news
 
 
 def _matching(record: RunRecord, registry: Registry, name: str, wanted: Mapping[str, object]) -> list[Result]:

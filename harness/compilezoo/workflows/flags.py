@@ -11,7 +11,7 @@ from compilezoo.patching.source import DoesNotApply
 from compilezoo.patching.tree import Tree
 from compilezoo.protocol.requests import ImportedFlags
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import Entry
+from compilezoo.registry.queries import failing_variants
 from compilezoo.runner.releases import version_in
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import one_line, some
@@ -45,7 +45,7 @@ def _correct(tree: Tree, registry: Registry, classes: Classes) -> Correction:
         if entry.module != "transformers" or (cls := classes.find(name)) is None:
             continue
         if entry.supports_static_cache and not classes.flag(cls):
-            if doubt := _doubt(name, entry, classes.mentions(cls), registry):
+            if doubt := _doubt(name, classes.mentions(cls), registry):
                 correction.left[name] = doubt
             else:
                 wanted[cls] = True, ""
@@ -70,14 +70,14 @@ def _correct(tree: Tree, registry: Registry, classes: Classes) -> Correction:
     return correction
 
 
-def _doubt(name: str, entry: Entry, mentioned: set[str], registry: Registry) -> str | None:
+def _doubt(name: str, mentioned: set[str], registry: Registry) -> str | None:
     """Why a class that passes the core check should not claim support."""
-    if entry.failing_variants:
-        return f"it fails as the variant {entry.failing_variants[0]}"
-    for known in registry.known_failures(name):
-        if "capture" in known.scenarios:
+    if variants := failing_variants(registry, name):
+        return f"it fails as the variant {variants[0]}"
+    for row in registry.expected(name).failures:
+        if row.scenario == "capture":
             return "it fails `capture`"
-        if "forward" in (known.scenarios or ["forward"]) and known.dtype in (None, "float32"):
+        if row.scenario == "forward":
             return "it fails the core check in some runs"
     inner = (each for each in sorted(mentioned - {name}) if (other := registry.entry(each)) and other.failure)
     return next((f"it drives {each}, which fails" for each in inner), None)

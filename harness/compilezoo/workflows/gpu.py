@@ -8,6 +8,7 @@ from pathlib import Path
 
 from compilezoo.errors import COULD_NOT_RUN, FAILED
 from compilezoo.files import write_atomically
+from compilezoo.processes import usable_cores
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.html import html_page
 from compilezoo.reports.markdown import markdown_summary
@@ -23,6 +24,8 @@ from compilezoo.runner.verdict import Verdict
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import Device
 from compilezoo.workflows.canaries import CANARIES, HEALTHY, canary_problem
+
+_GPU_BYTES_PER_WORKER = 4 * 2**30  # an allowance for its CUDA context, workspaces and graphs; not measured
 
 
 @dataclass
@@ -52,6 +55,7 @@ class GpuJob:
         with closing(Journal(self.record_path, kept=list(self.results.values()))) as journal:
             journal.start(self.environment)
             unseen = set(CANARIES)
+            workers = workers or workers_for(usable_cores(), self.zoo.survey(self.device).free_gpu_bytes)
             for result, verdict in spread_until(deadline, self.zoo, _run, [*self.canaries, *self.left], workers):
                 if result.architecture not in unseen:
                     journal.add(result)
@@ -82,6 +86,10 @@ class GpuJob:
         if not self.problems and any(Verdict(result.status).is_red(is_strict) for result in results):
             return FAILED
         return COULD_NOT_RUN if self.problems or self.left or not any(each.was_checked for each in results) else 0
+
+
+def workers_for(cores: int, free_gpu_bytes: int | None) -> int:
+    return cores if free_gpu_bytes is None else max(min(cores, free_gpu_bytes // _GPU_BYTES_PER_WORKER), 1)
 
 
 def _run(zoo: Zoo, case: Case) -> tuple[Result, Verdict]:

@@ -1,4 +1,4 @@
-"""Brings the registry in line with a run on new releases, as far as that takes no reason."""
+"""Brings the registry in line with a run on new releases, as far as that takes no new reason."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +16,11 @@ from compilezoo.reports.text import describe_environment
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Environment, Result
 from compilezoo.runner.plan import Selection, cases_of_cause, plan_cases
-from compilezoo.runner.verdict import applies, judge
+from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import some
-from compilezoo.workflows.tagging import clean_passes, defines_flag, pass_change, scope_of
+from compilezoo.workflows.proposals import Proposals
+from compilezoo.workflows.recording import Recording, by_run, defines_flag, is_flagged_run
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Upgrade:
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     fixed: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)  # new failures, recorded with the causes that were proposed
+    measured: list[str] = field(default_factory=list)  # cases that only rules spoke of, and that now have their rows
     upstream_changed: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)  # gone from transformers, in a folder that is not being edited
     needed: list[str] = field(default_factory=list)  # gone too, but other entries use their overrides
@@ -47,6 +50,7 @@ def apply_upgrade(
     discovered: Collection[str] | None,
     whole: bool = True,
     needs_flags: bool = True,
+    accepts: bool = False,
 ) -> Upgrade:
     """`discovered` holds the classes of the record's transformers, where that is the installed one."""
     before, environment, upgrade = edit.registry, record.environment, Upgrade()
@@ -61,7 +65,9 @@ def apply_upgrade(
     left_out = gone | foreign
     results = [each for each in record.results if each.architecture not in left_out and _has_variant(before, each)]
 
-    _record_passes(edit, results, environment, upgrade)
+    proposals = Proposals(before, environment) if accepts else None
+    for run in by_run(results):
+        _record_run(edit, run, environment, upgrade, proposals)
     _record_upstream_flags(edit, results, upgrade)
     _remove(edit, gone, upgrade)
 
@@ -82,18 +88,36 @@ def apply_upgrade(
     return upgrade
 
 
-def _record_passes(edit: RegistryEdit, results: Sequence[Result], environment: Environment, upgrade: Upgrade) -> None:
-    for result in sorted(clean_passes(results), key=lambda result: len(scope_of(result))):
-        name, scope = result.architecture, scope_of(result)
-        entry = edit.registry.entry(name)
-        # A pass agrees with a false flag whose cause is retired, and the flag must change all the same.
-        is_denied = entry and entry.supports_static_cache is False and defines_flag(result)
-        if entry and not is_denied and judge(result, result, edit.registry, environment).agrees:
-            continue
-        is_known = entry and any(applies(known, result, environment) for known in entry.known_failures)
-        if defines_flag(result) or (scope and is_known):
-            edit.change_entry(name, result.model_type or "", pass_change(result, environment, scope))
-            (upgrade.fixed if entry else upgrade.added).append(case_name(result))
+def _record_run(
+    edit: RegistryEdit, run: Sequence[Result], environment: Environment, upgrade: Upgrade, proposals: Proposals | None
+) -> None:
+    """Nothing is written of a run that is in doubt, or that has a failure without a cause."""
+    first, entry = run[0], edit.registry.entry(run[0].architecture)
+    if any(result.outcome in ("flaky", "error", "not_run") for result in run):
+        return
+    if is_flagged_run(first) and not any(defines_flag(result) and result.was_checked for result in run):
+        return
+    if not is_flagged_run(first) and (entry is None or entry.supports_static_cache is None):
+        return
+    explanations = []
+    for result in run:
+        for failure in judge(result, result, edit.registry, environment).unexpected:
+            proposed = proposals.cause_of(result, failure) if proposals else None
+            if proposed is None:
+                return
+            explanations.append((failure, proposed))
+    recording = Recording(edit, run, environment, explanations)
+    if not recording.write():
+        return
+    after = edit.registry.listings[first.architecture].entry
+    if explanations:
+        upgrade.accepted.append(case_name(first))
+    elif entry is None:
+        upgrade.added.append(case_name(first))
+    elif recording.has_withdrawn or after.supports_static_cache != entry.supports_static_cache:
+        upgrade.fixed.append(case_name(first))
+    else:
+        upgrade.measured.append(case_name(first))
 
 
 def _record_upstream_flags(edit: RegistryEdit, results: Sequence[Result], upgrade: Upgrade) -> None:
@@ -177,4 +201,6 @@ def cases_to_measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None) 
     cases = (
         each.model_copy(update={"backend": "inductor"}) if each.is_core else each for each in plan_cases(zoo, selection)
     )
-    return [case for case in dict.fromkeys(cases) if case.key not in done]
+    left = [case for case in dict.fromkeys(cases) if case.key not in done]
+    zoo.require_tools_for(left)
+    return left

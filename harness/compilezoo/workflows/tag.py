@@ -11,19 +11,20 @@ from packaging.version import Version
 
 from compilezoo.errors import HarnessError, UsageError, near_match
 from compilezoo.protocol.requests import Limits
-from compilezoo.registry.editing import editing
-from compilezoo.registry.loading import CAUSES_FILE, Registry
-from compilezoo.registry.schema import Explained, Pin
+from compilezoo.protocol.source import own_target
+from compilezoo.registry.editing import RegistryEdit, editing
+from compilezoo.registry.loading import Registry
+from compilezoo.registry.schema import DEFAULT_VARIANT, SCOPE_KEYS, Explained, Pin
 from compilezoo.reports.findings import Judged, judge_all
 from compilezoo.reports.text import describe_environment, label
 from compilezoo.results.merging import merge_files
-from compilezoo.results.result import Case, Environment, Result, pins_of
+from compilezoo.results.result import Case, Environment, Failure, Result, pins_of
 from compilezoo.runner.plan import one_case
-from compilezoo.runner.verdict import judge
+from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import BUILT_IN_BACKENDS
-from compilezoo.workflows.evidence import results_to_tag, with_overrides
-from compilezoo.workflows.tagging import Change, Scope, defines_flag, failure_change, pass_change, scope_of
+from compilezoo.workflows.evidence import Change, results_to_tag, with_overrides
+from compilezoo.workflows.recording import Recording, Scope, defines_flag, is_flagged_run
 
 SCOPES = ("variant", "scenario", "device", "backend", "dtype")
 
@@ -43,6 +44,7 @@ class Tagging:
         record = merge_files(paths).record
         results = results_to_tag(record, self.registry, self.architecture, self.run, self.explanation is None)
         results = list(filter(self._may_record, results)) or results
+        results = [each for each in results if each is results[0] or not own_target(each.variant)]
         self._require_taggable(results[0], record.environment)
         return judge_all(record.model_copy(update={"results": results}), self.registry)
 
@@ -71,14 +73,8 @@ class Tagging:
         with editing(self.registry) as edit:
             if self.explanation and self.explanation.cause and self.new_reason:
                 edit.add_cause(self.explanation.cause, self.new_reason.strip())
-            for result in (item.result for item in items):
-                scope = scope_of(result) | {key: getattr(result, key) for key in self.own_scopes} | dict(self.releases)
-                change = (
-                    failure_change(result, self.explanation, scope)
-                    if self.explanation
-                    else pass_change(result, environment, scope)
-                )
-                edit.change_entry(result.architecture, result.model_type or "", change)
+            for index, item in enumerate(items):
+                self._record(edit, item.result, environment, is_first=not index)
             if self.overrides:
                 edit.change_entry(items[0].result.architecture, "", self.overrides)
             edit.write()
@@ -86,6 +82,22 @@ class Tagging:
         elsewhere = f"Measured on {describe_environment(environment)}: not the registry's reference versions."
         notes = (_note(edit.registry, item.result, environment, is_reference) for item in items)
         return list(filter(None, [diff := edit.diff(), elsewhere if diff and not is_reference else "", *notes]))
+
+    def _record(self, edit: RegistryEdit, result: Result, environment: Environment, *, is_first: bool) -> None:
+        verdict = judge(result, result, edit.registry, environment)
+        if self.explanation is None:
+            Recording(edit, [result], environment, withdraws_chance=True).write()
+            return
+        if not (is_first or verdict.unexpected):  # the rows of a wider run have explained it since
+            return
+        failures = _to_explain(result, verdict)
+        explanations = [(failure, self.explanation) for failure in failures]
+        Recording(edit, [result], environment, explanations, self._narrower(result)).write()
+
+    def _narrower(self, case: Case) -> Scope:
+        scope = {key: getattr(case, key) for key in self.own_scopes if key in SCOPE_KEYS} | dict(self.releases)
+        # Every row is of one scenario and variant. On the flag's own run, some scope must keep it apart from the flag.
+        return {"dtype": case.dtype} if self.own_scopes and not scope and is_flagged_run(case) else scope
 
     def _may_record(self, case: Case) -> bool:
         is_weaker = case.backend in BUILT_IN_BACKENDS and case.backend != "inductor" and not case.compile
@@ -97,11 +109,25 @@ class Tagging:
 
     def _require_taggable(self, case: Case, environment: Environment) -> None:
         self._require_backend(case)
-        if (scope_of(case) or self.own_scopes or self.releases) and case.architecture not in self.registry.listings:
+        entry = self.registry.entry(case.architecture)
+        if entry is None and (self.own_scopes or self.releases or not is_flagged_run(case)):
             raise UsageError(f"{case.architecture} has no entry yet; tag it on the CPU first, without a scope")
+        if entry and case.variant not in (DEFAULT_VARIANT, *entry.variants):
+            hint = near_match(case.variant, entry.variants)
+            raise UsageError(f"{case.architecture}: the result is of the unknown variant {case.variant!r}.{hint}")
         for library, wanted in self.releases.items():
             if Version(version := getattr(environment, library)).base_version not in SpecifierSet(wanted):
                 raise UsageError(f"--{library} {wanted!r} leaves out {version}, from which the evidence comes")
+
+
+def _to_explain(result: Result, verdict: Verdict) -> list[Failure]:
+    """The result's leading failure, in every part and call in which it is new. If it is not new, in all of them."""
+    if result.outcome != "fail" or result.failure is None or (signature := result.failure.signature) is None:
+        raise UsageError(f"{result.architecture} did not fail with {result.backend}, so there is nothing to record")
+    if any(failure.signature != signature for failure in result.earlier_failures):
+        raise UsageError(f"{result.architecture} fails differently on each attempt, so no one failure can be recorded")
+    alike = [failure for failure in result.failures if failure.signature == signature]
+    return [failure for failure in alike if failure in verdict.unexpected] or alike
 
 
 def _note(registry: Registry, result: Result, environment: Environment, is_reference: bool) -> str:
@@ -109,8 +135,6 @@ def _note(registry: Registry, result: Result, environment: Environment, is_refer
     if verdict.unexpected:
         others = "; ".join(map(Pin.describe, pins_of(verdict.unexpected)))
         return f"It also fails in another way, which needs a reason of its own. Run `tag` again for: {others}"
-    if verdict.recorded and verdict.recorded.is_shared and not verdict.agrees:
-        return f"The cause {verdict.recorded.cause} still expects a failure here. Edit it in {CAUSES_FILE}."
     if not verdict.agrees:
         return f"The entry's flag still disagrees with {label(result)}. Only its own run changes it."
     is_true = registry.listings[result.architecture].entry.supports_static_cache

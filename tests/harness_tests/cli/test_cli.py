@@ -141,14 +141,22 @@ def test_each_failure_of_a_class_is_tagged_with_its_own_reason(cli, tmp_path):
     name, options = "WrongAndBreaksGraph", ["--backend=eager"]
     assert "Run `tag` again" in cli("tag", name, *options, "--reason=First.", entries=broken_entry(name))[1]
     assert "Run `tag` again" not in cli("tag", name, *options, "--reason=Second.")[1]
-    entry = load_registry(tmp_path / "registry").entry(name)
-    assert [(each.reason, each.failure.describe()) for each in (entry, *entry.known_failures)] == [
-        ("First.", "mismatch at static_cache, wrong_logits, part short_prompts and long_prompt"),
-        ("Second.", "graph_break at dynamo in BreaksGraph.on_logits, part short_prompts"),
+    registry = load_registry(tmp_path / "registry")
+    assert (
+        registry.entry(name).failure.describe()
+        == "mismatch at static_cache, wrong_logits, part short_prompts and long_prompt"
+    )
+    assert [(row.reason, row.part, row.call) for row in registry.rows(name)] == [
+        ("First.", ["short_prompts"], [1, 2]),
+        ("First.", ["long_prompt"], [3]),
+        ("Second.", ["short_prompts"], [1]),
     ]
 
     # Once the first is mended, the second takes over the flag.
     mended = (tmp_path / "registry" / "broken.toml").read_text().replace(name, "BreaksGraph")
+    rows = tmp_path / "registry" / "_expected" / "broken.toml"
+    rows.write_text(rows.read_text().replace(name, "BreaksGraph"))
     assert cli("tag", "BreaksGraph", "--supported", entries=mended)[0] == 0
-    entry = load_registry(tmp_path / "registry").entry("BreaksGraph")
-    assert (entry.supports_static_cache, entry.reason, entry.known_failures) == (False, "Second.", [])
+    registry = load_registry(tmp_path / "registry")
+    entry = registry.entry("BreaksGraph")
+    assert (entry.supports_static_cache, entry.reason, registry.known_failures("BreaksGraph")) == (False, "Second.", [])

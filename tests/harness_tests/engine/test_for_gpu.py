@@ -102,6 +102,31 @@ def test_the_allocator_s_choice_of_addresses_is_not_the_model_s_fault():
         replays_a_cuda_graph(seen)
 
 
+def test_two_buffers_that_change_places_are_at_new_addresses():
+    counter = GraphCounter(DYNAMO)
+    for keys, values, is_new in [(512, 1024, True), (512, 1024, False), (1024, 512, True)]:
+        with counter.call():
+            counter.inspector._addresses |= {"keys": keys, "values": values}
+        assert counter.has_new_addresses == is_new
+
+
+def test_grouped_experts_get_no_cuda_graphs(for_gpu):
+    stages = {
+        part.name: part.context.compilation(Compilation.up_to("cudagraphs")).stage
+        for part in FUNCTIONS["experts"](for_gpu("MixtralForCausalLM"))
+    }
+    assert (stages["batched_mm"], stages["grouped_mm"]) == ("cudagraphs", "inductor")
+
+
+@pytest.mark.usefixtures("reference_versions")
+@pytest.mark.parametrize(("chosen", "symptoms"), [("auto", set()), ("grouped_mm", {"unsafe_operator"})])
+def test_capture_traces_the_experts_that_a_gpu_would_run(for_gpu, chosen, symptoms):
+    fixture = for_gpu("MixtralForCausalLM")
+    fixture.specimen.original.set_experts_implementation(chosen)
+    found = measure(Engine(fixture, DYNAMO), FUNCTIONS["capture"])
+    assert ({failure.symptom for failure in found.failures}, found.graphs) == (symptoms, 1)
+
+
 def test_the_watched_methods_of_cuda_graph_trees_exist():
     assert list(inspect.signature(CUDAGraphTreeManager.record_function).parameters)[1:] == ["new_inputs", "function_id"]
     assert list(inspect.signature(CUDAGraphTreeManager.execute_node).parameters)[1:] == ["node", "new_inputs"]
@@ -141,7 +166,7 @@ def test_a_forward_compiled_by_hand_makes_no_cache_buffer(for_gpu, monkeypatch, 
         initialise(layer, keys, values)
 
     fixture = for_gpu(name)
-    (part,) = FUNCTIONS[scenario](fixture)
+    part = next(iter(FUNCTIONS[scenario](fixture)))
     monkeypatch.setattr(transformers.StaticLayer, "lazy_initialization", outside_the_graph)
     result = measure(Engine(fixture, DYNAMO), lambda _: [part])
     assert [each.outcome for each in result.parts] == ["pass"] * 3

@@ -16,8 +16,8 @@ def outcomes(result):
 def test_a_failure_is_placed_at_the_first_path_that_has_it(run_broken):
     result, verdict = run_broken("WrongStaticCache", flag=WRONG)
     assert verdict.status == "known failure"
-    runs = [("short_prompts", "static_cache"), ("short_prompts", "compiled"), ("long_prompt", "static_cache")]
-    assert outcomes(result) == {run: [("mismatch", "static_cache")] for run in runs}
+    calls = {("short_prompts", "static_cache"): 2, ("short_prompts", "compiled"): 2, ("long_prompt", "static_cache"): 1}
+    assert outcomes(result) == {run: [("mismatch", "static_cache")] * count for run, count in calls.items()}
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def follow(cli, zoo, monkeypatch, tmp_path):
 
 def test_tagging(follow):
     registry = follow("Record a failure or a pass", broken_entry("Raises", TRUE))
-    assert [known.device for known in registry.entry(LLAMA).known_failures] == ["cuda"]
+    assert [row.device for row in registry.rows(LLAMA)] == ["cuda"]
     assert [registry.entry(name).cause for name in ("Raises", "OtherForCausalLM")] == ["int_slice"] * 2
 
 

@@ -32,11 +32,10 @@ def start(tmp_path, scratch):
     [
         (signal.SIGKILL, "1"),
         pytest.param(signal.SIGKILL, "0", marks=pytest.mark.slow),
-        pytest.param(signal.SIGINT, "0", marks=pytest.mark.slow),
+        (signal.SIGINT, "0"),
         pytest.param(signal.SIGINT, "1", marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.slow
 def test_stopped_run_is_resumed(start, tmp_path, scratch, stop, workers):
     def run(*options, names=("Healthy", "IgnoresPadding", "WaitsOnce"), workers=workers):
         arguments = ("-n", workers, "--zoo-report=run.json", "--zoo-retries=0", *options)

@@ -20,7 +20,6 @@ def start(tmp_path, scratch):
 @pytest.mark.parametrize(
     ("workers", "options"), [pytest.param("0", [], marks=pytest.mark.slow), ("2", ["--zoo-fail-on-flaky"])]
 )
-@pytest.mark.slow
 def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers, options):
     models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
     models["Spins"] = false("timeout", "static_cache")

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compilezoo.errors import UsageError
-from compilezoo.registry.editing import set_keys
+from compilezoo.registry.editing import RegistryEdit, set_keys
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.registry.schema import Entry, Explained
 from compilezoo.results.result import Environment, Failure, Result
@@ -68,9 +69,13 @@ def test_bad_entry_is_refused_with_file_key_and_cause(tmp_path, text, problem):
 def test_entries_and_causes_in_the_manual_are_valid(tmp_path):
     blocks = [block for page in ("registry.md", "tiny-models.md") for block in code_blocks(page, "toml")]
     entries = [block for block in blocks if "\nkind =" in block]
+    (rows,) = (block for block in blocks if "\nmeasured =" in block)
+    write_registry(tmp_path / "_expected", rows, "example.toml")
+    write_registry(tmp_path, f'[ExampleForCausalLM]\nkind = "decoder-only"\n{TRUE}', "example.toml")
     write_registry(tmp_path, "".join(block for block in blocks if "\nwhere =" in block), "_causes.toml")
     registry = load_alone(tmp_path, "\n".join(entries))
-    assert (len(registry.listings), list(registry.shared_failures)) == (len(entries), ["example_window_bug"])
+    assert (len(registry.listings), list(registry.cause_tables)) == (len(entries) + 1, ["example_window_bug"])
+    assert [row.call for row in registry.rows("ExampleForCausalLM")] == [[2, 3]]
 
 
 def test_duplicate_names_both_files(tmp_path):
@@ -80,8 +85,8 @@ def test_duplicate_names_both_files(tmp_path):
 
 
 def test_newer_format_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="reads format 1, not 2"):
-        load_registry(write_registry(tmp_path, "format = 2", "_registry.toml"))
+    with pytest.raises(UsageError, match="reads formats up to 2, not 3"):
+        load_registry(write_registry(tmp_path, "format = 3", "_registry.toml"))
 
 
 def test_file_as_windows_saves_it_reads_the_same(tmp_path):
@@ -144,23 +149,25 @@ def test_gpu_failure_leaves_the_flag_alone(tmp_path):
     load_alone(tmp_path, COMMENTED)
     for reason in ("First.", "Second."):
         record_failure(reload(tmp_path), measured("fail", device="cuda"), Explained(reason=reason))
-    entry = reload(tmp_path).entry("Toy")
-    assert entry.supports_static_cache is True
-    assert [(known.device, known.reason) for known in entry.known_failures] == [("cuda", "Second.")]
+    rows = reload(tmp_path).rows("Toy")
+    assert reload(tmp_path).entry("Toy").supports_static_cache is True
+    assert [(row.device, row.reason) for row in rows] == [("cuda", "Second.")]
     record_pass(reload(tmp_path), measured("pass"), ENVIRONMENT)
-    assert reload(tmp_path).entry("Toy") == entry
+    assert reload(tmp_path).rows("Toy") == rows
     record_pass(reload(tmp_path), measured("pass", device="cuda"), ENVIRONMENT)
-    assert reload(tmp_path).entry("Toy").known_failures == []
+    assert reload(tmp_path).rows("Toy") == []
 
 
-def test_tagging_into_an_overlay_keeps_every_bundled_override(tmp_path, bundled):
-    registry = load_registry(tmp_path)
+def test_an_entry_that_is_copied_into_an_overlay_keeps_its_overrides_and_rows(tmp_path, bundled):
+    edit = RegistryEdit(load_registry(tmp_path))
     for name, listing in bundled.listings.items():
         if listing.entry.config:
-            record_failure(registry, measured("fail", name), Explained(reason="Why."))
+            edit.change_entry(name, "", partial(set_keys, values={"upstream_flag": False}))
+    edit.write()
     tagged = load_registry(tmp_path)
     for name, listing in bundled.listings.items():
         assert tagged.entry(name).config == listing.entry.config
+        assert tagged.rows(name) == bundled.rows(name)
         assert tagged.listings[name].path.parent == (tmp_path if listing.entry.config else listing.path.parent)
 
 

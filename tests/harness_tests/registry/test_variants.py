@@ -38,8 +38,9 @@ def test_check_runs_every_variant_and_tag_scopes_the_failure_to_its_own(cli, tmp
     assert "compilezoo tag WrongWhenSliding --backend none --seed 0 --variant sliding" in output
 
     assert cli("tag", "WrongWhenSliding", "--backend=none", "--variant=sliding", "--reason=Planted.")[0] == 0
-    entry = load_registry(tmp_path / "registry").entry("WrongWhenSliding")
-    assert (entry.supports_static_cache, [known.variant for known in entry.known_failures]) == (True, ["sliding"])
+    registry = load_registry(tmp_path / "registry")
+    assert registry.entry("WrongWhenSliding").supports_static_cache
+    assert {row.variant for row in registry.rows("WrongWhenSliding")} == {"sliding"}
     assert cli("repeat", "WrongWhenSliding", "--backend=none", "--variant=all", "--seeds=1")[0] == 0
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from compilezoo.protocol.requests import CPP_WRAPPER, CheckRequest, Compilation
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
+from compilezoo.runner.stages import measure_whole
 from helpers import broken_entry, write_registry
 
 
@@ -16,6 +18,15 @@ def run(zoo, tmp_path, monkeypatch):
         return zoo.run(Case(architecture=name, backend="inductor"))[0]
 
     return run
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("reference_versions")
+def test_it_catches_the_bug_that_only_inductor_has(zoo):
+    case = Case(architecture="T5Gemma2ForConditionalGeneration")
+    about = zoo._about(case, "inductor", compilation=Compilation("inductor", options=CPP_WRAPPER))
+    found = measure_whole(zoo._sandboxes["cpu"], CheckRequest(**about))
+    assert {expected.cause for _, expected in zoo._judge(case, found).explained} == {"inductor_reuses_window_buffer"}
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def changes(old, new):
         ("first", "other"),
     ],
 )
-def test_comments_docstrings_layout_and_imports_for_types_count_for_nothing(old, new):
+def test_comments_docstrings_layout_and_imports_for_types_change_no_code(old, new):
     assert changes(old, new) == set()
 
 

@@ -1,5 +1,6 @@
 """What --zoo-changed and --zoo-resume may keep, with real models in a copy of transformers that the tests edit."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -120,9 +121,10 @@ def test_a_function_that_only_dynamo_reads_counts(zoo, tmp_path):
     assert "QuickGELUActivation.forward" in functions["transformers.activations"]
 
 
+@pytest.mark.slow
 def test_no_seeded_edit_changes_a_case_that_is_reused():
     script = Path(__file__).parents[3] / "ci/mutations.py"
-    assert subprocess.run([sys.executable, script, "11", "1", "llama"]).returncode == 0
+    assert subprocess.run([sys.executable, script, "15", "1", "llama"]).returncode == 0
 
 
 @pytest.mark.usefixtures("same_survey")
@@ -138,6 +140,32 @@ def test_no_seeded_edit_changes_a_case_that_is_reused():
 def test_an_edit_at_the_top_level_reruns_the_models_that_import_the_file(workspace, file, still_reused):
     with edited(workspace.transformers / file):
         assert workspace.reused() == still_reused
+
+
+@pytest.mark.usefixtures("same_survey", "reference_versions")
+def test_a_module_whose_bytes_changed_is_imported_afresh(workspace):
+    path = workspace.transformers / "models/gpt2/modeling_gpt2.py"
+    with edited(path, "# A comment.\n" + path.read_text()), workspace.zoo() as zoo:
+        assert zoo.reuse(case(GPT2))
+    # GPT-2's forward builds its docstring from that of its output, in a module that itself still imports.
+    path, start = workspace.transformers / "modeling_outputs.py", "class CausalLMOutputWithCrossAttentions"
+    before, _, after = path.read_text().partition(start)
+    emptied = re.sub(r'""".*?"""', '"""What it returns."""', after, count=1, flags=re.DOTALL)
+    shutil.copytree(workspace.folder / "store", workspace.folder / "prose")
+    with edited(path, before + start + emptied), workspace.zoo(store="prose") as zoo:
+        assert (zoo.reuse(case(GPT2)), bool(zoo.reuse(case(LLAMA)))) == (None, True)
+        assert zoo.why_not_reused(case(GPT2)) == "an edited module no longer imports"
+        assert zoo.run(case(GPT2))[1].status == "harness error"
+
+
+def test_a_change_to_the_compilers_state_around_the_decode_step_is_compiled_again(workspace):
+    traced, path = Case(architecture=LLAMA, backend="eager"), workspace.transformers / "generation/utils.py"
+    step = "outputs = model_forward(**model_inputs, return_dict=True)"
+    with workspace.zoo(store="traced") as zoo:
+        assert zoo.run(traced)[0].outcome == "pass"
+    eager_step = "outputs = torch.compiler.set_stance('force_eager')(model_forward)(**model_inputs, return_dict=True)"
+    with edited(path, path.read_text().replace(step, eager_step)), workspace.zoo(store="traced") as zoo:
+        assert (zoo.reuse(traced), zoo.run(traced)[0].failure.symptom) == (None, "no_graph")
 
 
 def test_a_file_written_again_with_the_same_content_is_no_change(workspace):
@@ -209,7 +237,6 @@ def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
         added.unlink()
 
 
-@pytest.mark.slow
 def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_path, monkeypatch):
     (tmp_path / "own_model.py").write_text("import own_helper\nfrom broken_models import Healthy\n")
     (helper := tmp_path / "own_helper.py").write_text("SCALE = 1\n")

@@ -49,7 +49,6 @@ def test_case_without_a_record_is_estimated_from_its_architecture_and_backend():
 
 
 @pytest.mark.usefixtures("scratch")
-@pytest.mark.slow
 def test_shards_of_a_run_record_their_part(tmp_path):
     start, models = (
         starter(tmp_path),

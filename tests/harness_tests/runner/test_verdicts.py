@@ -1,3 +1,5 @@
+"""Statuses, on entries that have their failures as pins of format 1."""
+
 import pytest
 
 from compilezoo.registry.loading import load_registry
@@ -94,11 +96,11 @@ def test_failure_reads_as_title_evidence_and_commands(bundled):
     ]
 
 
-def judged(tmp_path, entry, *parts, causes="", traits=("full_layer",), module="transformers", **case):
+def judged(tmp_path, entry, *parts, causes="", traits=("full_layer",), **case):
     """`parts` are (name, path, failures...)."""
     write_registry(tmp_path, '[reference]\ntransformers = "5.27.1"\ntorch = "2.13.0"', "_registry.toml")
     write_registry(tmp_path, causes, "_causes.toml")
-    registry = load_registry(base=write_registry(tmp_path, broken_entry("Toy", entry).replace("broken_models", module)))
+    registry = load_registry(base=write_registry(tmp_path, broken_entry("Toy", entry)))
     results = [
         PartResult(name=name, path=path, outcome="pass").with_failures(
             each.model_copy(update={"part": name}) for each in failures
@@ -135,38 +137,29 @@ def test_a_pin_excuses_its_own_symptom_in_its_own_parts(tmp_path, a, b, c, statu
 
 
 @pytest.mark.parametrize(
-    ("condition", "module", "when_it_fails", "when_it_passes"),
+    ("condition", "when_it_fails"),
     [
-        ("", "transformers", "known failure", "unexpected pass"),
-        ('where = "full_layer"', "transformers", "known failure", "unexpected pass"),
-        ('where = ["full_layer", "sliding_layer"]', "transformers", "unexpected failure", "pass"),
-        ('unless = "full_layer"', "transformers", "unexpected failure", "pass"),
-        ('spares = ["Toy"]', "transformers", "unexpected failure", "pass"),
-        ('spares = ["Toy.other"]', "transformers", "known failure", "unexpected pass"),
-        ("", "their_own", "known failure", "pass"),
+        ("", "known failure"),
+        ('where = "full_layer"', "known failure"),
+        ('where = ["full_layer", "sliding_layer"]', "unexpected failure"),
+        ('unless = "full_layer"', "unexpected failure"),
+        ('spares = ["Toy"]', "unexpected failure"),
+        ('spares = ["Toy.other"]', "known failure"),
     ],
 )
-def test_a_shared_cause_holds_where_its_condition_does(tmp_path, condition, module, when_it_fails, when_it_passes):
+def test_a_rule_explains_where_its_condition_holds_and_requires_nothing(tmp_path, condition, when_it_fails):
     causes = f'[shared]\nreason = "Why."\n[[shared.known_failures]]\nscenario = "beam"\nfailure = {PIN}\n{condition}'
     statuses = [
-        judged(tmp_path, TRUE, ("a", "static_cache", *failures), causes=causes, module=module, scenario="beam").status
+        judged(tmp_path, TRUE, ("a", "static_cache", *failures), causes=causes, scenario="beam").status
         for failures in ([WRONG], [])
     ]
-    assert statuses == [when_it_fails, when_it_passes]
+    assert statuses == [when_it_fails, "pass"]
 
 
-@pytest.mark.parametrize(
-    ("recorded_for", "failures", "status"),
-    [
-        ("padding", [WRONG], "known failure"),
-        ("chunked_prefill", [], "pass"),  # a seed need not draw it
-        ("padding", [WRONG.model_copy(update={"symptom": "not_finite"})], "unexpected failure"),
-        ("beam", [WRONG], "unexpected failure"),
-    ],
-)
-def test_the_search_may_meet_the_failures_of_the_sizes_that_it_draws(tmp_path, recorded_for, failures, status):
-    entry = f'{TRUE}\nknown_failures = [{{ scenario = "{recorded_for}", reason = "Why.", failure = {PIN} }}]'
-    assert judged(tmp_path, entry, ("drawn_layouts", "static_cache", *failures), scenario="search").status == status
+def test_a_pin_of_one_scenario_excuses_nothing_in_another(tmp_path):
+    entry = f'{TRUE}\nknown_failures = [{{ scenario = "padding", reason = "Why.", failure = {PIN} }}]'
+    verdict = judged(tmp_path, entry, ("drawn_layouts", "static_cache", WRONG), scenario="search")
+    assert verdict.status == "unexpected failure"
 
 
 def test_a_pin_from_the_cpu_covers_the_part_that_a_gpu_adds(tmp_path):

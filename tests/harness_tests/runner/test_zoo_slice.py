@@ -74,6 +74,7 @@ def test_tiers(zoo):
 
 def test_gpu_adds_inductor_cases(zoo, monkeypatch):
     monkeypatch.setattr(zoo, "has_gpu", lambda: True)
+    monkeypatch.setattr(zoo, "require_tools_for", lambda _cases: None)
     on_gpu = [case for case in plan_cases(zoo, Selection()) if case.device == "cuda"]
     assert {case.backend for case in on_gpu} == {"inductor"}
     assert all(zoo.registry.entry(case.architecture).covers for case in on_gpu)

@@ -45,11 +45,10 @@ def test_a_clip_as_long_as_the_prompt_is_not_taken_for_tokens():
 
 
 @pytest.mark.usefixtures("reference_versions")
-@pytest.mark.parametrize(("name", "part"), [("WrongInChunks", "chunks"), ("WrongInChunksOfBeams", "beams_with_chunks")])
-def test_a_failing_pair_shrinks_to_the_fewest_features_that_show_it(zoo, tmp_path, name, part):
-    zoo.registry = load_registry(write_registry(tmp_path, scenario_entry(name)))
-    _, verdict = zoo.run(Case(architecture=name, scenario="pairs", backend="none"))
-    assert {failure.part for failure in verdict.unexpected} == {part}
+def test_a_fault_that_needs_two_features_shows_in_their_pair(zoo, tmp_path):
+    zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("WrongInChunksOfBeams")))
+    _, verdict = zoo.run(Case(architecture="WrongInChunksOfBeams", scenario="pairs", backend="none"))
+    assert {failure.part for failure in verdict.unexpected} == {"beams_with_chunks"}
 
 
 def test_switches_are_found_by_their_values_and_names():

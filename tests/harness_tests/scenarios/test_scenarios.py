@@ -140,9 +140,9 @@ def test_a_shared_cause_hides_no_other_part_or_path(run):
     ("name", "variant", "scenario", "backend"),
     [("MistralForCausalLM", "no_window", "attention", "none"), ("Gemma2ForCausalLM", "default", "export", "eager")],
 )
-def test_a_shared_cause_covers_what_no_tier_runs(run, name, variant, scenario, backend):
+def test_a_rule_covers_what_no_tier_runs(run, name, variant, scenario, backend):
     _, verdict = run(name, scenario, backend, variant=variant)
-    assert (verdict.status, verdict.recorded.is_shared) == ("known failure", True)
+    assert (verdict.status, verdict.recorded.is_measured) == ("known failure", variant == "default")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import time
 import psutil
 
 from compilezoo.registry.editing import editing
-from compilezoo.workflows.tagging import failure_change, pass_change, scope_of
+from compilezoo.results.result import Environment
+from compilezoo.workflows.recording import Recording
 
 TRUE = "supports_static_cache = true"
 
@@ -55,8 +56,13 @@ def edit_entry(registry, architecture, model_type, change):
 
 
 def record_failure(registry, result, explanation):
-    edit_entry(registry, result.architecture, result.model_type, failure_change(result, explanation, scope_of(result)))
+    environment = Environment(python="3.11", torch="2.13.0", transformers="5.27.1")
+    with editing(registry) as edit:
+        Recording(edit, [result], environment, [(result.failure, explanation)]).write()
+        edit.write()
 
 
 def record_pass(registry, result, environment):
-    edit_entry(registry, result.architecture, result.model_type, pass_change(result, environment, scope_of(result)))
+    with editing(registry) as edit:
+        Recording(edit, [result], environment).write()
+        edit.write()

@@ -122,16 +122,8 @@ class KeepsPaddingOnItself(LlamaForCausalLM):
         return logits + self.padding
 
 
-class WrongInChunks(LlamaForCausalLM):
+class WrongInChunksOfBeams(LlamaForCausalLM):
     def generate(self, **options):
-        if self.is_struck(options):
+        if "prefill_chunk_size" in options and "num_beams" in options:
             options["attention_mask"] = torch.ones_like(options["attention_mask"])
         return super().generate(**options)
-
-    def is_struck(self, options):
-        return "prefill_chunk_size" in options
-
-
-class WrongInChunksOfBeams(WrongInChunks):
-    def is_struck(self, options):
-        return super().is_struck(options) and "num_beams" in options

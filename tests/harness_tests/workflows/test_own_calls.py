@@ -109,17 +109,18 @@ def test_each_way_of_decoding_follows_its_reference(check, tmp_path, settings):
 
 
 @pytest.mark.parametrize("how", [[], ["--real-weights"], [f"--prompt={words(5)}"]], ids=["shrunk", "real", "prompt"])
-def test_a_saved_generation_config_is_checked(check, tmp_path, how):
+@pytest.mark.parametrize(("cache", "stage"), [("StaticCache", "static_cache"), ("Cache", "dynamic_cache")])
+def test_a_saved_generation_config_is_checked(check, tmp_path, how, cache, stage):
     (folder := save_checkpoint(tmp_path / "m", num_beams=3)).joinpath("stale.py").write_text(
         "import transformers\n"
-        "transformers.StaticCache.reorder_cache = lambda *_: None\n"
+        f"transformers.{cache}.reorder_cache = lambda *_: None\n"
         "class Stale(transformers.LlamaForCausalLM): pass\n"
     )
     assert check("./m", "--backend=none", *how)[0] == 0
     config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModelForCausalLM": "stale.Stale"}}
     (folder / "config.json").write_text(json.dumps(config))
     code, _, result = check("./m", "--backend=none", "--trust-remote-code", *how)
-    assert (code, result.failure.stage) == (1, "static_cache")
+    assert (code, result.failure.stage) == (1, stage)
     assert result.failure.part in ("saved_generation_config", "your_calls")
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
 from one_server import share_server
 from pages import ROOT, steps
@@ -27,8 +28,9 @@ def test_a_wrong_backend_is_blamed_and_its_failure_can_be_recorded_for_it_alone(
     assert result.failure.module == "model.layers.0.mlp.act_fn"
 
     assert cli("tag", "LlamaForCausalLM", "--from=run.json", "--reason=It takes SiLU for ReLU.")[0] == 0
-    entry = (tmp_path / "registry" / "llama.toml").read_text()
-    assert ('backend = "own_compiler:hasty"' in entry, "supports_static_cache = true" in entry) == (True, True)
+    registry = load_registry(tmp_path / "registry")
+    assert registry.entry("LlamaForCausalLM").supports_static_cache
+    assert [row.backend for row in registry.rows("LlamaForCausalLM") if row.reason] == ["own_compiler:hasty"]
     assert "(1 as recorded)" in cli("check", *case)[1]
     assert cli("check", *case[:2], "--backend=eager")[0] == 0
 

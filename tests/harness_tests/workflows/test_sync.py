@@ -79,7 +79,7 @@ def test_weak_evidence_sets_no_flag_and_is_not_dropped_silently(upgrade, results
 
 def test_known_failure_is_withdrawn_only_for_what_ran(upgrade):
     found, registry = upgrade([result("Toy"), result("Toy", scenario="beam")], ["Toy"], Toy=f"{TRUE}\n{IN_BEAM}")
-    assert (found.fixed, registry.entry("Toy").known_failures[0].scenario) == (["Toy (beam)"], "sample")
+    assert (found.fixed, [row.scenario for row in registry.rows("Toy")]) == (["Toy (beam)"], ["sample"])
 
 
 def test_class_that_a_record_only_lacks_stays_and_so_do_the_reference_versions(upgrade):

@@ -26,8 +26,12 @@ def entry(name="Toy"):
     return load_registry(Path("registry")).entry(name)
 
 
+def rows():
+    return load_registry(Path("registry")).known_failures("Toy")
+
+
 def scopes():
-    return [known.model_dump(exclude={"reason", "failure"}, exclude_none=True) for known in entry().known_failures]
+    return [row.scope | ({} if row.scenario == "forward" else {"scenario": row.scenario}) for row in rows()]
 
 
 @pytest.fixture
@@ -41,7 +45,8 @@ def tag(cli, tmp_path):
     [
         (toy(NO_CUDA_GRAPH, device="cuda"), [], {"device": "cuda"}),
         (toy(BREAK, scenario="beam"), [], {"scenario": "beam"}),
-        (toy(BREAK, dtype="bfloat16"), [], {"dtype": "bfloat16"}),
+        (toy(BREAK, dtype="bfloat16"), [], {"scenario": "half", "dtype": "bfloat16"}),
+        (toy(BREAK), ["--only=scenario"], {"dtype": "float32"}),
         (toy(BREAK, backend="eager"), ["--only=backend,device"], {"backend": "eager", "device": "cpu"}),
         (toy(BREAK), ["--transformers=>=5.20", "--torch=<2.14"], {"transformers": ">=5.20", "torch": "<2.14"}),
     ],
@@ -49,7 +54,7 @@ def tag(cli, tmp_path):
 def test_scoped_failure_leaves_the_flag_alone_and_a_pass_withdraws_it(tag, failed, options, scope):
     code, output = tag([toy(seed=1), failed], "--reason=Why.", *options)
     assert (code, entry().supports_static_cache, scopes()) == (0, True, [scope])
-    assert entry().known_failures[0].failure == failed.failure.pin
+    assert rows()[0].failure == failed.failure.pin
     assert "still disagrees" not in output
     passed = failed.model_copy(update={"outcome": "pass", "failure": None})
     assert tag([passed], "--supported", *[option for option in options if "only" in option])[0] == 0
@@ -61,12 +66,15 @@ def test_one_failure_in_every_run_is_only_the_flag(tag):
     assert (entry().supports_static_cache, scopes()) == (False, [])
 
 
-def test_scenarios_that_fail_alike_share_a_table_and_leave_it_one_by_one(tag):
+def test_scenarios_that_fail_alike_are_tagged_together_and_withdrawn_one_by_one(tag):
     failed = [toy(BREAK, scenario=name) for name in ("sample", "beam", "padding")]
     tag([toy(), *failed], "--reason=Why.")
-    assert scopes() == [{"scenario": ["padding", "beam", "sample"]}]
     tag(failed, "--scenario=sample", "--reason=Another.")
-    assert scopes() == [{"scenario": ["padding", "beam"]}, {"scenario": "sample"}]
+    assert [(row.scenario, row.reason) for row in rows()] == [
+        ("padding", "Why."),
+        ("beam", "Why."),
+        ("sample", "Another."),
+    ]
     tag([toy(scenario="beam")], "--supported")
     assert scopes() == [{"scenario": "padding"}, {"scenario": "sample"}]
     tag([toy(scenario="sample", device="cuda")], "--supported")
@@ -135,7 +143,7 @@ def test_commands_at_once_lose_no_edit(tmp_path):
     commands = [[*COMMAND, "Toy", f"--scenario={name}", f"--cause={name}", "--reason=Why."] for name in scenarios]
     running = [subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT) for command in commands]
     assert [process.wait() for process in running] == [0, 0, 0]
-    known_failures = load_registry(tmp_path / "registry").entry("Toy").known_failures
+    known_failures = load_registry(tmp_path / "registry").rows("Toy")
     assert {(known.scenario, known.cause) for known in known_failures} == {(name, name) for name in scenarios}
 
 
@@ -144,7 +152,7 @@ def test_edit_knows_the_causes_that_were_added_while_it_waited(tag):
     assert tag([toy(BREAK, scenario="beam")], "--cause=added", "--reason=Why.")[0] == 0
     with editing(earlier) as edit:
         edit.change_entry("Toy", "", lambda table: None)
-    assert [edit.registry.reason(known) for known in edit.registry.entry("Toy").known_failures] == ["Why."]
+    assert [edit.registry.reason(known) for known in edit.registry.rows("Toy")] == ["Why."]
 
 
 def test_read_only_folder_is_one_line(tmp_path):
@@ -158,11 +166,10 @@ def test_read_only_folder_is_one_line(tmp_path):
     assert TRUE in (folder / "broken.toml").read_text()
 
 
-def test_new_tables_stand_apart_and_a_comment_stays_with_its_entry(tag, tmp_path):
+def test_a_comment_stays_with_its_entry_when_the_pins_above_it_become_rows(tag, tmp_path):
+    pins = '[[Toy.known_failures]]\nscenario = "beam"\nreason = "Why."\nfailure = { kind = "crash", stage = "aot" }\n\n'
     following = f"# About the other.\n{broken_entry('Other')}"
-    write_registry(tmp_path / "registry", TOY + following)
-    for failed in (toy(BREAK, scenario="beam"), toy(MISMATCH, scenario="sample")):
-        assert tag([failed], "--reason=Planted.")[0] == 0
-    text = (tmp_path / "registry" / "broken.toml").read_text()
-    assert text.count("}\n\n[[Toy.known_failures]]\n") == 2
-    assert text.endswith(f"}}\n\n{following}")
+    write_registry(tmp_path / "registry", TOY + pins + following)
+    assert tag([toy(MISMATCH, scenario="sample")], "--reason=Planted.")[0] == 0
+    assert (tmp_path / "registry" / "broken.toml").read_text().split() == (TOY + following).split()
+    assert scopes() == [{"scenario": "beam"}, {"scenario": "sample"}]

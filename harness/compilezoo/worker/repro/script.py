@@ -62,7 +62,10 @@ def _body(writer: Writer, finding: Finding | None) -> list[str]:
     blocks = []
     if violation and violation.reference:
         blocks.append("\n".join(["# The reference", *writer.reference(violation.reference, follow)]))
-    set_up, *earlier, last = writer.path(index + 1)
+    steps = None
+    if finding and finding.comparison and writer.run.error and index == len(writer.run.followed) - 1:
+        steps = writer.run.traces[index].tokens.shape[1]  # the logits were wrong before the call raised
+    set_up, *earlier, last = writer.path(index + 1, steps)
     used = names_in(assertion)
     set_up += ["before_first_call = live_bytes()"] * ("before_first_call" in used)
     marks = {

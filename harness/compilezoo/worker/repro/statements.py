@@ -78,7 +78,7 @@ class Writer:
     def reference(self, call: Call, follow: Trace | None) -> list[str]:
         context, options = self.run.part.reference_context, REFERENCE_OPTIONS[self.run.reference_cache]
         if follow and call.row is not None:
-            height = len(follow.tokens) // len(self.run.part.calls[0].inputs["attention_mask"])
+            height = len(follow.tokens) // self.run.part.calls[0].rows
             follow = follow.cut(slice(call.row * height, (call.row + 1) * height))
         lines = [*self._set_up(context, options), *self._call("expected", call, context, options, follow)]
         if (self.run.part.half_dtype or call.autocast) and self.compares:
@@ -86,16 +86,20 @@ class Writer:
             lines += ["model = model.float()", *self._call("exact", widened, context, options, follow)]
         return lines
 
-    def path(self, calls: int) -> list[list[str]]:
-        """The set-up, and then the lines of each call."""
+    def path(self, calls: int, steps: int | None = None) -> list[list[str]]:
+        """The set-up, and then the lines of each call. The last one stops after `steps`."""
         part, is_compiled = self.run.part, self.run.path == "compiled"
         options = DEFAULT_CACHE if self.run.path == "dynamic_cache" else STATIC_CACHE
         followed = [*self.run.followed, *[None] * calls]
+        made = list(part.calls[:calls])
+        if steps:
+            stopping = {"stopping_criteria": Name(f"[stop_after({steps})]")}
+            made[-1] = replace(made[-1], options={**made[-1].options, **stopping})
         return [
             self._set_up(part.context, options, is_compiled),
             *(
                 self._call("output", call, part.context, options, follow, is_compiled)
-                for call, follow in zip(part.calls[:calls], followed, strict=False)
+                for call, follow in zip(made, followed, strict=False)
             ),
         ]
 

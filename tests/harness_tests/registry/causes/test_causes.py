@@ -100,10 +100,8 @@ def build(architecture, **changes):
 def test_recorded_failure_shows_without_the_harness(architecture):
     entry, model = REGISTRY.entry(architecture), build(architecture)
     assert logits(model, use_cache=entry.reference != "no_cache").isfinite().all()
-    for pin in (
-        entry.failure,
-        *(known.failure for known in entry.known_failures if not (known.scenario or known.variant)),
-    ):
+    further = [row.failure for row in REGISTRY.known_failures(architecture) if row.sets_flag]
+    for pin in {each.anywhere() for each in (entry.failure, *further)}:
         assert_shows(pin, build(architecture))
 
 

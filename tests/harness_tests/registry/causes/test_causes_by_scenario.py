@@ -15,7 +15,7 @@ from compilezoo.engine.measuring import measure
 from compilezoo.engine.run import Engine
 from compilezoo.protocol.requests import Compilation, Limits, ReproRequest
 from compilezoo.results.result import Case
-from compilezoo.runner.verdict import matches
+from compilezoo.runner.expectations import matches
 from compilezoo.scenarios.catalogue import prepare
 from compilezoo.specimens.build import as_specimen
 from compilezoo.specimens.weights import redraw_weights
@@ -37,13 +37,20 @@ SCRIPT_SAYS = {
     "cache_outlives_call": "stays alive after the call",
 }
 
-# By cause: the first class and known failure that have it.
+
+def scenario_rows(name):
+    """Without those that only repeat a failure of the core check."""
+    architecture, _, variant = name.partition(".")
+    rows = REGISTRY.expected(architecture, variant or "default").failures
+    of_the_core_check = {row.cause for row in rows if row.scenario == "forward"}
+    return [row for row in rows if row.cause not in of_the_core_check]
+
+
+# By cause: the first class and row that have it, and that show it on any seed if there are such.
+ROWS = [(name, row) for name in CHANGES for row in scenario_rows(name) if row.scenario != "switches"]
 EXAMPLES = {}
-for _name in CHANGES:
-    _architecture, _, _variant = _name.partition(".")
-    for _known in REGISTRY.known_failures(_architecture):
-        if _known.scenarios not in ([], ["switches"]) and (_known.variant or "default") == (_variant or "default"):
-            EXAMPLES.setdefault(_known.cause, (_name, _known))
+for _name, _row in sorted(ROWS, key=lambda item: item[1].by_chance):
+    EXAMPLES.setdefault(_row.cause, (_name, _row))
 # Without a GPU, no script can show these.
 PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.kind == "not_captured"]
 
@@ -78,24 +85,24 @@ def prepared(cause, change=lambda model: None, **config):
     redraw_weights(model, seed=0)  # gates that start at zero would hide some causes
     with torch.no_grad():
         change(model)
-    case = Case(architecture=architecture, scenario=known.scenarios[-1], dtype=known.dtype or "float32")
+    case = Case(architecture=architecture, scenario=known.scenario, dtype=known.dtype or "float32")
     scenario, fixture = prepare(as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0), case, is_own=True)
     return case, scenario, Engine(fixture, Compilation.up_to(known.failure.stage))
 
 
 def shown(cause, **changes):
-    """The failures that the cause's pin matches."""
+    """The failures that the cause's row matches."""
     _, scenario, engine = prepared(cause, **changes)
-    pin = EXAMPLES[cause][1].failure
-    measurement = measure(engine, lambda fixture: (part for part in scenario(fixture) if part.name in pin.parts))
+    row = EXAMPLES[cause][1]
+    measurement = measure(engine, lambda fixture: (part for part in scenario(fixture) if part.name in row.part))
     assert measurement.parts, measurement.notes
-    return [failure for failure in measurement.failures if matches(pin, failure)]
+    return [failure for failure in measurement.failures if matches(row, failure)]
 
 
 def test_every_cause_has_an_example():
-    known_failures = [known for name in REGISTRY.listings for known in REGISTRY.known_failures(name) if known.scenarios]
-    of_the_core_check = {listing.entry.cause for listing in REGISTRY.listings.values()} - {None}
-    assert {known.cause for known in known_failures} - of_the_core_check == {
+    rows = [row for name in REGISTRY.listings for row in REGISTRY.rows(name)]
+    of_the_core_check = {row.cause for row in rows if row.scenario == "forward"}
+    assert {row.cause for row in rows} - of_the_core_check == {
         *EXAMPLES,
         *SWITCHED,
         *SHRUNK,
@@ -106,11 +113,13 @@ def test_every_cause_has_an_example():
 @pytest.mark.parametrize("cause", SWITCHED)
 def test_failure_of_a_switch_shows_without_the_shrinker(cause):
     architecture, config, name = SWITCHED[cause]
-    known = next(each for each in REGISTRY.known_failures(architecture) if each.cause == cause)
+    known = next(
+        each for each in REGISTRY.known_failures(architecture) if (each.cause, each.scenario) == (cause, "switches")
+    )
     redraw_weights(model := create(architecture, config), seed=0)
     specimen = as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0)
     scenario, fixture = prepare(specimen, Case(architecture=architecture, scenario=name), is_own=True)
-    assert any(matches(known.failure, each, anywhere=True) for each in measure(Engine(fixture), scenario).failures)
+    assert any(matches(known.anywhere(), each) for each in measure(Engine(fixture), scenario).failures)
 
 
 @pytest.mark.slow

@@ -161,8 +161,9 @@ APART = {"Qwen2_5OmniForConditionalGeneration", "T5Gemma2ForConditionalGeneratio
 
 def recorded(name):
     architecture, _, variant = name.partition(".")
-    entry = REGISTRY.entry(architecture)
-    return next(known for known in entry.known_failures if known.variant == variant) if variant else entry
+    if not variant:
+        return REGISTRY.entry(architecture)
+    return next(row for row in REGISTRY.expected(architecture, variant).failures if row.scenario == "forward")
 
 
 def build(name, **changes):
@@ -178,12 +179,11 @@ def test_recorded_failure_shows_without_the_harness(name):
 
 
 def test_every_reason_in_the_registry_is_confirmed():
-    entries = [listing.entry for listing in REGISTRY.listings.values()]
-    failures = [item for entry in entries for item in (entry, *entry.known_failures) if item.failure]
-    failures = [item for item in failures if not getattr(item, "scenarios", None)]  # see test_causes_by_scenario.py
+    # test_causes_by_scenario.py has those of the other scenarios.
+    failures = [row for name in REGISTRY.listings for row in REGISTRY.rows(name) if row.scenario == "forward"]
     confirmed = [recorded(name) for name in (*CONFIGS, *CASES, *APART)]
     # test_causes.py also confirms the further failures of its classes' core check.
-    confirmed += [known for name in CONFIGS for known in REGISTRY.entry(name).known_failures if not known.scenario]
+    confirmed += [row for name in CONFIGS for row in REGISTRY.rows(name) if row.sets_flag]
     assert set(map(REGISTRY.reason, failures)) == set(map(REGISTRY.reason, confirmed))
 
 
