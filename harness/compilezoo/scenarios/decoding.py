@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compilezoo.compat.caches import cache_content, find_cache
-from compilezoo.compat.features import CACHE_ARGUMENT, Refused
+from compilezoo.compat.features import CACHE_ARGUMENT, Refused, has_own_loop
 from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Rule, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
@@ -43,8 +43,10 @@ def beam(fixture: Fixture) -> Iterator[Part | NotOffered]:
 def sample(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
     yield Part("seeded_sampling", [Call(fixture.prompt(), options=SAMPLING)])
-    # A row alone draws other random numbers, so these samples have one token to draw from.
-    yield if_offered("samples_of_each_row", partial(_of_each_row, fixture, SAMPLING | {"top_k": 1}))
+    greedy = SAMPLING | {"top_k": 1}  # a row alone would draw other random numbers
+    if not has_own_loop(fixture.specimen.original):
+        greedy["suppress_tokens"] = list(range(SPECIAL_TOKENS))  # or the one token left might be a placeholder
+    yield if_offered("samples_of_each_row", partial(_of_each_row, fixture, greedy))
 
 
 def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
