@@ -6,6 +6,7 @@ import itertools
 import pickle
 import sys
 import types
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -78,3 +79,10 @@ def _as_if_unused(model: Any) -> Any:
         if hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable"):
             del module.forward  # model.forward = torch.compile(model.forward)
     return twin
+
+
+def copy_of(model: Any) -> Any:
+    """A deep copy. Each module has a dozen empty tables of hooks, on which deepcopy would spend most of its time."""
+    values = (value for module in model.modules() for value in vars(module).values())
+    memo = {id(value): type(value)() for value in values if type(value) in (dict, OrderedDict, set) and not value}
+    return copy.deepcopy(model, memo)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from compilezoo.compat.instances import base_of
+from compilezoo.compat.instances import base_of, copy_of
 from compilezoo.errors import HarnessError
 from compilezoo.registry.schema import Adapter, Entry
 from compilezoo.specimens.builders import builders_for
@@ -50,7 +50,7 @@ class Specimen:
 
     def subject(self) -> Subject:
         """A copy that nothing has run on: models keep state between calls."""
-        return Subject(copy.deepcopy(self.original).to(self.device), self.entry.adapter)
+        return Subject(copy_of(self.original).to(self.device), self.entry.adapter)
 
     def prompt(self, call: int, draw: int = 0, redrawn: Modality | None = None) -> Prompt:
         """With `redrawn`, the same prompt but for the media of that modality."""
