@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -61,6 +61,18 @@ def require_writable(path: Path) -> None:
     with writing(path):
         if path.is_dir():
             raise UsageError(f"{path}: cannot write: it is a folder")
+        if path.exists() and not path.is_file():  # a rename would put a file in the place of a device or a pipe
+            raise UsageError(f"{path}: cannot write: it is not a regular file")
         folder = next(parent for parent in path.resolve().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK, effective_ids=True):
         raise UsageError(f"{path}: cannot write: {folder} is not a writable folder")
+
+
+def require_outputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """No output may take the place of an input, or of another output."""
+    taken = {path.resolve(): "one of the files to read" for path in inputs}
+    for path in outputs:
+        require_writable(path)
+        if path.resolve() in taken:
+            raise UsageError(f"{path}: cannot write: it is {taken[path.resolve()]}")
+        taken[path.resolve()] = "named for two reports"

@@ -18,7 +18,8 @@ MessagesOption = Annotated[
     typer.Option("--messages", metavar="FILE", help="A call with the conversation in this JSON file."),
 ]
 CallsOption = Annotated[
-    Path | None, typer.Option("--calls", metavar="FILE", help="A JSON list of calls, each with its own arguments.")
+    list[Path] | None,
+    typer.Option("--calls", metavar="FILE", help="A JSON list of calls, each with its own arguments."),
 ]
 ImageOption = Annotated[list[Path] | None, typer.Option("--image", metavar="FILE", help="An image for every call.")]
 AudioOption = Annotated[list[Path] | None, typer.Option("--audio", metavar="FILE", help="A recording for every call.")]
@@ -48,6 +49,10 @@ class CallOptions:
         calls += map(read_messages, self.messages)
         calls += (call for file in self.calls for call in read_calls(file))
         return GivenCalls([shared | call for call in calls or [{}]])
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.messages, *self.calls, *self.image, *self.audio]
 
     def words(self) -> list[str]:
         return [word for name, values in vars(self).items() for value in values for word in (f"--{name}", str(value))]

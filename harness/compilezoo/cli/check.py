@@ -29,7 +29,7 @@ from compilezoo.cli.common import (
 )
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
-from compilezoo.files import require_writable
+from compilezoo.files import require_outputs, require_writable
 from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
@@ -39,7 +39,7 @@ from compilezoo.runner.zoo import Zoo
 from compilezoo.settings import compile_settings
 from compilezoo.terms import Dtype
 from compilezoo.workflows.check import Allowance, exit_code, plan_targets
-from compilezoo.workflows.locating import Wanted, locate
+from compilezoo.workflows.locating import Wanted, files_of, locate
 
 
 def check(
@@ -108,9 +108,7 @@ def check(
     selection = Selection(
         None, device, backend, "commit", scenarios, dtype or "float32", seed, variant, cause, compiled_with
     )
-    own = CallOptions(
-        prompts or (), messages or (), [calls] if calls else (), images or (), audio or (), generate or ()
-    )
+    own = CallOptions(prompts or (), messages or (), calls or (), images or (), audio or (), generate or ())
     arguments = (*own.words(), *(["--base", base] if base else [])) or ("--real-weights",)
     wanted = Wanted(real_weights, trust_remote_code, base, own.given(), arguments)
     layout = parse_layout(layout, scenarios)
@@ -118,6 +116,8 @@ def check(
     loaded = loaded.without_overrides() if no_overrides else loaded
     with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:
         located = [locate(name, loaded, wanted) for name in targets or ()]
+        if record:
+            require_outputs([record], [*own.files, *files_of(located, wanted)])
         zoo.layout, zoo.narrows = layout, narrow
         cases = plan_targets(zoo, located, selection, allowance, own_dtype=dtype is None)
         environment, results = zoo.environment(device), []

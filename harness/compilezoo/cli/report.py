@@ -8,7 +8,7 @@ import typer
 from compilezoo.cli.common import RegistryOption
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
-from compilezoo.files import write_atomically
+from compilezoo.files import require_outputs, write_atomically
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports.findings import count_statuses, headline, judge_all
 from compilezoo.reports.html import html_page
@@ -19,7 +19,6 @@ from compilezoo.results.branches import read_branches
 from compilezoo.results.merging import merge
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, printable
-from compilezoo.workflows.records import require_outputs
 
 
 def report(

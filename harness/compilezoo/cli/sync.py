@@ -150,6 +150,7 @@ def _changes(upgrade: Upgrade, old: Reference, new: Reference) -> list[str]:
         _listed("Measured for the first time, or further than before", upgrade.measured, _NAMES_SHOWN),
         _listed("Upstream's flag changed", upgrade.upstream_changed),
         _listed("Gone from transformers, but left in the bundled registry", upgrade.kept),
+        _listed("Not in this older transformers, and left as they are", upgrade.newer, _NAMES_SHOWN),
         _listed("Not run for want of a package, and left as they are", upgrade.not_run),
         f"Reference versions: {advance}" if new != old else "",
     ]

@@ -70,10 +70,7 @@ class Tree:
 
     def changed(self) -> dict[str, str]:
         """As they would be written."""
-        texts = {
-            file: text.replace("\n", "\r\n" if "\r\n" in self._before[file] else "\n")
-            for file, text in sorted(self._after.items())
-        }
+        texts = {file: _with_endings_of(self._before[file], text) for file, text in sorted(self._after.items())}
         return {file: text for file, text in texts.items() if text != self._before[file]}
 
     def diff(self) -> str:
@@ -101,15 +98,38 @@ class Tree:
                 raise UsageError(f"{path}: lies in site-packages, which belongs to pip. Name a checkout with --tree")
         for file in changed:
             require_writable(self.package / file)
+            self._require_unchanged(file)
         written: list[str] = []
         try:
             for file, text in changed.items():
+                self._require_unchanged(file)
                 write_atomically(self.package / file, text)
                 written.append(file)
         except BaseException:
             for file in written:
-                write_atomically(self.package / file, self._before[file])
+                if read_text(self.package / file) == changed[file]:
+                    write_atomically(self.package / file, self._before[file])
             raise
+
+    def _require_unchanged(self, file: str) -> None:
+        if read_text(path := self.package / file) != self._before[file]:
+            raise UsageError(f"{path}: it was changed meanwhile, so nothing is written. Run the command again")
+
+
+def _with_endings_of(before: str, text: str) -> str:
+    """A line that stays keeps its ending, and a new one gets that of most lines."""
+    if "\r\n" not in before:
+        return text
+    usual = "\r\n" if 2 * before.count("\r\n") > before.count("\n") else "\n"
+    old, new = lines_of(before), lines_of(text)
+    matcher = difflib.SequenceMatcher(None, lines_of(before.replace("\r\n", "\n")), new, autojunk=False)
+    lines: list[str] = []
+    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if change == "equal":
+            lines += old[old_start:old_end]
+        else:
+            lines += [line.replace("\n", usual) for line in new[new_start:new_end]]
+    return "".join(lines)
 
 
 @lru_cache(maxsize=256)

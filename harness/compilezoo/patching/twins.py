@@ -5,13 +5,23 @@ A patch that left one of them out would be undone by its next `make fix-repo`.
 
 import ast
 import re
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from compilezoo.patching.source import definitions, parsed, start_with_comments, text_of
+from compilezoo.patching.source import (
+    DoesNotApply,
+    definitions,
+    edited,
+    is_applied,
+    parsed,
+    start_with_comments,
+    text_of,
+)
 from compilezoo.patching.tree import Tree, lines_of
+from compilezoo.registry.fixes import Edit
 
 _COPIED = re.compile(r"#\s*Copied from transformers\.(models\.\w+\.\w+)\.([\w.]+)")
 _MODEL_MODULE = re.compile(r"\.(\w+)\.(?:modeling|modular|configuration|generation)_")
@@ -28,17 +38,23 @@ def modular_file(file: str) -> str:
     return str(path.with_name(f"modular_{path.parent.name}.py"))
 
 
-def twins(tree: Tree, site: Site, anchor: str) -> list[Site]:
-    """Those of its sources and copies, near or far, that hold the anchor too."""
-    if not site.file.startswith("models/"):
+def twins(tree: Tree, edit: Edit, all_edits: Sequence[Edit]) -> list[Site]:
+    """The sources and copies of its function, near or far, that need the edit or have it already.
+
+    A write that was cut short leaves some of each. `all_edits` are those of its fix.
+    """
+    if not edit.file.startswith("models/"):
         return []
-    holders = [file for file in tree.model_files if anchor in tree[file]]
-    found = [site]
+    found = [Site(edit.file, edit.function)]
+    beside = [each for each in all_edits if Site(each.file, each.function) == found[0]]
+    new_line = max(map(str.strip, edit.text.splitlines()), key=len, default=edit.anchor)
+    holders = [file for file in tree.model_files if edit.anchor in tree[file] or new_line in tree[file]]
+    candidates = cache(partial(_candidates, tree, edit))  # parsing a file takes most of the time
     for known in found:  # which grows meanwhile
         for file in holders:
             if _names(tree, file, known.file) or _names(tree, known.file, file):
-                others = (Site(file, name) for name in _functions_with(tree[file], anchor))
-                found += [each for each in others if each not in found and _are_twins(tree, known, each, anchor)]
+                others = [each for each in candidates(file) if each not in found]
+                found += [each for each in others if _are_twins(tree, known, each, edit, beside)]
     return found[1:]
 
 
@@ -54,21 +70,26 @@ def _models_named(source: str) -> frozenset[str]:
     return frozenset(_MODEL_MODULE.findall(source))
 
 
-def _functions_with(source: str, anchor: str) -> Iterator[str]:
-    return (name for name, node in definitions(source).items() if anchor in text_of(source, node))
+def _candidates(tree: Tree, edit: Edit, file: str) -> list[Site]:
+    source = tree[file]
+    return [Site(file, name) for name, node in definitions(source).items() if _is_for(text_of(source, node), edit)]
 
 
-def _are_twins(tree: Tree, one: Site, other: Site, anchor: str) -> bool:
-    return _comes_from(tree, one, other, anchor) or _comes_from(tree, other, one, anchor)
+def _is_for(text: str, edit: Edit) -> bool:
+    return edit.anchor in text or is_applied(edit, text)
 
 
-def _comes_from(tree: Tree, copy: Site, source: Site, anchor: str) -> bool:
+def _are_twins(tree: Tree, one: Site, other: Site, edit: Edit, beside: Sequence[Edit]) -> bool:
+    return _comes_from(tree, one, other, edit, beside) or _comes_from(tree, other, one, edit, beside)
+
+
+def _comes_from(tree: Tree, copy: Site, source: Site, edit: Edit, beside: Sequence[Edit]) -> bool:
     if _copied_from(tree, copy) == source:
         return True
     if not tree.has(modular := modular_file(copy.file)) or copy.file == modular:
         return False
     written = definitions(tree[modular])
-    if copy.function in written and anchor in text_of(tree[modular], written[copy.function]):
+    if copy.function in written and _is_for(text_of(tree[modular], written[copy.function]), edit):
         return source == Site(modular, copy.function)
     imported = _imported_from(tree[modular], source.file)
     (owner, _, method), (source_owner, _, source_method) = copy.function.partition("."), source.function.partition(".")
@@ -76,7 +97,8 @@ def _comes_from(tree: Tree, copy: Site, source: Site, anchor: str) -> bool:
         return False
     if isinstance(node := written.get(owner), ast.ClassDef):
         return source_owner in imported and source_owner in map(ast.unparse, node.bases)
-    return _shape(tree, copy) == _shape(tree, source)  # the converter brings along whatever a class uses
+    # The converter brings along whatever a class uses.
+    return _shape(tree, copy, beside) == _shape(tree, source, beside)
 
 
 def _copied_from(tree: Tree, site: Site) -> Site | None:
@@ -97,6 +119,10 @@ def _imported_from(modular_source: str, file: str) -> set[str]:
     return {each.name for node in imports if f".{node.module}".endswith(f".{module}") for each in node.names}
 
 
-def _shape(tree: Tree, site: Site) -> str:
-    """A copy has its own model's class names."""
-    return _CLASS_NAME.sub("", ast.unparse(definitions(tree[site.file])[site.function]))
+def _shape(tree: Tree, site: Site, edits: Sequence[Edit]) -> str:
+    """As it is after the edits. A copy has its own model's class names."""
+    source = tree[site.file]
+    for edit in edits:
+        with suppress(DoesNotApply):
+            source = edited(source, site.function, edit)
+    return _CLASS_NAME.sub("", ast.unparse(definitions(source)[site.function]))

@@ -11,7 +11,8 @@ from compilezoo.errors import UsageError, cause_of
 from compilezoo.reading import read_json
 
 # The keys of a call that the tokenizer or processor turns into inputs. All others are arguments of generate().
-TO_ENCODE = ("prompt", "messages", "images", "audio")
+FOR_THE_TEMPLATE = ("tools", "documents", "chat_template_kwargs")
+TO_ENCODE = ("prompt", "messages", "images", "audio", *FOR_THE_TEMPLATE)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ def read_calls(path: Path) -> list[dict[str, Any]]:
 
 
 def read_messages(path: Path) -> dict[str, Any]:
-    """The call for one conversation, or for a batch of them."""
+    """The call for one conversation, or for a batch of them. Keys beside `messages` count as in a file of calls."""
     data = read_json(path)
-    call = {"messages": data.get("messages") if isinstance(data, dict) else data}
+    call = {"messages": None} | data if isinstance(data, dict) else {"messages": data}
     if not _is_one_or_several(call["messages"], _is_conversation):
         raise UsageError(f"{path}: {_MESSAGES}")
     return call
@@ -60,6 +61,8 @@ def _require_calls(calls: object) -> None:
             raise _BadCalls(f"call {number}: has both `prompt` and `messages`")
         if "prompt" in call and not _is_one_or_several(call["prompt"], lambda text: isinstance(text, str)):
             raise _BadCalls(f"call {number}: prompt: must be a text, or a list of texts")
+        if not isinstance(call.get("chat_template_kwargs", {}), Mapping):
+            raise _BadCalls(f"call {number}: chat_template_kwargs: must be an object")
         if "messages" in call and not _is_one_or_several(call["messages"], _is_conversation):
             raise _BadCalls(f"call {number}: {_MESSAGES}")
 

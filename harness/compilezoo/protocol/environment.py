@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from compilezoo.errors import HarnessError
+from compilezoo.git import git
 from compilezoo.results.result import Environment
 
 
@@ -36,7 +38,10 @@ def with_current_tools(environment: Environment) -> Environment:
 def _checkout_commit(package: Path) -> str | None:
     # A virtual environment may lie inside some other repository, whose commit is not the one wanted.
     root = package.parents[1]
-    return _first_line("git", "-C", str(root), "rev-parse", "HEAD") if (root / ".git").exists() else None
+    try:
+        return git(root, "rev-parse", "HEAD").strip() if (root / ".git").exists() else None
+    except (OSError, HarnessError):
+        return None
 
 
 def installed_version(distribution: str) -> str | None:

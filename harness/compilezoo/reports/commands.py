@@ -35,7 +35,22 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     }
     for key, value in settings.items():
         words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])] if value else []
-    return printable(" ".join([shlex.join(words), *further]))
+    return printable(" ".join([*map(_quoted, words), *further]))
+
+
+def _quoted(word: str) -> str:
+    """On one line, and without a character that a report would indent or escape."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(map(_escaped, word)) + "'"
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() and character not in "'\\":
+        return character
+    if character == "\n":
+        return "\\n"
+    return "".join(f"\\{byte:03o}" for byte in character.encode(errors="surrogatepass"))
 
 
 def fix_command(cause: str, registry: Registry) -> str:

@@ -10,6 +10,7 @@ from transformers.utils import IMAGE_PROCESSOR_NAME
 
 from compilezoo.compat.features import MissingPackage, need_package
 from compilezoo.errors import UsageError, cause_of
+from compilezoo.protocol.calls import FOR_THE_TEMPLATE
 from compilezoo.protocol.config_file import TOKENIZER_FILES
 from compilezoo.reading import read_json
 from compilezoo.specimens.media import Prompt
@@ -105,9 +106,12 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
     texts, rows = _listed(call.get("prompt")), _listed(call.get("messages"))
     rows = [rows] if rows and isinstance(rows[0], Mapping) else rows
     arguments: dict[str, Any] = {"return_tensors": "pt"} | ({"padding": True} if len(texts or rows) > 1 else {})
+    for_the_template = {key: call[key] for key in FOR_THE_TEMPLATE if call.get(key)}
     if not (getattr(processor, "chat_template", None) and (texts or rows)):
         if rows:
             raise UsageError("the model has no chat template, so it takes a prompt and no messages")
+        if for_the_template:
+            raise UsageError(f"{min(for_the_template)}: needs a chat template, and a prompt or messages")
         given = {"text": texts, "images": images * max(len(texts), 1), "audio": audio * max(len(texts), 1)}
         arguments |= {"sampling_rate": rate} if audio else {}
         return Encoding("__call__", {key: value for key, value in given.items() if value} | arguments, images + audio)
@@ -115,6 +119,8 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
     if tokenizer_of(processor) is not processor:
         rows = [_in_parts(row, images + audio) for row in rows]
     chat = {"conversation": rows, "add_generation_prompt": True, "tokenize": True, "return_dict": True}
+    chat |= for_the_template.pop("chat_template_kwargs", {})
+    chat |= for_the_template
     return Encoding("apply_chat_template", chat | arguments, images + audio)
 
 

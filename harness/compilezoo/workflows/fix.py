@@ -46,7 +46,7 @@ def mend(tree: Tree, registry: Registry, names: Sequence[str]) -> Mending:
             if lacking := mending.stale.keys() & map(registry.require_cause, fix.needs):
                 raise DoesNotApply(f"it needs the fix of {min(lacking)}")
             with tree.whole_or_not_at_all():
-                changes = [_apply(tree, edit) for edit in fix.edits]
+                changes = [_apply(tree, edit, fix.edits) for edit in fix.edits]
         except DoesNotApply as problem:
             mending.stale[cause] = str(problem)
         else:
@@ -59,16 +59,17 @@ def is_mended(tree: Tree, registry: Registry, cause: str) -> bool:
     return cause in mend(Tree(tree.package), registry, [cause]).already_there
 
 
-def _apply(tree: Tree, edit: Edit) -> bool:
+def _apply(tree: Tree, edit: Edit, all_edits: Sequence[Edit]) -> bool:
     """Whether it changed anything."""
-    site = Site(edit.file, edit.function)
+    site, has_changed = Site(edit.file, edit.function), False
     try:
         if not tree.has(site.file):
             raise DoesNotApply("there is no such file")
-        if edited(tree[site.file], site.function, edit) == tree[site.file]:
-            return False
-        for site in [Site(edit.file, edit.function), *twins(tree, Site(edit.file, edit.function), edit.anchor)]:
-            tree[site.file] = edited(tree[site.file], site.function, edit)
+        edited(tree[site.file], site.function, edit)  # twins are looked for only where the edit itself applies
+        for site in [Site(edit.file, edit.function), *twins(tree, edit, all_edits)]:
+            before = tree[site.file]
+            tree[site.file] = edited(before, site.function, edit)
+            has_changed |= tree[site.file] != before
     except DoesNotApply as problem:
         raise DoesNotApply(f"{site.file}: {problem}") from problem
-    return True
+    return has_changed

@@ -1,6 +1,7 @@
 """What `bisect` searches: the releases of a package, or the commits of a checkout."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,10 @@ from packaging.version import InvalidVersion, Version
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import writing
+from compilezoo.git import git
 from compilezoo.patching.tree import PACKAGE
 
 _PACKAGES = ("transformers", "torch")
-_PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
 
 
 class History(Protocol):
@@ -45,7 +46,7 @@ class Releases:
         numbers = [_release_number(name.rpartition("==")[2]) for name in (good, bad)]
         if numbers[0] >= numbers[1]:
             raise UsageError(f"--good {good} must be older than --bad {bad}")
-        listed = _output(*_PIP, "index", "versions", self._package).partition("Available versions:")[2]
+        listed = _pip("index", "versions", self._package).partition("Available versions:")[2]
         self._releases = sorted({Version(Version(each).public) for each in listed.splitlines()[0].split(",")})
         if unknown := [number for number in numbers if number not in self._releases]:
             raise UsageError(f"pip finds no {self._package} {unknown[0]}. A release of torch is written torch==2.12.0")
@@ -60,14 +61,14 @@ class Releases:
             return target
         # transformers imports `kernels` wherever that is installed, so it must be a release that fits.
         wanted = f"{self._package}{'[kernels]' * (self._package == 'transformers')}=={point}"
-        plan = _output(*_PIP, "install", "--quiet", "--dry-run", "--report=-", wanted)
+        plan = _pip("install", "--quiet", "--dry-run", "--report=-", wanted)
         needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
         # Asked for by name, since a later run may meet an environment that no longer has it.
         pins = [f"{name}=={version}" for name, version in ({self._package: point} | needs).items()]
         with writing(target):
             self._folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                _output(*_PIP, "install", "--quiet", "--no-deps", "--no-compile", f"--target={scratch}/new", *pins)
+                _pip("install", "--quiet", "--no-deps", "--no-compile", f"--target={scratch}/new", *pins)
                 Path(scratch, "new").rename(target)
         return target
 
@@ -76,33 +77,33 @@ class Releases:
 
 
 class Commits:
-    """They are checked out in a clone that shares the checkout's objects, so the checkout itself is only read."""
+    """Each is unpacked into `folder`, with an index of its own, so the checkout's files, HEAD and index stay."""
 
     noun = "commit"
 
-    def __init__(self, good: str, bad: str, checkout: Path, clone: Path) -> None:
-        self._clone = clone
+    def __init__(self, good: str, bad: str, checkout: Path, folder: Path) -> None:
+        self._checkout, self._folder = checkout, folder.absolute()
         self.good, self.bad = (_commit(checkout, name) for name in (good, bad))
-        _output("git", "clone", "--quiet", "--shared", "--no-checkout", "--", str(checkout), str(clone))
-        if self.good == self.bad or self._git("rev-list", "-1", self.good, "--not", self.bad):
-            raise UsageError(f"--good {good} must be an ancestor of --bad {bad}")
+        if self.good == self.bad or git(checkout, "rev-list", "-1", self.good, "--not", self.bad):
+            raise UsageError(f"--good {good} must be an ancestor of --bad {bad}{_if_shallow(checkout)}")
 
     def between(self, goods: Collection[str], bad: str) -> list[str]:
-        commits = (line.split()[0] for line in self._git("rev-list", "--bisect-all", bad, "--not", *goods).splitlines())
-        return [commit for commit in commits if commit != bad]
+        lines = git(self._checkout, "rev-list", "--bisect-all", bad, "--not", *goods).splitlines()
+        return [commit for commit in (line.split()[0] for line in lines) if commit != bad]
 
     def install(self, point: str) -> Path:
-        self._git("checkout", "--quiet", "--force", "--detach", point)
-        self._git("clean", "--quiet", "-ffdx")  # bytecode is told from its source by whole seconds only
-        if not (self._clone / PACKAGE / "__init__.py").is_file():  # or the installed one would be checked
+        if self._folder.exists():
+            shutil.rmtree(self._folder)  # bytecode is told from its source by whole seconds only
+        (files := self._folder / "files").mkdir(parents=True)
+        settings = ["-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", f"--work-tree={files}"]
+        unpack = ["read-tree", "--reset", "-u", "--no-sparse-checkout", "--no-recurse-submodules", point]
+        git(self._checkout, *settings, *unpack, index=self._folder / "index")
+        if not (files / PACKAGE / "__init__.py").is_file():  # or the installed one would be checked
             raise HarnessError(f"it has no {PACKAGE}")
-        return self._clone / PACKAGE.parent
+        return files / PACKAGE.parent
 
     def describe(self, point: str) -> str:
-        return self._git("log", "-1", "--format=%H %s", point).strip()
-
-    def _git(self, *arguments: str) -> str:
-        return _output("git", "-C", str(self._clone), *arguments)
+        return git(self._checkout, "log", "-1", "--no-show-signature", "--format=%H %s", point).strip()
 
 
 def _release_number(text: str) -> Version:
@@ -116,16 +117,21 @@ def _commit(checkout: Path, name: str) -> str:
     if not (checkout / ".git").exists():
         raise UsageError(f"{checkout}: not the root of a git repository")
     try:
-        return _output(
-            "git", "-C", str(checkout), "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
-        ).strip()
+        return git(checkout, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
     except HarnessError:
-        raise UsageError(f"{checkout}: has no commit {name!r}") from None
+        raise UsageError(f"{checkout}: has no commit {name!r}{_if_shallow(checkout)}") from None
 
 
-def _output(*command: str) -> str:
+def _if_shallow(checkout: Path) -> str:
+    if git(checkout, "rev-parse", "--is-shallow-repository").strip() == "true":
+        return ". This clone is shallow: `git fetch --unshallow` gets its history"
+    return ""
+
+
+def _pip(*arguments: str) -> str:
+    command = [sys.executable, "-m", "pip", "--disable-pip-version-check", *arguments]
     ended = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if ended.returncode:
-        program = "pip" if command[: len(_PIP)] == _PIP else command[0]
-        raise HarnessError(f"{program} failed: {ended.stderr.strip().rpartition(chr(10))[2]}")
+        last_line = ended.stderr.strip().rpartition("\n")[2]
+        raise HarnessError(f"pip failed: {last_line}")
     return ended.stdout

@@ -1,6 +1,7 @@
 """Downloads from the Hugging Face Hub. The processes that run models are offline, and get a folder."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,31 +48,42 @@ def fetch_borrowed_code(config: Path) -> None:
 
 
 def fetch_weights(model: str) -> Path:
+    kinds = [patterns[0] for patterns in _WEIGHTS]
     for patterns in _WEIGHTS:
-        if any((folder := _download(model, _CONFIGS + patterns, shows_progress=sys.stderr.isatty())).glob(patterns[0])):
+        folder = _download(model, _CONFIGS + patterns, cached_needs=kinds, shows_progress=sys.stderr.isatty())
+        if any(folder.glob(patterns[0])):
             break
     return folder
 
 
-def _download(model: str, patterns: list[str], *, shows_progress: bool = False) -> Path:
+def _download(
+    model: str, patterns: list[str], *, cached_needs: Sequence[str] = ("*",), shows_progress: bool = False
+) -> Path:
+    """Where the Hub gives no listing, the cache stands in if it has a file that fits one of `cached_needs`."""
     repository, _, revision = model.partition("@")
     chosen, bar = revision or None, None if shows_progress else _Silent
     try:
         # File by file: this listing has a time limit and snapshot_download's has none, and some mirrors lack that.
         info = model_info(repository, revision=chosen, timeout=constants.HF_HUB_ETAG_TIMEOUT)
-        names = [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
-        wanted = filter_repo_objects(names, allow_patterns=patterns)
-        files = [hf_hub_download(repository, name, revision=chosen, tqdm_class=bar) for name in wanted]
     except Exception as error:  # the HTTP client, and so its errors, differ between releases of huggingface_hub
         with suppress(Exception):
-            return Path(snapshot_download(repository, revision=chosen, allow_patterns=patterns, local_files_only=True))
+            cache = Path(snapshot_download(repository, revision=chosen, allow_patterns=patterns, local_files_only=True))
+            if any(any(cache.glob(pattern)) for pattern in cached_needs):
+                return cache
         raise _explained(model, error) from error
+    names = [file.rfilename for file in info.siblings or () if "/" not in file.rfilename]
+    files = []
+    for name in filter_repo_objects(names, allow_patterns=patterns):
+        try:
+            files.append(hf_hub_download(repository, name, revision=chosen, tqdm_class=bar))
+        except Exception as error:
+            raise _explained(model, error, name) from error
     if not files:
         raise UsageError(f"{model}: has no {patterns[0]} on the Hub, so it is not a transformers model")
     return Path(files[0]).parent
 
 
-def _explained(model: str, error: BaseException) -> Exception:
+def _explained(model: str, error: BaseException, file: str | None = None) -> Exception:
     while getattr(error, "response", None) is None and getattr(error.__cause__, "response", None) is not None:
         error = error.__cause__ or error  # a download wraps the Hub's answer
     status = getattr(getattr(error, "response", None), "status_code", 0)
@@ -82,6 +94,8 @@ def _explained(model: str, error: BaseException) -> Exception:
         return UsageError(f"{model}: is gated. Accept its terms on the Hub and set HF_TOKEN")
     if isinstance(error, errors.RevisionNotFoundError):
         return UsageError(f"{model}: the model has no revision {model.partition('@')[2] or 'main'!r}")
+    if status in (401, 403, 404) and file:
+        return UsageError(f"{model}: the Hub refuses its {file} (HTTP {status}). Set HF_TOKEN to one that may read it")
     if status in (401, 403, 404):
         what = "model or revision" if "@" in model else "model"
         return UsageError(

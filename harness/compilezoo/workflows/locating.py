@@ -1,16 +1,25 @@
 """Tells what a target names, and finds its files."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from compilezoo.errors import UsageError
 from compilezoo.protocol.calls import GivenCalls
-from compilezoo.protocol.config_file import ADAPTER_CONFIG_NAME, CONFIG_NAME, read_base_name, read_config
+from compilezoo.protocol.config_file import (
+    ADAPTER_CONFIG_NAME,
+    CONFIG_NAME,
+    TEMPLATE_FILES,
+    TOKENIZER_FILES,
+    read_base_name,
+    read_config,
+)
 from compilezoo.protocol.source import Source, is_on_hub
 from compilezoo.registry.loading import Registry
 
 _CLASS = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
+_CHECKPOINT_FILES = ("*config.json", "*.safetensors*", "*.bin*", "*.py", *TOKENIZER_FILES, *TEMPLATE_FILES)
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,20 @@ def locate(target: str, registry: Registry, wanted: Wanted) -> Source | str:
         calls=calls.packed() if calls else None,
         arguments=wanted.arguments if calls else (),
     )
+
+
+def files_of(located: Sequence[Source | str], wanted: Wanted) -> Iterator[Path]:
+    """Those of the user's own that a check of these targets reads."""
+    for source in located:
+        if isinstance(source, Source) and source.path:
+            yield source.path
+            for folder in filter(None, (source.path.parent, source.adapter)):
+                for pattern in _CHECKPOINT_FILES:
+                    yield from folder.glob(pattern)
+    for call in wanted.calls.calls if wanted.calls else ():
+        for given in (call.get("images"), call.get("audio")):
+            names = given if isinstance(given, list) else [given]
+            yield from (Path(name) for name in names if isinstance(name, str))
 
 
 def with_weights(source: Source) -> Source:

@@ -32,6 +32,7 @@ class Upgrade:
     measured: list[str] = field(default_factory=list)  # cases that only rules spoke of, and that now have their rows
     upstream_changed: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)  # gone from transformers, in a folder that is not being edited
+    newer: list[str] = field(default_factory=list)  # lacking only because the run's transformers is older
     needed: list[str] = field(default_factory=list)  # gone too, but other entries use their overrides
     not_run: list[str] = field(default_factory=list)
     unmeasured: list[str] = field(default_factory=list)  # the run holds no verdict on their flag
@@ -69,7 +70,10 @@ def apply_upgrade(
     for run in by_run(results):
         _record_run(edit, run, environment, upgrade, proposals)
     _record_upstream_flags(edit, results, upgrade)
-    _remove(edit, gone, upgrade)
+    if Version(environment.transformers) < Version(before.reference.transformers):
+        upgrade.newer = sorted(gone)
+    else:
+        _remove(edit, gone, upgrade)
 
     measured = {
         result.architecture
@@ -79,7 +83,7 @@ def apply_upgrade(
     unlisted = {result.architecture for result in results} - edit.registry.listings.keys()
     upgrade.unmeasured = sorted((in_view | unlisted) - left_out - measured) if needs_flags else []
     upgrade.not_run = [result.architecture for result in results if result.outcome == "not_run"]
-    if whole and not upgrade.unmeasured:
+    if whole and not upgrade.unmeasured and not upgrade.newer:
         versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
         if (reference := Reference(**versions)) != before.reference:
             edit.set_reference(reference)

@@ -1,13 +1,16 @@
 """`compilezoo fix`."""
 
 import os
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from checkouts import contents, git, toy_checkout
+from compilezoo.errors import UsageError
 from compilezoo.patching.tree import Tree
 from compilezoo.registry.bugs import bugs
+from compilezoo.registry.loading import load_registry
 from compilezoo.workflows.fix import mend
 from helpers import write_registry
 
@@ -122,6 +125,52 @@ def test_a_failed_write_is_taken_back(fix, monkeypatch):
     monkeypatch.setattr(os, "replace", full_disk)
     code, output = fix("first", "--write", first=fix_file())
     assert (code, "No space left" in output, contents("tree")) == (2, True, before)
+
+
+@pytest.mark.parametrize("change", ['after = "y = y.clone()"', 'instead = "y = x * 2"', 'rewrite = "* 2"'])
+def test_a_rerun_finishes_a_write_that_was_cut_short_after_any_of_its_files(fix, change):
+    before = contents("tree")
+    fix("first", "--write", first=fix_file(change=change))
+    whole, registry = contents("tree"), load_registry(Path("registry"))
+    changed = [name for name in whole if whole[name] != before[name]]
+    assert len(changed) == 4
+    for left in (each for count in (1, 2, 3) for each in combinations(changed, count)):
+        for name in left:
+            Path("tree/src/transformers", name).write_text(before[name])
+        tree = Tree.checkout(Path("tree"))
+        assert mend(tree, registry, ["first"]).applied == ["first"]
+        tree.write()
+        assert contents("tree") == whole
+
+
+@pytest.mark.parametrize(("usual", "stray"), [("\n", "\r\n"), ("\r\n", "\n")], ids=["LF", "CRLF"])
+def test_a_stray_line_ending_stays_and_spreads_to_no_other_line(fix, usual, stray):
+    path = Path("tree/src/transformers/models/d/modeling_d.py")
+    before = path.read_text().replace("\n", usual).replace(f"torch{usual}", f"torch{stray}")
+    path.write_bytes(before.encode())
+    assert fix("first", "--write", first=fix_file("d"))[0] == 0
+    assert path.read_bytes().decode() == before.replace("return y", f"y = y.clone(){usual}        return y")
+
+
+@pytest.mark.parametrize("saved_while", ["it reads", "it writes"])
+def test_an_edit_that_is_saved_meanwhile_is_kept_and_nothing_is_written(tmp_path, monkeypatch, saved_while):
+    tree = Tree.checkout(toy_checkout(tmp_path, FILES))
+    first, last = "models/a/modeling_a.py", "models/d/modeling_d.py"
+    expected, replace = contents(tmp_path) | {last: "# mine\n"}, os.replace
+    for name in (first, last):
+        tree[name] += "# changed\n"
+
+    def save_and_replace(source, target):
+        (tree.package / last).write_text(expected[last])
+        replace(source, target)
+
+    if saved_while == "it reads":
+        (tree.package / last).write_text(expected[last])
+    else:
+        monkeypatch.setattr(os, "replace", save_and_replace)
+    with pytest.raises(UsageError, match=r"modeling_d\.py: it was changed meanwhile"):
+        tree.write()
+    assert contents(tmp_path) == expected
 
 
 @pytest.mark.parametrize(

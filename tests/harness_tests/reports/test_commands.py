@@ -1,9 +1,12 @@
 """A `reproduce` line holds all that its result depends on."""
 
+import subprocess
+
 import pytest
 
 from compilezoo.reports.findings import judge_all
 from compilezoo.results.result import RunOptions
+from compilezoo.terminal import block
 from pages import ROOT
 from records import BREAK, MISMATCH, record, result
 
@@ -22,6 +25,13 @@ def reproduce(bundled, found, **versions):
 )
 def test_line_keeps_the_options_of_the_run(bundled, found, ending):
     assert reproduce(bundled, found).endswith(ending)
+
+
+@pytest.mark.parametrize("prompt", ["two\nlines\n", "it's\ta \\n", "\x1b[0m\r7", "caf\xe9\u2028$HOME `id`", "a  b"])
+def test_a_shell_reads_the_prompt_of_a_printed_line_as_it_was_given(bundled, prompt):
+    line = reproduce(bundled, result(failure=BREAK, options=RunOptions(arguments=["--prompt", prompt])))
+    _, _, printed = block("title", [("reproduce", line)]).partition("--prompt")
+    assert subprocess.check_output(["bash", "-c", f"printf %s {printed}"]).decode() == prompt
 
 
 @pytest.mark.usefixtures("reference_versions")

@@ -55,17 +55,47 @@ def test_check_shows_the_error_behind_a_broken_import(tmp_path):
     assert (code, "No module named 'no_such_dependency'" in output) == (3, True), output
 
 
-def test_commits_are_halved_and_checked_out_apart(tmp_path):
-    git(root := toy_checkout(tmp_path / "tree", {}), "init", "--quiet")
+@pytest.fixture
+def counting(tmp_path):
+    """A repository whose nine commits each hold their number."""
+    git(root := toy_checkout(tmp_path / "origin", {}), "init", "--quiet")
+    git(root, "config", "uploadpack.allowFilter", "true")
     for number in range(9):
         git(toy_checkout(root, {"count.py": f"{number}"}), "add", ".")
         git(root, "commit", "--quiet", "--message", f"{number}")
-    commits = Commits("HEAD~8", "HEAD", root, tmp_path / "clone")
+    return root
+
+
+def middle_of(commits):
     left = commits.between([commits.good], commits.bad)
-    assert (len(left), (commits.install(left[0]) / "transformers" / "count.py").read_text()) == (7, "4")
+    return len(left), (commits.install(left[0]) / "transformers" / "count.py").read_text()
+
+
+@pytest.mark.parametrize("options", [[], ["--filter=blob:none"], ["--depth=7"], ["--sparse"]], ids=str)
+def test_commits_are_halved_and_unpacked_apart_in_any_kind_of_clone(counting, tmp_path, monkeypatch, options):
+    monkeypatch.delenv("GIT_NO_LAZY_FETCH", raising=False)
+    git(tmp_path, "clone", "--quiet", *options, counting.as_uri(), root := tmp_path / "tree")
+    assert middle_of(Commits("HEAD~6", "HEAD", root, tmp_path / "scratch")) == (5, "5")
     assert git(root, "status", "--short") == ""
     with pytest.raises(UsageError, match="must be an ancestor"):
         Commits("HEAD", "HEAD~1", root, tmp_path / "other")
+
+
+def test_a_commit_that_a_shallow_clone_lacks_is_explained(counting, tmp_path):
+    git(tmp_path, "clone", "--quiet", "--depth=2", counting.as_uri(), root := tmp_path / "tree")
+    with pytest.raises(UsageError, match="git fetch --unshallow"):
+        Commits("HEAD~8", "HEAD", root, tmp_path / "scratch")
+
+
+@pytest.mark.parametrize("variables", [["GIT_DIR"], ["GIT_INDEX_FILE"], ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"]])
+def test_the_variables_of_a_git_hook_cost_the_user_nothing(counting, tmp_path, monkeypatch, variables):
+    git(toy_checkout(counting, {"count.py": "staged"}), "add", ".")
+    values = {"GIT_DIR": counting / ".git", "GIT_WORK_TREE": counting, "GIT_INDEX_FILE": counting / ".git" / "index"}
+    for name in variables:
+        monkeypatch.setenv(name, str(values[name]))
+    before = {path: path.read_bytes() for path in counting.rglob("*") if path.is_file()}
+    assert middle_of(Commits("HEAD~8", "HEAD", counting, tmp_path / "scratch")) == (7, "4")
+    assert {path: path.read_bytes() for path in counting.rglob("*") if path.is_file()} == before
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,7 @@ def test_quantization_is_checked_or_said_not_to_be(check, tmp_path):
         ([f"--prompt={words(65)}"], "the prompt has 65 tokens, and the model has 64 positions"),
         (["--prompt="], "the prompt is empty"),
         (["--messages=chat.json"], "no chat template"),
+        (["--calls=tools.json"], "tools: needs a chat template"),
         (["--messages=m/config.json"], "config.json: messages: must be a list"),
         (["--calls=m/config.json"], "config.json: the calls must be a list"),
         (["--image=cat.png"], "takes no images"),
@@ -208,9 +209,44 @@ def test_quantization_is_checked_or_said_not_to_be(check, tmp_path):
 def test_a_bad_call_gets_one_line(check, tmp_path, capsys, arguments, message):
     save_checkpoint(tmp_path / "m")
     (tmp_path / "chat.json").write_text('[{"role": "user", "content": "w1"}]')
+    (tmp_path / "tools.json").write_text('[{"prompt": "w1", "tools": [{"name": "w2"}]}]')
     capsys.readouterr()
     code, output, _ = check("./m", *arguments)
     assert (code, len(output.splitlines()), message in output) == (2, 1, True), output
+
+
+def test_every_file_of_calls_and_every_key_beside_messages_is_checked(check, tmp_path):
+    tools = "{% for each in tools or [] %}{{ each.name }} {% endfor %}{{ mood }} "
+    save_checkpoint(tmp_path / "m", chat_template=tools + TEMPLATE)
+    chat = {"messages": [{"role": "user", "content": "w1"}], "tools": [{"name": words(40)}]}
+    (tmp_path / "chat.json").write_text(json.dumps(chat | {"chat_template_kwargs": {"mood": words(30)}}))
+    assert "the prompt has 72 tokens" in check("./m", "--messages=chat.json")[1]
+    (tmp_path / "chat.json").write_text(json.dumps(chat | {"num_beams": "two"}))
+    assert "num_beams: must be a number" in check("./m", "--messages=chat.json")[1]
+    (tmp_path / "a.json").write_text('[{"prompt": "w1"}]')
+    (tmp_path / "b.json").write_text('[{"prompt": "w1", "top_k": "few"}]')
+    assert "call 2: top_k: must be a number" in check("./m", "--calls=a.json", "--calls=b.json")[1]
+
+
+@pytest.mark.parametrize(
+    "name", ["calls.json", "chat.json", "link.json", "a.png", "b.png", "m/config.json", "m/vocab.json"]
+)
+def test_the_record_takes_the_place_of_no_file_that_the_check_reads(cli, tmp_path, name):
+    (tmp_path / "m").mkdir()
+    files = {"calls.json": '[{"images": "a.png"}]', "chat.json": '[{"role": "user", "content": "w1"}]'}
+    files |= {"a.png": "a", "b.png": "b", "m/config.json": '{"model_type": "llama"}', "m/vocab.json": "{}"}
+    for file, text in files.items():
+        (tmp_path / file).write_text(text)
+    (tmp_path / "link.json").symlink_to("calls.json")
+    code, output = cli("check", "./m", "--calls=calls.json", "--messages=chat.json", "--image=b.png", f"--json={name}")
+    assert (code, output) == (2, f"compilezoo: {name}: cannot write: it is one of the files to read\n")
+    assert {file: (tmp_path / file).read_text() for file in files} == files
+
+
+def test_the_record_takes_the_place_of_no_pipe_or_device(cli, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    code, output = cli("check", "llama", "--json=pipe")
+    assert (code, "not a regular file" in output, pipe.is_fifo()) == (2, True, True)
 
 
 @pytest.mark.slow

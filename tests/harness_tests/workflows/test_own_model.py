@@ -1,8 +1,11 @@
 """`check` on folders, Hub ids and classes."""
 
 import json
+import os
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -178,10 +181,14 @@ def test_bad_weights_get_one_line(check, folder, capsys):
         assert (code, len(output.splitlines()), message in output) == (expected_code, 1, True), output
 
 
-def check_on_hub(port, tmp_path, *arguments):
+def hub_settings(port, tmp_path):
     hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0"}
     hub |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_ETAG_TIMEOUT": "3", "HF_TOKEN": "", "no_proxy": "127.0.0.1"}
-    return run_command("compilezoo", "check", "someone/model", *arguments, cwd=tmp_path, **hub)
+    return hub
+
+
+def check_on_hub(port, tmp_path, *arguments):
+    return run_command("compilezoo", "check", "someone/model", *arguments, cwd=tmp_path, **hub_settings(port, tmp_path))
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
@@ -228,6 +235,37 @@ def test_a_refusing_hub_gets_one_line(tmp_path, status, error_code, expected_cod
         code, output = check_on_hub(server.server_port, tmp_path)
         server.shutdown()
     assert (code, len(output.splitlines()), message in output) == (expected_code, 1, True), output
+
+
+@pytest.mark.parametrize(
+    ("refused", "message"), [("model.safetensors", "refuses its model.safetensors (HTTP 403)"), ("/api/", "HTTP 403")]
+)
+def test_weights_that_the_hub_refuses_are_not_taken_for_missing(tmp_path, refused, message):
+    commit = "a" * 40
+    cached = tmp_path / "hub" / "models--someone--model"
+    for name, content in {"refs/main": commit, f"snapshots/{commit}/config.json": "{}"}.items():
+        (cached / name).parent.mkdir(parents=True)
+        (cached / name).write_text(content)
+
+    class RefusesSome(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(403 if refused in self.path else 200)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b'{"id": "someone/model", "siblings": [{"rfilename": "model.safetensors"}]}')
+
+    with HTTPServer(("127.0.0.1", 0), RefusesSome) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        fetch = "from compilezoo.workflows.hub import fetch_weights; fetch_weights('someone/model')"
+        environment = os.environ | hub_settings(server.server_port, tmp_path)
+        ended = subprocess.run(
+            [sys.executable, "-c", fetch], env=environment, capture_output=True, text=True, check=False
+        )
+        server.shutdown()
+    last_line = ended.stderr.splitlines()[-1]
+    assert ("UsageError" in last_line, message in last_line) == (True, True), ended.stderr
 
 
 @pytest.mark.slow

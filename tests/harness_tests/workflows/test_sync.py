@@ -88,6 +88,15 @@ def test_class_that_a_record_only_lacks_stays_and_so_do_the_reference_versions(u
     assert (list(registry.listings), found.unmeasured, registry.reference.torch) == (["A", "B"], ["B"], "2.0.0")
 
 
+def test_an_older_release_removes_no_entry_and_leaves_the_reference_versions(tmp_path):
+    write_registry(tmp_path, OLD, "_registry.toml")
+    write_registry(tmp_path, "".join(f'[{name}]\nkind = "decoder-only"\n{TRUE}\n' for name in ("Old", "Newer")))
+    edit = RegistryEdit(load_registry(tmp_path, base=tmp_path))
+    found = apply_upgrade(edit, record(result("Old"), transformers="4.57.0"), discovered=["Old"])
+    assert (found.newer, found.removed, found.exit_code) == (["Newer"], [], 0)
+    assert (list(edit.registry.listings), edit.registry.reference.transformers) == (["Newer", "Old"], "5.0.0")
+
+
 def test_entry_whose_overrides_are_in_use_stays(upgrade):
     like = TRUE + '\nconfig.text_config = {{ like = "{}" }}'
     found, registry = upgrade([result("A")], ["A"], A=like.format("B"), B=like.format("C"), C=TRUE, D=like.format("C"))
