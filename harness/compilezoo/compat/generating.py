@@ -80,6 +80,8 @@ def output_before(error: BaseException) -> dict[str, Any] | None:
     loop = next((scope for scope in scopes if "raw_logits" in scope), {})
     if not loop.get("raw_logits") or "input_ids" not in loop:
         return None
+    if len({step.shape for step in loop["raw_logits"]}) > 1:  # a transducer without its cache scores more at each step
+        return None
     return {"sequences": loop["input_ids"], "logits": loop["raw_logits"]}
 
 

@@ -127,17 +127,20 @@ class Fixture:
             return False
         return True
 
-    @property
-    def is_random(self) -> bool:
-        """Whether its logits depend on random numbers that it draws."""
+    def is_random(self, *, when_sampling: bool = False) -> bool:
+        """Whether its logits depend on random numbers that it draws, beside those that choose its tokens."""
 
         def differs() -> bool:
             prompt, options = self._prompt(0, 0), REFERENCE_OPTIONS[self.plain_cache]
-            usual = self.decoded(prompt)
+            if when_sampling:
+                options = options | {"do_sample": True, "temperature": 1.0, "top_k": 1}
+                usual = generate(self.specimen.subject(), prompt, options).trace
+            else:
+                usual = self.decoded(prompt)
             other = generate(self.specimen.subject(), prompt, options, usual, seed=1).trace
             return first_divergence([usual], [other]) is not None
 
-        return self.once("is_random", differs)
+        return self.once(("is_random", when_sampling), differs)
 
     @property
     def prefilled(self) -> tuple[int, Any]:

@@ -56,7 +56,9 @@ def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
 
 def against_each_row(fixture: Fixture, call: Call) -> Call:
     """Where generate() hands a beam or a sample another row's input, it does so without a cache too."""
-    if fixture.is_random:
+    # A loop of the model's own may draw noise in place of tokens.
+    when_sampling = bool(call.options.get("do_sample")) and has_own_loop(fixture.specimen.original)
+    if fixture.is_random(when_sampling=when_sampling):
         raise Refused("it draws random numbers, and would get others for a row alone")
     alone = [replace(call, inputs=take_rows(call.inputs, [row]), row=row) for row in range(BATCH)]
     return replace(call, references=alone)

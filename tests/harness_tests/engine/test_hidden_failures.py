@@ -181,3 +181,13 @@ def test_a_kernel_that_the_machine_lacks_is_not_run_and_its_row_is_not_missed(ch
 def test_a_transducer_is_green_whatever_kernels_the_processor_has(zoo):
     for scenario, status in (("context", "known failure"), ("life", "not applicable")):
         assert zoo.run(Case(architecture="ParakeetForRNNT", scenario=scenario, backend="none"))[1].status == status
+
+
+def test_steps_of_growing_logits_before_an_exception_are_no_harness_error(zoo):
+    result, verdict = zoo.run(Case(architecture="ParakeetForRNNT", scenario="whole_generate", backend="none"))
+    assert verdict.agrees, result.failure
+
+
+def test_samples_that_are_made_of_noise_are_not_held_against_each_row_alone(check):
+    found, _ = check("PocketTTSForConditionalGeneration", "sample", "samples_of_each_row")
+    assert (found.outcome, found.skip.reason.startswith("it draws random numbers")) == ("not_applicable", True)
