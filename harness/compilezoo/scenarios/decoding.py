@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from compilezoo.compat.caches import cache_content, find_cache
-from compilezoo.compat.features import CACHE_ARGUMENT, Refused, has_own_loop
+from compilezoo.compat.features import CACHE_ARGUMENT, has_own_loop
 from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Rule, Violation
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
@@ -17,6 +17,7 @@ from compilezoo.scenarios.needs import (
     need_cache,
     need_one_loop,
     need_own_prompt,
+    need_rows_alone,
     text_alone,
 )
 from compilezoo.scenarios.own_caches import compiled_by_hand
@@ -56,10 +57,7 @@ def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
 
 def against_each_row(fixture: Fixture, call: Call) -> Call:
     """Where generate() hands a beam or a sample another row's input, it does so without a cache too."""
-    # A loop of the model's own may draw noise in place of tokens.
-    when_sampling = bool(call.options.get("do_sample")) and has_own_loop(fixture.specimen.original)
-    if fixture.is_random(when_sampling=when_sampling):
-        raise Refused("it draws random numbers, and would get others for a row alone")
+    need_rows_alone(fixture, sampling=bool(call.options.get("do_sample")))
     alone = [replace(call, inputs=take_rows(call.inputs, [row]), row=row) for row in range(BATCH)]
     return replace(call, references=alone)
 

@@ -53,6 +53,12 @@ def need_cache(fixture: Fixture) -> None:
         raise Refused("it keeps no cache, or one of its own kind")
 
 
+def need_rows_alone(fixture: Fixture, *, sampling: bool = False) -> None:
+    """For a batch that is held against its rows alone. A loop of the model's own may sample noise, and not tokens."""
+    if fixture.is_random(when_sampling=sampling and has_own_loop(fixture.specimen.original)):
+        raise Refused("it draws random numbers, and would get others for a row alone")
+
+
 def need_tokenizer(fixture: Fixture) -> None:
     model = fixture.specimen.original
     if model.generation_config.pad_token_id >= getattr(model.config.get_text_config(decoder=True), "vocab_size", 0):

@@ -13,7 +13,15 @@ from compilezoo.engine.extras import own_tokenizer, word
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import returned
 from compilezoo.scenarios.drafting import drafting
-from compilezoo.scenarios.needs import if_offered, need_cache, need_own_prompt, need_tokenizer, text_alone
+from compilezoo.scenarios.needs import (
+    if_offered,
+    need_applicable,
+    need_cache,
+    need_own_prompt,
+    need_rows_alone,
+    need_tokenizer,
+    text_alone,
+)
 from compilezoo.scenarios.numerics import in_half_precision
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
@@ -45,6 +53,7 @@ def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
 
 def _penalty(fixture: Fixture, option: str) -> Part:
     """Every cache would count the padding alike, so the padded row alone is the reference."""
+    need_applicable(fixture, "padding")
     prompt = fixture.prompt(-1)
     row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmin())
     call = Call(prompt, _NEW_TOKENS, {option: _PENALTIES[option]}, compares_scores=True)
@@ -54,6 +63,7 @@ def _penalty(fixture: Fixture, option: str) -> Part:
 
 def _penalties_unpadded(fixture: Fixture, name: str) -> Part:
     """The batch's other row, in which a penalty that counts padding hides no further fault."""
+    need_rows_alone(fixture)
     prompt = fixture.prompt(-1)
     row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmax())
     # Bans of single tokens would leave the repetition penalties nothing to act on.

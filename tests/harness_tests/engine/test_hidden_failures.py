@@ -188,6 +188,18 @@ def test_steps_of_growing_logits_before_an_exception_are_no_harness_error(zoo):
     assert verdict.agrees, result.failure
 
 
-def test_samples_that_are_made_of_noise_are_not_held_against_each_row_alone(check):
-    found, _ = check("PocketTTSForConditionalGeneration", "sample", "samples_of_each_row")
+@pytest.mark.parametrize(
+    ("name", "scenario", "part"),
+    [
+        ("PocketTTSForConditionalGeneration", "sample", "samples_of_each_row"),
+        ("VibeVoiceAsrForConditionalGeneration", "options", "penalties_unpadded"),
+    ],
+)
+def test_a_model_that_draws_noise_is_not_held_against_each_row_alone(check, name, scenario, part):
+    found, _ = check(name, scenario, part)
     assert (found.outcome, found.skip.reason.startswith("it draws random numbers")) == ("not_applicable", True)
+
+
+def test_padding_is_not_taken_off_text_that_is_aligned_with_audio(check):
+    found, _ = check("VoxtralRealtimeForConditionalGeneration", "options", "repetition_penalty")
+    assert (found.outcome, found.skip.reason) == ("not_applicable", "its entry says that `padding` does not apply")
