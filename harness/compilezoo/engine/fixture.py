@@ -1,6 +1,6 @@
 """A specimen, with the prompts and the facts from which a scenario builds its parts."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -127,20 +127,19 @@ class Fixture:
             return False
         return True
 
-    def is_random(self, *, when_sampling: bool = False) -> bool:
-        """Whether its logits depend on random numbers that it draws, beside those that choose its tokens."""
+    def is_random(self, sampling: Mapping[str, Any] | None = None) -> bool:
+        """Whether its logits depend on random numbers that it draws. `sampling` must leave one token to choose."""
 
         def differs() -> bool:
-            prompt, options = self._prompt(0, 0), REFERENCE_OPTIONS[self.plain_cache]
-            if when_sampling:
-                options = options | {"do_sample": True, "temperature": 1.0, "top_k": 1}
-                usual = generate(self.specimen.subject(), prompt, options).trace
-            else:
-                usual = self.decoded(prompt)
-            other = generate(self.specimen.subject(), prompt, options, usual, seed=1).trace
+            prompt, options = self._prompt(0, 0), {**REFERENCE_OPTIONS[self.plain_cache], **(sampling or {})}
+            try:
+                usual = generate(self.specimen.subject(), prompt, options).trace if sampling else self.decoded(prompt)
+                other = generate(self.specimen.subject(), prompt, options, usual, seed=1).trace
+            except ModelRaised:
+                return False  # the part that makes this call reports it
             return first_divergence([usual], [other]) is not None
 
-        return self.once(("is_random", when_sampling), differs)
+        return self.once(("is_random", repr(sampling)), differs)
 
     @property
     def prefilled(self) -> tuple[int, Any]:

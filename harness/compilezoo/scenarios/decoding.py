@@ -57,7 +57,7 @@ def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
 
 def against_each_row(fixture: Fixture, call: Call) -> Call:
     """Where generate() hands a beam or a sample another row's input, it does so without a cache too."""
-    need_rows_alone(fixture, sampling=bool(call.options.get("do_sample")))
+    need_rows_alone(fixture, call.options if call.options.get("do_sample") else None)
     alone = [replace(call, inputs=take_rows(call.inputs, [row]), row=row) for row in range(BATCH)]
     return replace(call, references=alone)
 

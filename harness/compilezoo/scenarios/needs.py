@@ -1,7 +1,8 @@
 """What a scenario may need of a model. Where the model lacks it, Refused is raised."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 
@@ -53,9 +54,9 @@ def need_cache(fixture: Fixture) -> None:
         raise Refused("it keeps no cache, or one of its own kind")
 
 
-def need_rows_alone(fixture: Fixture, *, sampling: bool = False) -> None:
-    """For a batch that is held against its rows alone. A loop of the model's own may sample noise, and not tokens."""
-    if fixture.is_random(when_sampling=sampling and has_own_loop(fixture.specimen.original)):
+def need_rows_alone(fixture: Fixture, sampling: Mapping[str, Any] | None = None) -> None:
+    """For a batch that is held against its rows alone. Some models draw noise, or further codes, when they sample."""
+    if fixture.is_random(sampling):
         raise Refused("it draws random numbers, and would get others for a row alone")
 
 

@@ -192,6 +192,7 @@ def test_steps_of_growing_logits_before_an_exception_are_no_harness_error(zoo):
     ("name", "scenario", "part"),
     [
         ("PocketTTSForConditionalGeneration", "sample", "samples_of_each_row"),
+        ("Qwen3OmniMoeTalkerForConditionalGeneration", "sample", "samples_of_each_row"),
         ("VibeVoiceAsrForConditionalGeneration", "options", "penalties_unpadded"),
     ],
 )
