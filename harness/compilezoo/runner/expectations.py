@@ -115,6 +115,8 @@ class CaseExpectations:
             excused |= set(row.part) - ran
         if not measurement.has_every_call and ran:
             excused |= {*(each.part[0] for each in shown), *(set(row.part) - ran - {ANY})}
+        if not measurement.has_every_call and row.kind == "mismatch":  # nor were logits before an exception compared
+            excused |= {failure.part for failure in measurement.failures if failure.part and failure.exception}
         return [each for each in places if each not in shown and each.part[0] not in excused]
 
     def _must_show(self, row: Row) -> bool:

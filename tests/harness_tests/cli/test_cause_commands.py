@@ -26,6 +26,7 @@ def test_causes_lead_with_silent_ones_and_count_defects(cli):
     assert f"{sum(each['class'] == 'defect' for each in causes)} defects" in cli("causes")[1].splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_check_runs_the_cases_of_a_cause_and_offers_its_fix(cli, zoo, monkeypatch):
     share_server(monkeypatch, zoo)
     code, output = cli("check", "--cause", CAUSE, "--backend=none", "--json=run.json")
@@ -50,6 +51,7 @@ def test_sync_calls_a_regression_one(cli):
     assert output.index("regression") < output.index("to record")
 
 
+@pytest.mark.slow
 def test_issue_has_all_that_a_maintainer_asks_for(cli, zoo, monkeypatch):
     share_server(monkeypatch, zoo)
     assert cli("repro", LED, "--backend=none", "--issue", "-o", "bug.py")[0] == 0

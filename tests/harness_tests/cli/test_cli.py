@@ -91,6 +91,7 @@ def test_tag_records_the_measured_failure(cli, tmp_path):
     assert f"-{TRUE}\n+supports_static_cache = false" in output
 
 
+@pytest.mark.slow
 def test_tag_supported_drops_the_failure(cli, tmp_path):
     code, _ = cli("tag", "Healthy", "--supported", entries=broken_entry("Healthy", false("crash", "aot")))
     entry = load_registry(tmp_path / "registry").entry("Healthy")
@@ -110,6 +111,7 @@ def test_tag_refuses_what_it_did_not_measure(cli, tmp_path, model, options, expe
     assert (tmp_path / "registry" / "broken.toml").read_text() == broken_entry(model)
 
 
+@pytest.mark.slow
 def test_repeat_gives_the_rate_and_does_not_retry(cli):
     options = ("--backend=eager", "--seeds=1", "--times=2", "--workers=1")
     code, output = cli("repeat", "FailsOnce", *options, entries=broken_entry("FailsOnce"))

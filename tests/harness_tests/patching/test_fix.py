@@ -191,6 +191,7 @@ def test_bad_input_gets_one_line(fix, arguments, tree, text, message):
     assert message in output
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("reference_versions")
 def test_bundled_fixes_apply_together(bundled):
     mending = mend(Tree.installed(), bundled, sorted(bundled.fix_files))

@@ -84,6 +84,7 @@ def test_only_the_measured_classes_change_and_each_false_has_its_reason(tmp_path
     assert again.changed() == {}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("reference_versions")
 def test_import_confirms_the_flag_and_can_refute_it(bundled):
     tree, registry = Tree.installed(), bundled.without_overrides()

@@ -92,6 +92,7 @@ def test_pytests_own_time_limit_takes_no_result_away(tmp_path):
     assert (code, "1 in all: 1 pass" in output) == (0, True), output
 
 
+@pytest.mark.slow
 def test_the_installed_suite_names_its_file_and_needs_no_copy_on_another_machine(tmp_path):
     elsewhere = ("--dist=load", f"--tx=popen//chdir={tmp_path / 'elsewhere'}")  # which xdist treats as it does ssh
     cases = ("--zoo-arch=GPT2LMHeadModel", "--zoo-backend=none", "--zoo-scenario=forward", "-kmodel_forward")

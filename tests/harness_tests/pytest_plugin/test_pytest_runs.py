@@ -60,7 +60,12 @@ def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
 
 
 @pytest.mark.parametrize(
-    ("is_reference", "options", "expected_code"), [(True, [], 1), (False, [], 0), (False, ["--zoo-strict"], 1)]
+    ("is_reference", "options", "expected_code"),
+    [
+        (True, [], 1),
+        pytest.param(False, [], 0, marks=pytest.mark.slow),
+        pytest.param(False, ["--zoo-strict"], 1, marks=pytest.mark.slow),
+    ],
 )
 def test_unexpected_pass_names_the_file(start, tmp_path, request, is_reference, options, expected_code):
     if is_reference:
@@ -112,6 +117,7 @@ def test_run_that_cannot_work_is_one_error_with_advice(start, options, environme
     assert "Traceback" not in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [["--setup-plan"], ["--deselect=test_zoo.py"]], ids=str)
 def test_run_without_cases_leaves_an_earlier_record_alone(start, tmp_path, options):
     (record := tmp_path / "run.json").write_text("earlier")

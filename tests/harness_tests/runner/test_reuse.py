@@ -98,6 +98,7 @@ def test_an_edit_to_a_function_reruns_the_cases_that_ran_it(workspace, file, fun
         assert {zoo.why_not_reused(case(name)) for name in REUSABLE - still_reused} <= {f"{function} changed"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("same_survey")
 @pytest.mark.parametrize(
     ("entry", "still_reused"),

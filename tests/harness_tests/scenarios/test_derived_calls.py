@@ -122,6 +122,7 @@ def test_rows_are_collated_as_a_processor_does():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("reference_versions")
 @pytest.mark.parametrize(("name", "life"), [("ForgetsCrop", "short,crop"), ("KeepsPaddingOnItself", "threads")])
 def test_a_failing_life_shrinks_to_the_steps_that_show_it(zoo, tmp_path, name, life):

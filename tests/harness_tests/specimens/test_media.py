@@ -70,6 +70,7 @@ def test_new_audio_compiles_nothing_in_whisper(zoo):
     assert [(call.graphs, call.executions) for call in result.calls] == [(1, 11), (0, 11)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "inputs", "steps"),
     [

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from compilezoo.registry.loading import load_registry
-from compilezoo.terms import CORE_FAULTS, SCENARIOS
+from compilezoo.terms import COMPILED_ONLY, CORE_FAULTS, DRAWN, SCENARIOS
 from compilezoo.worker.audit.scenario_faults import SCENARIO_FAULTS
 from helpers import TRUE, scenario_entry, write_registry
 
@@ -32,8 +32,17 @@ def test_every_scenario_has_a_fault():
     assert sorted(fault.scenario for fault in SCENARIO_FAULTS.values()) == sorted(set(SCENARIOS) - {"forward"})
 
 
+SLOW_SCENARIOS = {*COMPILED_ONLY, *DRAWN, "whole_generate"}
+
+
 @pytest.mark.usefixtures("reference_versions")
-@pytest.mark.parametrize("kind", SCENARIO_FAULTS)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param(kind, marks=pytest.mark.slow) if fault.scenario in SLOW_SCENARIOS else kind
+        for kind, fault in SCENARIO_FAULTS.items()
+    ],
+)
 def test_scenario_catches_its_fault(zoo, tmp_path, kind):
     # The scenario must pass without the fault, and the fault must have something to strike.
     others = {

@@ -40,6 +40,7 @@ def test_a_run_that_has_no_time_proves_nothing(cli, tmp_path):
     assert not RunRecord.read(tmp_path / "out" / "cpu.json").complete
 
 
+@pytest.mark.slow
 def test_it_goes_on_where_it_stopped(cli, tmp_path):
     code, output = cli(*REHEARSAL)
     assert (code, output.count("as it should be")) == (0, 4), output

@@ -150,6 +150,7 @@ def test_an_adapter_is_checked_with_its_base(check, tmp_path, method, parts):
     assert check("./a", "--base=./moved", "--backend=none")[2].was_checked
 
 
+@pytest.mark.slow
 def test_a_peft_model_and_tensors_from_python(zoo, monkeypatch):
     share_server(monkeypatch, zoo)
     model = peft.get_peft_model(base := small_model(), peft.LoraConfig(**peft_settings(base, "Lora"))).eval()

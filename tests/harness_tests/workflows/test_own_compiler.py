@@ -19,6 +19,7 @@ def project(cli, zoo, monkeypatch, tmp_path):
     share_server(monkeypatch, zoo)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project")
 def test_a_wrong_backend_is_blamed_and_its_failure_can_be_recorded_for_it_alone(cli, tmp_path):
     case = ["LlamaForCausalLM", "--variant=default", "--backend=own_compiler:hasty"]
