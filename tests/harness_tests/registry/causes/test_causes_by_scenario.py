@@ -49,7 +49,7 @@ def scenario_rows(name):
 # By cause: the first class and row that have it, and that show it on any seed if there are such.
 ROWS = [(name, row) for name in CHANGES for row in scenario_rows(name) if row.scenario != "switches"]
 EXAMPLES = {}
-for _name, _row in sorted(ROWS, key=lambda item: item[1].by_chance):
+for _name, _row in sorted(ROWS, key=lambda item: (item[1].by_chance, item[1].symptom == "missing_logits")):
     EXAMPLES.setdefault(_row.cause, (_name, _row))
 # Without a GPU, no script can show these.
 PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.kind == "not_captured"]
