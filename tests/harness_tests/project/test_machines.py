@@ -87,6 +87,7 @@ def test_workers_follow_the_gpus_memory(cores, gigabytes, workers):
     assert workers_for(cores, gigabytes * 2**30) == workers
 
 
+@pytest.mark.slow
 def test_pytests_own_time_limit_takes_no_result_away(tmp_path):
     code, output = finish(starter(tmp_path)("-o", "timeout=0.05", models={"Healthy": TRUE}, backend="none"))
     assert (code, "1 in all: 1 pass" in output) == (0, True), output

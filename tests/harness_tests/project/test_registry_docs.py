@@ -40,6 +40,7 @@ def follow(cli, zoo, monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_tagging(follow):
     registry = follow("Record a failure or a pass", broken_entry("Raises", TRUE))
     assert [row.device for row in registry.rows(LLAMA)] == ["cuda"]

@@ -32,7 +32,7 @@ def start(tmp_path, scratch):
     [
         (signal.SIGKILL, "1"),
         pytest.param(signal.SIGKILL, "0", marks=pytest.mark.slow),
-        (signal.SIGINT, "0"),
+        pytest.param(signal.SIGINT, "0", marks=pytest.mark.slow),
         pytest.param(signal.SIGINT, "1", marks=pytest.mark.slow),
     ],
 )
@@ -68,6 +68,7 @@ def test_stopped_run_is_resumed(start, tmp_path, scratch, stop, workers):
     assert [result.reused for result in RunRecord.read(path).results] == [True, True]
 
 
+@pytest.mark.slow
 def test_run_stops_when_its_record_cannot_grow(start, tmp_path):
     models = {f"Part{number}": 'out_of_scope = true\nreason = "A part."' for number in range(8)}
     (tmp_path / "conftest.py").write_text(FILLS_UP)

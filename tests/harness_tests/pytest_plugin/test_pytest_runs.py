@@ -49,6 +49,7 @@ def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers,
     assert int(properties["executions"]) > 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
     process = start("--zoo-report=run.json", models={"Hangs": TRUE})

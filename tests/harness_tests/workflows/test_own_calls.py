@@ -68,6 +68,7 @@ def test_calls_run_in_order_and_the_answer_ends_with_code_that_works(check, tmp_
     assert run_code(result) == model.generate(tokens, attention_mask=tokens > 0, repetition_penalty=1.5).tolist()
 
 
+@pytest.mark.slow
 def test_the_advice_avoids_the_recompile(check, tmp_path):
     save_checkpoint(tmp_path / "m")
     prompts = ["./m", "--backend=eager", f"--prompt={words(2)}", f"--prompt={words(9)}"]
@@ -132,6 +133,7 @@ def test_real_weights_keep_their_dtype_and_a_prompt_keeps_the_window(check, tmp_
     assert ("sliding_window is narrowed" in output) == (how == "--real-weights")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "parts"),
     [("Lora", ["unmerged", "merged"]), ("PromptTuning", ["your_calls"]), ("PrefixTuning", ["your_calls"])],
