@@ -10,7 +10,7 @@ import tomllib
 
 with open("pyproject.toml", "rb") as project:
     for need in tomllib.load(project)["project"]["dependencies"]:
-        if not need.startswith(("torch", "transformers", "huggingface_hub", "safetensors", "pytest")):
+        if not need.startswith(("torch", "transformers", "huggingface_hub", "safetensors", "pytest", "ruff")):
             print(need)
 END
 )

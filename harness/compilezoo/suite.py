@@ -6,6 +6,7 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
 from compilezoo.pytest_plugin.summary import CaseReport
 from compilezoo.reports import text
+from compilezoo.reports.commands import fix_note
 from compilezoo.results.result import Case
 from compilezoo.runner.plan import completeness_problems
 from compilezoo.runner.verdict import is_unlisted_overclaim
@@ -51,8 +52,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         pytest.fail(report.description, pytrace=False)
     if verdict.status == "known failure" and verdict.recorded:
         recorded = verdict.recorded
-        fix = f" It has a fix: {recorded.cause}." * (recorded.cause in zoo.registry.fix_files)
-        pytest.xfail(one_line(recorded.describe() + fix))
+        pytest.xfail(one_line(recorded.describe() + fix_note(recorded.cause, zoo.registry)))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

@@ -98,7 +98,7 @@ OtherBuilder = Literal[
 InputBuilder = Literal[ImageBuilder, AudioBuilder, OtherBuilder]
 ReferenceCache = Literal["default_cache", "no_cache"]
 # Valid use that goes wrong; a use that is not supported, and should be refused; a limit that is meant.
-CauseClass = Literal["defect", "unrefused", "by_design"]
+CauseClass = Literal["defect", "unclaimed", "unrefused", "by_design"]
 Tier = Literal["commit", "nightly"]
 Outcome = Literal["pass", "flaky", "fail", "not_applicable", "not_run", "error"]
 FailureKind = Literal[

@@ -134,8 +134,11 @@ def _labelled(name: str, registry: Registry) -> str:
     labels = ", ".join(
         filter(None, [cause.category, "silent" * cause.silent, cause.fixed_in and f"fixed in {cause.fixed_in}"])
     )
-    fix = f". A verified fix exists: {fix_command(name, registry)}" * (name in registry.fix_files)
-    return name + f" ({labels})" * bool(labels) + fix
+    label = f"{name} ({labels})" if labels else name
+    if name not in registry.fix_files:
+        return label
+    offer = "A verified fix exists" if registry.has_verified_fix(name) else "A fix exists"
+    return "\n".join(filter(None, [f"{label}. {offer}: {fix_command(name, registry)}", registry.fix_caveat(name)]))
 
 
 def _upstream(listing: Listing, classes: Classes) -> str | None:

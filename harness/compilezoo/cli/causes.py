@@ -8,7 +8,7 @@ import typer
 from compilezoo.cli.common import RegistryOption
 from compilezoo.registry.bugs import Bug, bugs
 from compilezoo.registry.loading import open_registry
-from compilezoo.reports.bugs import count_bugs
+from compilezoo.reports.bugs import count_bugs, count_by_stage
 from compilezoo.terminal import one_line
 
 
@@ -25,10 +25,12 @@ def causes(
     print(f"{'cause':<{width}}  class      silent  fix  classes  reason")
     for bug in found:
         labels = f"{bug.cause.category or '-':<9}  {'yes' * bug.cause.silent:<6}  {'yes' * bug.has_fix:<3}"
-        print(f"{one_line(bug.name or '-'):<{width}}  {labels}  {len(bug.names):>7}  {one_line(bug.cause.reason)}")
-    print(f"\n{count_bugs(found)}")
+        reason = f"{bug.cause.reason} About its fix: {bug.caveat}" if bug.caveat else bug.cause.reason
+        print(f"{one_line(bug.name or '-'):<{width}}  {labels}  {len(bug.names):>7}  {one_line(reason)}")
+    print(f"\n{count_by_stage(found)}\n{count_bugs(found)}")
 
 
 def _summary(bug: Bug) -> dict[str, Any]:
     labels = bug.cause.model_dump(by_alias=True, include={"reason", "category", "silent"})
-    return {"name": bug.name, **labels, "has_fix": bug.has_fix, "classes": bug.names, "scenarios": bug.scenarios}
+    fix = {"has_fix": bug.has_fix, "fix_caveat": bug.caveat}
+    return {"name": bug.name, **labels, **fix, "stage": bug.stage, "classes": bug.names, "scenarios": bug.scenarios}

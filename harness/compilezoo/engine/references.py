@@ -14,13 +14,12 @@ from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call, Context
 from compilezoo.engine.compare import TOLERANCE, Rounding, Trace, gaps, is_informative, typical_error
 from compilezoo.engine.modules import ModuleLog
-from compilezoo.engine.precision import cast_media, computing_in_float64
+from compilezoo.engine.precision import cast_media, computing_in_float64, rounding_otherwise
 from compilezoo.engine.trace import REFERENCE_OPTIONS, Generation, ModelRaised
 from compilezoo.specimens.build import Specimen
 from compilezoo.terms import ReferenceCache
 
 ERROR_FACTOR = 4.0  # in half precision: how many times eager's own error a path may have
-_QUANTIZED_ERROR = 4.0  # times the dtype's epsilon: stands in for eager's own error where that cannot be measured
 _COARSE = 0.5  # of the spread
 _MASK = 1e9
 _TIE = 1e-5  # of the largest score: ten times the noise between healthy paths
@@ -81,13 +80,14 @@ class References:
             return ReferenceRun(call, eager)
         if is_quantized(specimen.original):
             self.notes["the weights are quantized, so eager in their own dtype is the reference"] = None
-            trace, typical = eager.trace, _QUANTIZED_ERROR * torch.finfo(dtype).eps
-            peak = ERROR_FACTOR * typical
+            with rounding_otherwise(specimen.original):
+                trace, rounded = eager.trace, along_eager(specimen, call).trace
         else:
             trace = replace(eager.trace, logits=self._exactly(specimen, call, along_eager).trace.logits)
-            typical, peak = typical_error(trace, eager.trace), float(gaps(trace, eager.trace).max())
+            rounded = eager.trace
+        typical, peak = typical_error(trace, rounded), float(gaps(trace, rounded).max())
         if not peak < torch.inf:
-            raise Refused("its run in float64 does not take the steps of its eager run")
+            raise Refused("the run that measures its rounding does not take the steps of its eager run")
         if ERROR_FACTOR * typical > _COARSE:
             self.notes["this dtype rounds so much that only gross faults show. --dtype float32 sees finer ones"] = None
         typical, peak = (max(ERROR_FACTOR * error, TOLERANCE) for error in (typical, peak))

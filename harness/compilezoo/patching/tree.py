@@ -1,10 +1,11 @@
 """A transformers checkout, with changes that are held in memory until they are written."""
 
 import difflib
+import hashlib
 import importlib.util
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -23,8 +24,10 @@ _MODEL_FILES = ("modeling_", "modular_", "configuration_", "generation_")
 class Tree:
     """Files are named by their path within the package."""
 
-    def __init__(self, package: Path) -> None:
+    def __init__(self, package: Path, root: Path | None = None) -> None:
         self.package = package
+        self.root = root  # of the checkout; an installed package has none
+        self.added: dict[str, str] = {}  # new files, by their path within the checkout
         self._before: dict[str, str] = {}
         self._plain: dict[str, str] = {}
         self._after: dict[str, str] = {}
@@ -33,7 +36,7 @@ class Tree:
     def checkout(cls, root: Path) -> Self:
         if not ((package := root.expanduser().absolute() / PACKAGE) / "__init__.py").is_file():
             raise UsageError(f"{root}: not a checkout of transformers: it has no {PACKAGE}/__init__.py")
-        return cls(package)
+        return cls(package, package.parents[1])
 
     @classmethod
     def installed(cls) -> Self:
@@ -45,6 +48,14 @@ class Tree:
     def model_files(self) -> list[str]:
         paths = (path for path in self.package.glob("models/*/*.py") if path.name.startswith(_MODEL_FILES))
         return sorted(path.relative_to(self.package).as_posix() for path in paths)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of all its code, as it is on the disk."""
+        digest = hashlib.sha256()
+        for path in sorted(filter(Path.is_file, self.package.rglob("*.py"))):
+            digest.update(path.relative_to(self.package).as_posix().encode() + path.read_bytes())
+        return digest.hexdigest()
 
     def has(self, file: str) -> bool:
         return (self.package / file).is_file()
@@ -58,6 +69,14 @@ class Tree:
 
     def __setitem__(self, file: str, text: str) -> None:
         self._after[file] = text
+
+    def add(self, file: str, text: str) -> None:
+        """A file of that name stays as it is."""
+        if not (self.root and (self.root / file).exists()):
+            self.added[file] = text
+
+    def discard_changes(self) -> None:
+        self._after, self.added = {}, {}
 
     @contextmanager
     def whole_or_not_at_all(self) -> Iterator[None]:
@@ -75,45 +94,65 @@ class Tree:
 
     def diff(self) -> str:
         """For `git apply`, in the checkout's root."""
+        pairs = [
+            (f"a/{PACKAGE}/{file}", self._before[file], f"b/{PACKAGE}/{file}", text)
+            for file, text in self.changed().items()
+        ]
+        pairs += [("/dev/null", "", f"b/{file}", text) for file, text in sorted(self.added.items())]
         return "".join(
             line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-            for file, text in self.changed().items()
-            for line in difflib.unified_diff(
-                lines_of(self._before[file]), lines_of(text), f"a/{PACKAGE}/{file}", f"b/{PACKAGE}/{file}"
-            )
+            for old_name, old, new_name, new in pairs
+            for line in difflib.unified_diff(lines_of(old), lines_of(new), old_name, new_name)
         )
 
-    def copy_into(self, folder: Path) -> None:
-        """An importable package with the changes. The other files are links."""
-        copy = shutil.copytree(self.package, folder / PACKAGE.name, copy_function=os.symlink, ignore=_CACHES)
+    def copy_into(self, folder: Path, copy_file: Callable[[str, str], object] = os.symlink) -> Path:
+        """An importable package with the changes. By default the other files are links."""
+        copy = shutil.copytree(self.package, folder / PACKAGE.name, copy_function=copy_file, ignore=_CACHES)
         for file, text in self.changed().items():
             (copy / file).unlink()
             (copy / file).write_bytes(text.encode())
+        return copy
 
     def write(self) -> None:
-        """All the files, or none."""
-        changed = self.changed()
-        for path in (self.package, *(self.package / file for file in changed)):
-            if _INSTALLED & {*path.parts, *path.resolve().parts}:
-                raise UsageError(f"{path}: lies in site-packages, which belongs to pip. Name a checkout with --tree")
-        for file in changed:
-            require_writable(self.package / file)
-            self._require_unchanged(file)
-        written: list[str] = []
+        """All the files, or none. New ones go first: a rerun adds them only with a fix that it has to finish."""
+        texts = {self.root / file: text for file, text in self.added.items()} if self.root else {}
+        before: dict[Path, str | None] = dict.fromkeys(texts)
+        for file, text in self.changed().items():
+            texts[self.package / file], before[self.package / file] = text, self._before[file]
+        for path in (self.package, *texts):
+            refuse_site_packages(path, "Name a checkout with --tree")
+        for path in texts:
+            require_writable(path)
+            _require_unchanged(path, before[path])
+        written: list[Path] = []
         try:
-            for file, text in changed.items():
-                self._require_unchanged(file)
-                write_atomically(self.package / file, text)
-                written.append(file)
+            for path, text in texts.items():
+                _require_unchanged(path, before[path])
+                write_atomically(path, text)
+                written.append(path)
         except BaseException:
-            for file in written:
-                if read_text(self.package / file) == changed[file]:
-                    write_atomically(self.package / file, self._before[file])
+            for path in written:
+                _take_back(path, texts[path], before[path])
             raise
 
-    def _require_unchanged(self, file: str) -> None:
-        if read_text(path := self.package / file) != self._before[file]:
-            raise UsageError(f"{path}: it was changed meanwhile, so nothing is written. Run the command again")
+
+def refuse_site_packages(path: Path, advice: str) -> None:
+    if _INSTALLED & {*path.parts, *path.resolve().parts}:
+        raise UsageError(f"{path}: lies in site-packages, which belongs to pip. {advice}")
+
+
+def _require_unchanged(path: Path, before: str | None) -> None:
+    if (read_text(path) if path.exists() else None) != before:
+        raise UsageError(f"{path}: it was changed meanwhile, so nothing is written. Run the command again")
+
+
+def _take_back(path: Path, written: str, before: str | None) -> None:
+    if read_text(path) != written:
+        return  # someone has saved it since
+    if before is None:
+        path.unlink()
+    else:
+        write_atomically(path, before)
 
 
 def _with_endings_of(before: str, text: str) -> str:

@@ -138,12 +138,10 @@ class AuditRequest(CaseRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EagerRequest(CaseRequest):
+class ProbeRequest(CaseRequest):
     """For comparing two versions of transformers."""
 
-
-class EagerOutput(Measurement):
-    rows: list[list[float]]  # the logits of every step, from the core check's first prompt and the default cache
+    counts_work: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

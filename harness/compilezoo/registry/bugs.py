@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Cause, full_name
-from compilezoo.terms import Scenario, in_order
+from compilezoo.terms import STAGES, Scenario, Stage, in_order
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,12 @@ class Bug:
     cause: Cause
     rows: Sequence[tuple[str, Row]]  # each with its class
     has_fix: bool
+    caveat: str | None = None  # of its fix
+
+    @property
+    def stage(self) -> Stage:
+        """The first at which it shows. One of `dynamic_cache` has nothing to do with compiling."""
+        return min((row.stage for _, row in self.rows), key=STAGES.index)
 
     @property
     def names(self) -> list[str]:
@@ -31,7 +37,7 @@ class Bug:
 def bugs(registry: Registry) -> list[Bug]:
     """Silent ones first, and then those of most classes. A cause that the reference release has fixed is none."""
     found = [
-        Bug(key, registry.cause_tables[key], rows, key in registry.fix_files)
+        Bug(key, registry.cause_tables[key], rows, key in registry.fix_files, registry.fix_caveat(key))
         if key in registry.cause_tables
         else Bug(None, Cause(reason=key), rows, has_fix=False)
         for key, rows in registry.rows_by_cause.items()

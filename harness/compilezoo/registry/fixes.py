@@ -1,13 +1,14 @@
 """A cause's fix: where to change transformers' source, and our own new lines. It holds none of transformers' code."""
 
 import ast
+import hashlib
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
 from compilezoo.reading import read_toml, validate
-from compilezoo.registry.schema import ScopedFailure, Table, Text
+from compilezoo.registry.schema import Release, ScopedFailure, Table, Text
 
 Place = Literal["before", "after", "instead", "rewrite"]
 
@@ -61,12 +62,48 @@ class Uncovered(ScopedFailure):
     reason: Text
 
 
+class Moves(Table):
+    """The eager results that a fix is meant to change."""
+
+    results: Text
+    probes: list[Text] = Field([])  # those of `make fixes` that show it
+
+
+class Verified(Table):
+    """Written by `make fixes`."""
+
+    transformers: Release
+    digest: Text  # of that transformers' code and of the edits
+    moved_by: float | None = None  # the largest change of an eager result, in spreads of the logits
+
+
 class Fix(Table):
     summary: Text
     edits: list[Edit] = Field(min_length=1)
     needs: list[Text] = Field([])  # the causes whose fixes must come with this one
     refusal: Text | None = None  # words of the error that the fix of an `unrefused` cause raises
     uncovers: list[Uncovered] = Field([])
+    moves: Moves | None = None
+    verified: Verified | None = None
+
+    def digest_on(self, code_digest: str) -> str:
+        edits = "".join(edit.model_dump_json(exclude_defaults=True) for edit in self.edits)
+        return hashlib.sha256(f"{code_digest}{edits}".encode()).hexdigest()[:16]
+
+    @property
+    def caveat(self) -> str | None:
+        """What must be said wherever it is offered."""
+        if self.moves is None:
+            return None
+        moved_by = self.verified and self.verified.moved_by
+        size = f", by up to {moved_by:g} of the logits' spread on tiny models" if moved_by else ""
+        return f"It moves eager results{size}: {self.moves.results}"
+
+    @property
+    def test_folder(self) -> PurePosixPath:
+        """Where transformers keeps the tests of the first file that it changes."""
+        folder = PurePosixPath(self.edits[0].file).parent
+        return "tests" / folder if folder.parts[:1] in (("models",), ("generation",)) else PurePosixPath("tests/utils")
 
 
 def read_fix(path: Path) -> Fix:

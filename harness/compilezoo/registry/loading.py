@@ -96,6 +96,17 @@ class Registry:
         """Read when it is first wanted, since few commands need any."""
         return self._fixes(path) if (path := self.fix_files.get(cause or "")) else None
 
+    def has_verified_fix(self, cause: str) -> bool:
+        return bool((fix := self.fix(cause)) and fix.verified)
+
+    def fix_caveat(self, cause: str | None) -> str | None:
+        return fix.caveat if (fix := self.fix(cause)) else None
+
+    def fix_test(self, cause: str) -> str | None:
+        """The regression test, which lies beside the fix."""
+        path = self.fix_files[cause].with_suffix(".py")
+        return read_text(path).replace("\r\n", "\n") if path.exists() else None
+
     def reason(self, item: Explained) -> str | None:
         return self.causes[item.cause] if item.cause else item.reason
 
@@ -201,7 +212,8 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
         reference = settings.reference or reference
         listings |= _read_entries(files)
         tables |= _read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
-        fix_files |= {path.stem: path for path in sorted((folder / FIXES_FOLDER).glob("[!.]*.toml"))}
+        for path in sorted((folder / FIXES_FOLDER).glob("[!.]*.toml")):
+            fix_files[_cause_named(path.stem, tables) or path.stem] = path
     if reference is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
     for name in sorted(fix_files.keys() - tables.keys()):

@@ -1,6 +1,7 @@
 """The list of bugs, as Markdown. `python -m compilezoo.reports.bugs BUGS.md` writes it."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,8 +10,17 @@ from compilezoo.registry.bugs import Bug, bugs
 from compilezoo.registry.loading import Registry, load_registry
 from compilezoo.reports.support import escape, table
 from compilezoo.terminal import counted, some
+from compilezoo.terms import STAGES
 
 _NAMES_SHOWN = 6
+_COLUMNS = ("Cause", "Stage", "Fix", "Classes", "Scenarios", "Reason")
+_HEADINGS = {
+    "defect": "Other defects",
+    "unclaimed": "In classes that do not claim to compile",
+    "unrefused": "Not supported, and not refused",
+    "by_design": "By design",
+    None: "Not sorted",
+}
 
 
 def count_bugs(found: Sequence[Bug]) -> str:
@@ -22,32 +32,40 @@ def count_bugs(found: Sequence[Bug]) -> str:
     )
 
 
+def count_by_stage(found: Sequence[Bug]) -> str:
+    stages = Counter(bug.stage for bug in found if bug.cause.category == "defect")
+    counts = ", ".join(f"{stages[stage]} at {stage}" for stage in STAGES if stages[stage])
+    return f"Defects by their first stage: {counts or 'none'}. Those at dynamic_cache are wrong in eager too."
+
+
 def bug_list(registry: Registry) -> str:
     found, reference = bugs(registry), registry.reference
     sections = [
         f"# Bugs of transformers {escape(reference.transformers)}",
         f"{count_bugs(found)}. They were measured with torch {escape(reference.torch)} on the CPU. The reasons, "
         "classes and fixes are model-written, and `make causes` reproduces most causes without the shrinker. "
-        "`compilezoo check --cause NAME` runs the cases of one, and `compilezoo fix NAME --tree DIR` prints its patch.",
+        "`compilezoo check --cause NAME` runs the cases of one, and `compilezoo fix NAME` prints its patch.",
+        escape(count_by_stage(found)),
     ]
-    for heading in ("Silent defects", "Other defects", "Not supported, and not refused", "By design", "Not sorted"):
+    for heading in ("Silent defects", *_HEADINGS.values()):
         if rows := [_row(bug) for bug in found if _heading(bug) == heading]:
-            sections += [f"## {heading}: {len(rows)}", table(("Cause", "Fix", "Classes", "Scenarios", "Reason"), rows)]
+            sections += [f"## {heading}: {len(rows)}", table(_COLUMNS, rows)]
     return "\n\n".join(sections) + "\n"
 
 
 def _heading(bug: Bug) -> str:
-    return {
-        "defect": "Silent defects" if bug.cause.silent else "Other defects",
-        "unrefused": "Not supported, and not refused",
-        "by_design": "By design",
-        None: "Not sorted",
-    }[bug.cause.category]
+    if bug.cause.category == "defect" and bug.cause.silent:
+        return "Silent defects"
+    return _HEADINGS[bug.cause.category]
 
 
 def _row(bug: Bug) -> tuple[str, ...]:
-    name = (bug.name or "") + " (silent)" * (bug.cause.silent and bug.cause.category != "defect")
-    return name, "yes" * bug.has_fix, some(bug.names, _NAMES_SHOWN), ", ".join(bug.scenarios), bug.cause.reason
+    name, fix = bug.name or "", "yes" if bug.has_fix else ""
+    if bug.cause.silent and bug.cause.category != "defect":
+        name += " (silent)"
+    if bug.caveat:
+        fix += f". {bug.caveat}"
+    return name, bug.stage, fix, some(bug.names, _NAMES_SHOWN), ", ".join(bug.scenarios), bug.cause.reason
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from compilezoo.runner.releases import installed
 from compilezoo.terminal import one_line, printable
 from compilezoo.terms import OWN_CALLS
 
+_MENDED = "mended-transformers"
 _RELEASE_SCRIPT = BUNDLED.with_name("ci") / "release-env.sh"
 
 
@@ -55,7 +56,14 @@ def _escaped(character: str) -> str:
 
 def fix_command(cause: str, registry: Registry) -> str:
     overlay = ["--registry", str(registry.overlay.absolute())] if registry.overlay else []
-    return printable(shlex.join(["compilezoo", "fix", cause, "--tree", "DIR", *overlay]))
+    return printable(shlex.join(["compilezoo", "fix", cause, "--overlay", _MENDED, *overlay]))
+
+
+def fix_note(cause: str | None, registry: Registry) -> str:
+    """To follow a reason."""
+    if cause not in registry.fix_files:
+        return ""
+    return " ".join(filter(None, [f" It has a fix: {cause}.", registry.fix_caveat(cause)]))
 
 
 def on_its_releases(line: str, environment: Environment) -> str:

@@ -26,6 +26,7 @@ class Cause:
     title: str
     reason: str | None = None  # from the registry
     fix: str | None = None  # the command
+    caveat: str | None = None  # of that fix
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Judged:
     def _recorded(self, recorded: Expected) -> Cause:
         name = recorded.cause
         fix = fix_command(name, self.registry) if name and name in self.registry.fix_files else None
-        return Cause(name or recorded.pin.anywhere().describe(), recorded.reason, fix)
+        return Cause(name or recorded.pin.anywhere().describe(), recorded.reason, fix, self.registry.fix_caveat(name))
 
     @property
     def mark(self) -> str:

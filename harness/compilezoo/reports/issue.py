@@ -34,5 +34,6 @@ def issue_report(
         escape(f"{known.reason} (This explanation is model-written.)") if known else "Not known yet.",
     ]
     if fix and patch:
-        sections += ["## Patch", escape(f"{fix.summary} (This patch is model-written.)"), fenced(patch, "diff")]
+        about = " ".join(filter(None, [fix.summary, fix.caveat, "(This patch is model-written.)"]))
+        sections += ["## Patch", escape(about), fenced(patch, "diff")]
     return "\n\n".join(sections) + "\n"

@@ -60,10 +60,11 @@ def _known(groups: Sequence[tuple[Cause, Sequence[Judged]]]) -> str:
             _cut(some((item.result.name for item in members), 3), 200),
             _cut(cause.reason or "", 200),
             cause.fix or "",
+            cause.caveat or "",
         ]
         for cause, members in groups
     )
-    return table(["Cause", "Cases", "In", "Reason", "Verified fix"], rows)
+    return table(["Cause", "Cases", "In", "Reason", "Fix", "Its effect"], rows)
 
 
 def _counts(items: Sequence[Judged]) -> str:

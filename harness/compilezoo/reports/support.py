@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
+from compilezoo.reports.commands import fix_note
 from compilezoo.results.branches import Branches
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result
@@ -37,7 +38,7 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
 
     def why(result: Result) -> str:
         if recorded := judge(result, result, registry, record.environment).recorded:
-            return recorded.reason + f" Fix: {recorded.cause}." * (recorded.cause in registry.fix_files)
+            return recorded.reason + fix_note(recorded.cause, registry)
         if result.failure:
             return f"Not in the registry: {result.failure.message}"
         return "; ".join(result.notes)

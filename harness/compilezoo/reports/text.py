@@ -80,14 +80,12 @@ def describe(
     ]
     if result.failure and result.attempts > 1:
         rows.append(("attempts", f"failed all {result.attempts}, each in a fresh process"))
-    rows += [
-        (
-            "fix",
-            ("a verified one exists: " if is_recorded else "a failure like it has one: ")
-            + fix_command(cause, registry),
-        )
-        for cause, is_recorded in causes_with_fixes(result, verdict, registry).items()
-    ]
+    for cause, is_recorded in causes_with_fixes(result, verdict, registry).items():
+        offer = "a verified one exists" if registry.has_verified_fix(cause) else "one exists"
+        offer = offer if is_recorded else "a failure like it has one"
+        rows.append(("fix", f"{offer}: {fix_command(cause, registry)}"))
+        if caveat := registry.fix_caveat(cause):
+            rows.append(("", caveat))
     if overclaims:
         rows.append(("upstream", "_can_compile_fullgraph is True. Have it corrected, or list the disagreement with"))
         rows.append(("", "`upstream_flag = true` beside `supports_static_cache = false`, as `compilezoo tag` does"))

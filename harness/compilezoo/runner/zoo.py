@@ -14,10 +14,10 @@ from compilezoo.protocol.requests import (
     AuditRequest,
     CheckRequest,
     Compilation,
-    EagerRequest,
     FlagsRequest,
     IdentifyRequest,
     Limits,
+    ProbeRequest,
     ReproRequest,
     Request,
     Survey,
@@ -214,9 +214,9 @@ class Zoo:
         trials = found.trials if isinstance(found, Audited) else ()
         return Audit(architecture=architecture, trials=trials, problem=problem or None)
 
-    def eager_output(self, architecture: str) -> Measurement:
-        about = self._about(Case(architecture=architecture), "dynamic_cache")
-        return self._sandboxes["cpu"].ask(EagerRequest(**about)).answer
+    def probe(self, case: Case, *, counts_work: bool = True) -> Measurement:
+        request = ProbeRequest(**self._about(case, "dynamo"), counts_work=counts_work)
+        return self._sandboxes["cpu"].ask(request).answer
 
     def write_scripts(self, result: Result, failure: Failure, title: str, drawn: Path, saved: Path) -> None:
         about = self._about(result, failure.stage or "static_cache", layout=failure.layout)

@@ -20,12 +20,11 @@ from compilezoo.protocol.requests import (
     AuditRequest,
     CaseRequest,
     CheckRequest,
-    EagerOutput,
-    EagerRequest,
     FlagsRequest,
     IdentifyRequest,
     ImportedFlags,
     ImportRequest,
+    ProbeRequest,
     Progress,
     Reply,
     ReproRequest,
@@ -38,6 +37,7 @@ from compilezoo.specimens.discovery import load_class
 from compilezoo.terminal import encodable
 from compilezoo.terms import BUILT_IN_BACKENDS
 from compilezoo.worker.audit.trials import audit_specimen
+from compilezoo.worker.probes.probing import probe
 from compilezoo.worker.repro.script import write_scripts
 from compilezoo.worker.shipping import shipping
 from compilezoo.worker.targets import open_target
@@ -69,9 +69,8 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
             return Reply(audit_specimen(specimen, request.faults))
         settings = {"layout": request.layout, "is_own": own is not None, "own_calls": own and own.calls}
         scenario, fixture = prepare(specimen, request.case, needs_a_cache=request.target.needs_a_cache, **settings)
-        if isinstance(request, EagerRequest):
-            logits = fixture.decoded(fixture.plain_prompts()[0]).logits
-            return Reply(EagerOutput(outcome="pass", rows=logits.flatten(1).tolist()))
+        if isinstance(request, ProbeRequest):
+            return Reply(probe(fixture, counts_work=request.counts_work))
         if isinstance(request, ReproRequest):
             write_scripts(request, scenario, fixture)
             return Reply(Measurement(outcome="pass"))

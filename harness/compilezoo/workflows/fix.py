@@ -1,13 +1,14 @@
 """Applies the registry's fixes to a transformers checkout."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from compilezoo.errors import UsageError
+from compilezoo.patching.linting import undefined_names, with_tidy_imports
 from compilezoo.patching.source import DoesNotApply, edited
 from compilezoo.patching.tree import Tree
 from compilezoo.patching.twins import Site, twins
-from compilezoo.registry.fixes import Edit
+from compilezoo.registry.fixes import Edit, Fix
 from compilezoo.registry.loading import Registry
 
 
@@ -16,6 +17,8 @@ class Mending:
     applied: list[str] = field(default_factory=list)
     already_there: list[str] = field(default_factory=list)
     stale: dict[str, str] = field(default_factory=dict)  # by cause, why its fix does not apply
+    files: dict[str, list[str]] = field(default_factory=dict)  # by cause, those that its fix changed
+    checked: list[str] = field(default_factory=list)  # tried out, since they were not verified on this code
 
 
 def with_needs(registry: Registry, names: Sequence[str]) -> list[str]:
@@ -36,21 +39,25 @@ def with_needs(registry: Registry, names: Sequence[str]) -> list[str]:
     return ordered
 
 
-def mend(tree: Tree, registry: Registry, names: Sequence[str]) -> Mending:
-    """In memory. A fix that does not apply leaves the tree as it was."""
-    mending = Mending()
+def mend(tree: Tree, registry: Registry, names: Sequence[str], refused: Mapping[str, str] | None = None) -> Mending:
+    """In memory. A fix that does not apply leaves the tree as it was, as do the `refused` ones."""
+    mending = Mending(stale=dict(refused or {}))
     for cause in with_needs(registry, names):
         fix = registry.fix(cause)
         assert fix
+        if cause in mending.stale:
+            continue
         try:
             if lacking := mending.stale.keys() & map(registry.require_cause, fix.needs):
                 raise DoesNotApply(f"it needs the fix of {min(lacking)}")
             with tree.whole_or_not_at_all():
-                changes = [_apply(tree, edit, fix.edits) for edit in fix.edits]
+                mending.files[cause] = _apply_fix(tree, fix)
         except DoesNotApply as problem:
             mending.stale[cause] = str(problem)
-        else:
-            (mending.applied if any(changes) else mending.already_there).append(cause)
+            continue
+        (mending.applied if mending.files[cause] else mending.already_there).append(cause)
+        if mending.files[cause] and (test := registry.fix_test(cause)):
+            tree.add(f"{fix.test_folder}/test_{cause}.py", test)
     return mending
 
 
@@ -59,17 +66,29 @@ def is_mended(tree: Tree, registry: Registry, cause: str) -> bool:
     return cause in mend(Tree(tree.package), registry, [cause]).already_there
 
 
-def _apply(tree: Tree, edit: Edit, all_edits: Sequence[Edit]) -> bool:
-    """Whether it changed anything."""
-    site, has_changed = Site(edit.file, edit.function), False
+def _apply_fix(tree: Tree, fix: Fix) -> list[str]:
+    """The files that it changed."""
+    before: dict[str, str] = {}
+    for edit in fix.edits:
+        before = _apply(tree, edit, fix.edits) | before
+    for file, text in before.items():
+        if names := undefined_names(text, tree[file]):
+            raise DoesNotApply(f"{file}: it would bring in an error: {names[0]}")
+        tree[file] = with_tidy_imports(text, tree[file])
+    return sorted(before)
+
+
+def _apply(tree: Tree, edit: Edit, all_edits: Sequence[Edit]) -> dict[str, str]:
+    """The files that it changed, as they were."""
+    site, before = Site(edit.file, edit.function), dict[str, str]()
     try:
         if not tree.has(site.file):
             raise DoesNotApply("there is no such file")
         edited(tree[site.file], site.function, edit)  # twins are looked for only where the edit itself applies
         for site in [Site(edit.file, edit.function), *twins(tree, edit, all_edits)]:
-            before = tree[site.file]
-            tree[site.file] = edited(before, site.function, edit)
-            has_changed |= tree[site.file] != before
+            if (text := edited(tree[site.file], site.function, edit)) != tree[site.file]:
+                before.setdefault(site.file, tree[site.file])
+                tree[site.file] = text
     except DoesNotApply as problem:
         raise DoesNotApply(f"{site.file}: {problem}") from problem
-    return has_changed
+    return before

@@ -55,7 +55,8 @@ function causeGroup(mark, label, cause, members) {
   const summary = el("summary", {},
     sign(mark), " ", el("strong", {}, cause.title), ` · ${label} · ${counted(members.length, "case")} in ${who}`,
     el("span", { class: "quiet" }, cause.reason ?? "No reason is recorded."),
-    cause.fix && el("span", { class: "quiet" }, "A verified fix exists: ", el("code", {}, cause.fix)));
+    cause.fix && el("span", { class: "quiet" }, "A fix exists: ", el("code", {}, cause.fix)),
+    cause.caveat && el("span", { class: "quiet" }, cause.caveat));
   const group = el("details", {}, summary);
   const draw = () => group.append(resultTable(members, "Seconds", (result) => result.seconds));
   group.addEventListener("toggle", draw, { once: true });

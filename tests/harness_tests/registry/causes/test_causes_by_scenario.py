@@ -57,7 +57,7 @@ PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.ki
 # `switches` builds tiny models of its own. Here the switch is written out, and another scenario shows the failure.
 SWITCHED = {
     "alibi_expects_2d_mask": ("FalconForCausalLM", written_config("FalconForCausalLM.alibi"), "forward"),
-    "trocr_sinusoids_count_cached_padding": (
+    "positions_count_padding": (
         "TrOCRForCausalLM",
         written_config("BartForCausalLM") | {"use_learned_position_embeddings": False, "pad_token_id": 0},
         "no_cache",

@@ -1,0 +1,27 @@
+"""What a model does on one version of transformers, for comparison with another."""
+
+from pydantic import BaseModel
+
+from compilezoo.results.result import Measurement
+
+
+class Output(BaseModel):
+    """Of one call: its logits or gradients, or else what it raised."""
+
+    values: list[float] = []
+    raised: str | None = None
+
+
+class Work(BaseModel):
+    """Of one decode step. These are counts, so they do not depend on the machine or its load."""
+
+    operations: int = 0
+    flops: int = 0
+    allocated_bytes: int = 0
+    host_reads: int = 0  # each makes the host wait for a GPU
+
+
+class Probed(Measurement):
+    outputs: dict[str, Output]  # by probe
+    work: dict[str, Work]  # eager and compiled
+    gaps: dict[str, str]  # what could not be probed, and why

@@ -1,0 +1,73 @@
+"""Compares a class's probes before and after a fix."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import pstdev
+
+from compilezoo.protocol.probes import Probed, Work
+from compilezoo.results.result import Measurement
+
+ROUNDING = 1e-4  # of the spread, as in the core check
+_BANNED = -1e30  # models ban tokens with -inf or the lowest float
+# A step may grow by a tenth, and by what building one more mask takes.
+_GROWTH = 1.1
+_ALLOWANCE = Work(operations=40, flops=0, allocated_bytes=2**18, host_reads=0)
+
+
+@dataclass
+class Effects:
+    harms: list[str] = field(default_factory=list)
+    moved: dict[str, float] = field(default_factory=dict)  # by probe, in spreads. Only its fix can say that it is meant
+
+
+def compare(before: Measurement, after: Measurement) -> Effects:
+    effects = Effects()
+    if not isinstance(before, Probed):
+        return effects
+    if not isinstance(after, Probed):
+        return Effects([f"its tiny model no longer runs: {after.failure and after.failure.message}"])
+    for name, old in before.outputs.items():
+        if old.raised:
+            continue
+        if (new := after.outputs.get(name)) is None:
+            effects.harms.append(f"forward() no longer takes {name}")
+        elif new.raised:
+            effects.harms.append(f"{name} now raises {new.raised}")
+        elif (gap := _gap(old.values, new.values)) > ROUNDING:
+            effects.moved[name] = gap
+    for path, work in before.work.items():
+        if path in after.work:
+            effects.harms += _growth(path, work, after.work[path])
+        else:
+            effects.harms.append(f"the {path} decode step at real widths now raises {after.gaps[path]}")
+    if "compiled" in after.work.keys() - before.work.keys() and "eager" in before.work:
+        effects.harms += _growth("compiled", _with_static_cache(before.work["eager"]), after.work["compiled"])
+    return effects
+
+
+def _gap(old: Sequence[float], new: Sequence[float]) -> float:
+    """The largest difference over the spread of the old values. What was NaN may become anything."""
+    if len(old) != len(new):
+        return math.inf
+    pairs = [
+        (max(one, _BANNED), max(other, _BANNED)) for one, other in zip(old, new, strict=True) if not math.isnan(one)
+    ]
+    differences = [math.inf if math.isnan(other) else abs(one - other) for one, other in pairs if one != other]
+    if not differences:
+        return 0.0
+    spread = pstdev([one for one, _ in pairs if _BANNED < one < math.inf] or [0.0])
+    return max(differences) / spread if spread else math.inf
+
+
+def _with_static_cache(eager: Work) -> Work:
+    """What a step that could not be compiled before may take: the cache's writes and its mask come on top."""
+    return Work(**{name: count + getattr(_ALLOWANCE, name) for name, count in eager})
+
+
+def _growth(path: str, old: Work, new: Work) -> list[str]:
+    return [
+        f"the {path} decode step's {name} grow from {count:,} to {getattr(new, name):,}"
+        for name, count in old
+        if getattr(new, name) > count * _GROWTH + getattr(_ALLOWANCE, name)
+    ]

@@ -1,0 +1,46 @@
+import unittest
+
+import torch
+
+from transformers import GenerationConfig, MoonshineConfig, MoonshineForConditionalGeneration
+
+
+TOKENS = torch.tensor([[11, 12, 13, 14, 15], [21, 22, 23, 24, 25]])
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = MoonshineConfig(
+        vocab_size=99,
+        hidden_size=32,
+        intermediate_size=40,
+        encoder_num_hidden_layers=1,
+        decoder_num_hidden_layers=2,
+        encoder_num_attention_heads=2,
+        decoder_num_attention_heads=2,
+    )
+    model = MoonshineForConditionalGeneration(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1 and weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    model.generation_config = GenerationConfig(
+        pad_token_id=0, decoder_start_token_id=0, num_beams=1, num_return_sequences=1
+    )
+    return model
+
+
+def generated_logits(model, **kwargs):
+    output = model.generate(
+        max_new_tokens=6, do_sample=False, use_cache=True, output_logits=True, return_dict_in_generate=True, **kwargs
+    )
+    return torch.stack(output.logits, dim=1)
+
+
+class ChunksAddPositionIdsTest(unittest.TestCase):
+    def test_chunked_prefill_adds_no_position_ids(self):
+        model = tiny_model()
+        inputs = {"input_values": torch.randn(2, 2000), "decoder_input_ids": TOKENS}
+        expected = generated_logits(model, **inputs)
+        actual = generated_logits(model, **inputs, prefill_chunk_size=2)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,45 @@
+import unittest
+
+import torch
+
+from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
+
+
+MASK = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=99,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        intermediate_size=40,
+        num_key_value_heads=4,
+    )
+    model = LlamaForCausalLM(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1 and weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    model.generation_config = GenerationConfig(
+        pad_token_id=0, decoder_start_token_id=0, num_beams=1, num_return_sequences=1
+    )
+    return model
+
+
+def generated_logits(model, **kwargs):
+    output = model.generate(
+        max_new_tokens=6, do_sample=False, use_cache=True, output_logits=True, return_dict_in_generate=True, **kwargs
+    )
+    return torch.stack(output.logits, dim=1)
+
+
+class ChunksAreCutFromIdsTest(unittest.TestCase):
+    def test_chunked_prefill_of_embeddings(self):
+        model = tiny_model()
+        inputs = {"inputs_embeds": torch.randn(2, 5, 32), "attention_mask": MASK}
+        expected = generated_logits(model, **inputs)
+        actual = generated_logits(model, **inputs, prefill_chunk_size=2)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,37 @@
+import unittest
+
+import torch
+
+from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
+
+
+TOKENS = torch.tensor([[11, 12, 13, 14, 15], [21, 22, 23, 24, 25]])
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=99,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        intermediate_size=40,
+        num_key_value_heads=4,
+    )
+    model = LlamaForCausalLM(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1 and weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    model.generation_config = GenerationConfig(
+        pad_token_id=0, decoder_start_token_id=0, num_beams=1, num_return_sequences=1
+    )
+    return model
+
+
+class LookupDraftsPastTheEndTest(unittest.TestCase):
+    def test_drafts_fit_a_static_cache(self):
+        model = tiny_model()
+        inputs = {"input_ids": TOKENS[:1].repeat(1, 2), "max_new_tokens": 2}
+        actual = model.generate(**inputs, prompt_lookup_num_tokens=4, cache_implementation="static")
+        self.assertEqual(actual.tolist(), model.generate(**inputs).tolist())

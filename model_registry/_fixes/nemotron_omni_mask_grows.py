@@ -1,0 +1,74 @@
+import unittest
+
+import torch
+
+from transformers import (
+    CompileConfig,
+    GenerationConfig,
+    NemotronH_Omni_Reasoning_V3,
+    NemotronH_Omni_Reasoning_V3_Config,
+)
+
+
+TOKENS = torch.tensor([[11, 12, 13, 14, 15], [21, 22, 23, 24, 25]])
+MASK = torch.tensor([[0, 0, 1, 1, 1], [1, 1, 1, 1, 1]])
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = NemotronH_Omni_Reasoning_V3_Config(
+        vision_config={
+            "hidden_size": 32,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 4,
+            "max_img_size": 224,
+            "video_temporal_patch_size": 2,
+        },
+        text_config={
+            "hidden_size": 32,
+            "num_attention_heads": 4,
+            "intermediate_size": 40,
+            "vocab_size": 99,
+            "num_key_value_heads": 2,
+            "head_dim": 8,
+            "layers_block_type": ["full_attention", "mlp"],
+        },
+        vision_hidden_size=32,
+        projector_hidden_size=16,
+    )
+    model = NemotronH_Omni_Reasoning_V3(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1 and weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    model.generation_config = GenerationConfig(
+        pad_token_id=0, decoder_start_token_id=0, num_beams=1, num_return_sequences=1
+    )
+    return model
+
+
+def count_graphs(model, **kwargs):
+    """Generates with a static cache and a decode step that must compile whole."""
+    graphs = []
+
+    def backend(graph, example_inputs):
+        graphs.append(graph)
+        return graph.forward
+
+    torch.compiler.reset()
+    compile_config = CompileConfig(fullgraph=True, backend=backend, mode=None)
+    compile_config._compile_all_devices = True
+    model.generate(
+        max_new_tokens=6,
+        do_sample=False,
+        use_cache=True,
+        cache_implementation="static",
+        compile_config=compile_config,
+        **kwargs,
+    )
+    return len(graphs)
+
+
+class NemotronOmniMaskGrowsTest(unittest.TestCase):
+    def test_decode_step_compiles_once(self):
+        self.assertEqual(count_graphs(tiny_model(), input_ids=TOKENS, attention_mask=MASK), 1)

@@ -1,0 +1,50 @@
+import unittest
+
+import torch
+
+from transformers import GenerationConfig, NllbMoeConfig, NllbMoeForConditionalGeneration
+
+
+TOKENS = torch.tensor([[11, 12, 13, 14, 15], [21, 22, 23, 24, 25]])
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = NllbMoeConfig(
+        vocab_size=99,
+        d_model=32,
+        decoder_layers=2,
+        decoder_attention_heads=4,
+        decoder_ffn_dim=40,
+        encoder_layers=2,
+        encoder_attention_heads=4,
+        encoder_ffn_dim=40,
+        num_experts=4,
+        encoder_sparse_step=2,
+        decoder_sparse_step=2,
+    )
+    model = NllbMoeForConditionalGeneration(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1 and weight.requires_grad:
+            torch.nn.init.normal_(weight, std=0.2)
+    model.generation_config = GenerationConfig(
+        pad_token_id=0, decoder_start_token_id=0, num_beams=1, num_return_sequences=1
+    )
+    return model
+
+
+def generated_logits(model, **kwargs):
+    output = model.generate(
+        max_new_tokens=6, do_sample=False, use_cache=True, output_logits=True, return_dict_in_generate=True, **kwargs
+    )
+    return torch.stack(output.logits, dim=1)
+
+
+class NllbRoutesByLastColumnsTest(unittest.TestCase):
+    def test_static_cache_matches_dynamic_cache(self):
+        model = tiny_model()
+        inputs = {"input_ids": TOKENS}
+        expected = generated_logits(model, **inputs)
+        actual = generated_logits(model, **inputs, cache_implementation="static")
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
