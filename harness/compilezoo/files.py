@@ -5,6 +5,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from compilezoo.errors import UsageError
@@ -35,6 +36,15 @@ def write_atomically(path: Path, text: str | bytes) -> None:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def write_keeping_earlier(path: Path, content: bytes) -> None:
+    """For a file that its owner goes on to edit. One that differs is first copied to NAME.1.bak, or the next number."""
+    with writing(path):
+        if path.is_file() and (earlier := path.read_bytes()) != content:
+            backups = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))
+            write_atomically(next(each for each in backups if not each.exists()), earlier)
+    write_atomically(path, content)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compilezoo.errors import HarnessError, UsageError
-from compilezoo.files import write_atomically
+from compilezoo.files import write_keeping_earlier
 from compilezoo.patching.tree import Tree
 from compilezoo.registry.loading import Registry
 from compilezoo.reports.issue import issue_report
@@ -16,7 +16,7 @@ from compilezoo.reports.text import failure_title
 from compilezoo.results.result import Failure, Result
 from compilezoo.runner.verdict import Verdict
 from compilezoo.runner.zoo import Zoo
-from compilezoo.terminal import printable
+from compilezoo.terminal import encodable, printable
 from compilezoo.workflows.fix import mend
 
 _LINES_SHOWN = 12
@@ -47,7 +47,7 @@ def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
             if is_alike:
                 break
         for path in (written := sorted(script.parent.iterdir())):
-            write_atomically(target.with_name(path.name), path.read_bytes())
+            write_keeping_earlier(target.with_name(path.name), path.read_bytes())
     files = [path.name for path in written if path != script]
     return Reproduction(printed.replace(str(script), str(target)), is_alike, files)
 
@@ -68,7 +68,7 @@ def write_issue(
         printed=printable(reproduction.printed),
         patch=tree.diff(),
     )
-    write_atomically(path, report)
+    write_keeping_earlier(path, encodable(report).encode())
 
 
 def _run(script: Path, failure: Failure, timeout: float) -> tuple[str, bool]:

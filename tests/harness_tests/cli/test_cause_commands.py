@@ -31,11 +31,25 @@ def test_check_runs_the_cases_of_a_cause_and_offers_its_fix(cli, zoo, monkeypatc
     share_server(monkeypatch, zoo)
     code, output = cli("check", "--cause", CAUSE, "--backend=none", "--json=run.json")
     assert (code, {each.name for each in RunRecord.read(Path("run.json")).results}) == (1, {LED})
-    assert f"a verified one exists: compilezoo fix {CAUSE} --tree DIR" in output
-    assert f"compilezoo fix {CAUSE} --tree DIR" in cli("show", "led")[1]
+    assert f"a verified one exists: compilezoo fix {CAUSE} --overlay mended-transformers" in output
+    assert f"compilezoo fix {CAUSE} --overlay mended-transformers" in cli("show", "led")[1]
     assert cli("report", "run.json", "--html=run.html", "--markdown=run.md")[0] == 0
     assert all(f"compilezoo fix {CAUSE}" in Path(name).read_text() for name in ("run.html", "run.md"))
     assert cli("check", "llama", "--cause", CAUSE)[0] == 2
+
+
+def test_a_fix_that_moves_eager_results_says_so_wherever_it_is_offered(cli, zoo, monkeypatch, bundled):
+    share_server(monkeypatch, zoo)
+    caveat = f"by up to {bundled.fix('rwkv_mixes_rows').verified.moved_by:g} of the logits"
+    texts = [cli("check", "rwkv", "--scenario=no_cache", "--backend=none", "--json=run.json")[1]]
+    cli("report", "run.json", "--html=run.html", "--markdown=run.md")
+    texts += [Path("run.html").read_text(), Path("run.md").read_text().replace("\\", "")]
+    texts += [cli(*words)[1] for words in (["show", "rwkv"], ["causes"], ["fix", "rwkv_mixes_rows"])]
+    assert [caveat in text for text in texts] == [True] * 6
+
+
+def test_a_merged_cause_is_known_by_its_earlier_name(bundled):
+    assert bundled.require_cause("alibi_is_narrow") == "alibi_expects_2d_mask"
 
 
 def test_one_edit_retires_a_cause_from_its_release_on(tmp_path):
@@ -54,7 +68,9 @@ def test_sync_calls_a_regression_one(cli):
 @pytest.mark.slow
 def test_issue_has_all_that_a_maintainer_asks_for(cli, zoo, monkeypatch):
     share_server(monkeypatch, zoo)
+    Path("bug.md").write_text("My notes")
     assert cli("repro", LED, "--backend=none", "--issue", "-o", "bug.py")[0] == 0
+    assert Path("bug.md.1.bak").read_text() == "My notes"
     report = Path("bug.md").read_text()
     headings = [line for line in report.splitlines() if line.startswith("## ")]
     assert headings == ["## Versions", "## Script", "## Expected", "## Got", "## Cause", "## Patch"]

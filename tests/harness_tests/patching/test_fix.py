@@ -12,10 +12,11 @@ from compilezoo.patching.tree import Tree
 from compilezoo.registry.bugs import bugs
 from compilezoo.registry.loading import load_registry
 from compilezoo.workflows.fix import mend
+from compilezoo.workflows.fix_check import is_verified_on
 from helpers import write_registry
 
 MODELING = """
-import torch
+import sys
 
 
 class {0}Attention:
@@ -36,6 +37,7 @@ FILES = {
     .replace("    def", "    # Ignore copy\n    def"),
     "models/d/modeling_d.py": MODELING.format("D"),
 }
+CHECKED = "first: not verified on this code, so it was checked first\n"
 EDIT = """summary = "Do it."
 {top}
 [[edits]]
@@ -69,7 +71,7 @@ def test_patch_covers_modular_sources_and_copies_and_no_lookalike(fix):
     before = contents("tree")
     code, patch = fix("first", first=fix_file())
     assert (code, contents("tree")) == (0, before)
-    git("tree", "apply", stdin=patch)
+    git("tree", "apply", stdin=patch.replace(CHECKED, ""))
     changed = [name.rpartition("/")[2] for name, text in sorted(contents("tree").items()) if text != before[name]]
     assert changed == ["modeling_a.py", "modular_a.py", "modeling_b.py", "modeling_c.py"]
 
@@ -87,11 +89,11 @@ def test_patch_covers_modular_sources_and_copies_and_no_lookalike(fix):
 def test_writing_twice_changes_the_file_once(fix, change, body, newline):
     path = Path("tree/src/transformers/models/d/modeling_d.py")
     path.write_bytes(path.read_bytes().replace(b"\n", newline.encode()))
-    text = fix_file("d", change=f'{change}\nimports = ["import math", "import torch"]')
-    assert fix("first", "--write", first=text) == (0, "first: applied\nChanged 1 file.\n")
+    text = fix_file("d", change=f'{change}\nimports = ["import math", "import sys"]')
+    assert fix("first", "--write", first=text) == (0, f"{CHECKED}first: applied\nChanged 1 file.\n")
     assert fix("FIRST", "--write") == (0, "first: already applied\nChanged 0 files.\n")
     lines = path.read_bytes().decode().split(newline)
-    assert (lines[:2], lines[6:-1]) == (["import torch", "import math"], [f"        {line}" for line in body])
+    assert (lines[:2], lines[6:-1]) == (["import sys", "import math"], [f"        {line}" for line in body])
 
 
 @pytest.mark.parametrize(
@@ -102,6 +104,8 @@ def test_writing_twice_changes_the_file_once(fix, change, body, newline):
         (fix_file("z"), "there is no such file"),
         (fix_file("d").replace("DAttention", "Gone"), "it has no Gone.forward"),
         (fix_file("d", change='after = "y = ("'), "not valid Python"),
+        (fix_file("d", change='after = "y = helper(y)"'), "Undefined name `helper`"),
+        (fix_file("d", change='after = "y = gone(y)"\nimports = ["from os import gone"]'), "cannot import name 'gone'"),
     ],
 )
 def test_one_stale_fix_says_why_and_nothing_is_written(fix, stale, why):
@@ -146,7 +150,7 @@ def test_a_rerun_finishes_a_write_that_was_cut_short_after_any_of_its_files(fix,
 @pytest.mark.parametrize(("usual", "stray"), [("\n", "\r\n"), ("\r\n", "\n")], ids=["LF", "CRLF"])
 def test_a_stray_line_ending_stays_and_spreads_to_no_other_line(fix, usual, stray):
     path = Path("tree/src/transformers/models/d/modeling_d.py")
-    before = path.read_text().replace("\n", usual).replace(f"torch{usual}", f"torch{stray}")
+    before = path.read_text().replace("\n", usual).replace(f"sys{usual}", f"sys{stray}")
     path.write_bytes(before.encode())
     assert fix("first", "--write", first=fix_file("d"))[0] == 0
     assert path.read_bytes().decode() == before.replace("return y", f"y = y.clone(){usual}        return y")
@@ -198,10 +202,72 @@ def test_bundled_fixes_apply_together(bundled):
     assert (mending.stale, sorted(mending.applied)) == ({}, sorted(bundled.fix_files))
 
 
-def test_every_cause_has_a_class_and_each_wide_silent_defect_a_fix(bundled):
+@pytest.mark.usefixtures("reference_versions")
+def test_each_bundled_fix_is_verified_as_it_stands_and_brings_a_test(bundled):
+    tree = Tree.installed()
+    assert [cause for cause in bundled.fix_files if not is_verified_on(tree, bundled, cause)] == [], "run `make fixes`"
+    assert all(map(bundled.fix_test, bundled.fix_files))
+
+
+def test_every_cause_has_a_class_and_no_unclaimed_one_is_claimed_silent_or_eager(bundled):
     assert [bug.name or bug.cause.reason for bug in bugs(bundled) if not (bug.name and bug.cause.category)] == []
-    wide = [bug for bug in bugs(bundled) if bug.cause.silent and len(bug.names) >= 5]
-    assert [bug.name for bug in wide if bug.cause.category == "defect" and not bug.has_fix] == []
+    for bug in (bug for bug in bugs(bundled) if bug.cause.category == "unclaimed"):
+        claims = [name for name, _ in bug.rows if bundled.entry(name).upstream_flag]
+        assert (claims, bug.cause.silent, bug.stage == "dynamic_cache") == ([], False, False), bug.name
+
+
+def test_the_patch_brings_its_test_and_leaves_one_of_that_name_alone(fix):
+    fix("first", first=fix_file("d"))
+    Path("registry/_fixes/first.py").write_text("# ours\n")
+    git("tree", "apply", stdin=fix("first")[1].replace(CHECKED, ""))
+    test = Path("tree/tests/models/d/test_first.py")
+    assert test.read_text() == "# ours\n"
+    toy_checkout(Path("tree"), FILES)
+    test.write_text("# theirs\n")
+    assert (fix("first", "--write")[0], test.read_text()) == (0, "# theirs\n")
+
+
+def test_an_added_import_goes_where_transformers_linter_wants_it(fix):
+    path = Path("tree/src/transformers/models/d/modeling_d.py")
+    path.write_text(path.read_text().replace("import sys", "from os import sep").replace("return y", "return y, sep"))
+    fix("first", "--write", first=fix_file("d", change='after = "y = name"\nimports = ["from os import name"]'))
+    assert path.read_text().startswith("from os import name, sep\n\n\nclass")
+
+
+def test_an_overlay_is_a_mended_copy_that_keeps_earlier_fixes_and_edits(fix):
+    before, fixes = contents("tree"), {"first": fix_file("d"), "second": fix_file("e").replace("EAtt", "BAtt")}
+    code, output = fix("first", "--overlay", "my copy/src", **fixes)
+    assert (code, output.splitlines()[-1]) == (0, f"To use the copy: export PYTHONPATH='{Path.cwd()}/my copy/src'")
+    Path("my copy/src/transformers/models/a/modeling_a.py").write_text("# mine\n")
+    assert fix("second", "--overlay", "my copy/src")[0] == 0
+    copy = contents("my copy")
+    assert (contents("tree"), copy["models/a/modeling_a.py"]) == (before, "# mine\n")
+    assert sorted(name[7] for name in copy if "clone()" in copy[name]) == ["d", "e"]
+    assert [path for path in Path("my copy").rglob("*") if path.is_symlink()] == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "message"),
+    [
+        ("tree/src", "`fix --overlay` did not make it"),
+        ("tree/src/transformers/models", "lies within the transformers"),
+        ("lib/site-packages", "lies in site-packages"),
+        ("older", "is a copy of another transformers"),
+        ("registry/_causes.toml", "cannot write"),
+    ],
+)
+def test_an_overlay_takes_the_place_of_nothing(fix, folder, message):
+    fix("first", "--overlay", "older", first=fix_file("d"))
+    Path("tree/src/transformers/__init__.py").write_text('__version__ = "5.28.0"\n')
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    code, output = fix("first", "--overlay", folder)
+    assert (code, message in output) == (2, True), output
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+def test_a_fix_that_fails_its_check_leaves_no_overlay(fix):
+    code, _ = fix("first", "--overlay", "copy", first=fix_file("d", change='after = "y = helper(y)"'))
+    assert (code, Path("copy").exists()) == (1, False)
 
 
 def test_lines_beside_a_function_are_added_once(fix):

@@ -293,3 +293,20 @@ def test_a_quantized_checkpoint_runs_where_its_library_does(tmp_path):
     assert (code, "the weights are quantized" in output) == (0, True), output
     code, output = run_command(*command, "--backend=eager", **places)
     assert (code, "Bnb4BitHfQuantizer.is_compileable is false" in output) == (1, True), output
+
+
+@pytest.mark.slow
+def test_rounded_activations_raise_no_false_alarm(tmp_path):
+    site = tmp_path / "site"
+    assert run_command("pip", "install", "--no-deps", f"--target={site}", "torchao==0.18.0", cwd=tmp_path)[0] == 0
+    folder = save_checkpoint(tmp_path / "m", small_model(hidden_size=512, intermediate_size=1024, num_hidden_layers=4))
+    (tmp_path / "quantize.py").write_text(
+        "from torchao.quantization import Int8DynamicActivationInt8WeightConfig as Int8\n"
+        "from transformers import LlamaForCausalLM, TorchAoConfig\n"
+        "LlamaForCausalLM.from_pretrained('m', quantization_config=TorchAoConfig(Int8())).save_pretrained('m')\n"
+    )
+    places = {"cwd": tmp_path, "PYTHONPATH": os.pathsep.join([str(site), str(tmp_path)])}
+    assert run_command("quantize", **places)[0] == 0
+    command = ["compilezoo", "check", str(folder), f"--prompt={words(40)}", "--dtype=float32", "--backend=none"]
+    code, output = run_command(*command, **places)
+    assert (code, "the weights are quantized" in output) == (0, True), output
