@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers import set_seed
 
 from compilezoo.compat.caches import find_cache
 from compilezoo.engine.compare import Trace
@@ -36,7 +37,7 @@ def observe_outputs(fixture: Fixture) -> tuple[dict[str, Output], list[str]]:
 
 
 def _observed(probe: Probe) -> Output:
-    torch.manual_seed(0)
+    set_seed(0)  # NumPy too, from which speech models draw their masks in training
     try:
         return Output(values=probe().detach().flatten().tolist())
     except Exception as error:
