@@ -51,7 +51,8 @@ def fix(
         (overlay or tree).write()
         notes += [f"{cause}: applied" for cause in mending.applied]
         notes += _caveats([*mending.already_there, *mending.applied], loaded)
-        notes.append(f"Changed {counted(len(tree.changed()) + len(tree.added), 'file')}.")
+        files = [*tree.changed(), *(() if overlay else tree.added)]  # a copy of the package has no tests
+        notes.append(f"Changed {counted(len(files), 'file')}.")
         if overlay:
             notes.append(f"To use the copy: export PYTHONPATH={shlex.quote(str(overlay.folder))}")
         _say(notes, sys.stdout)

@@ -1,7 +1,7 @@
 """Compares a class's probes before and after a fix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import pstdev
 
@@ -36,13 +36,11 @@ def compare(before: Measurement, after: Measurement) -> Effects:
             effects.harms.append(f"{name} now raises {new.raised}")
         elif (gap := _gap(old.values, new.values)) > ROUNDING:
             effects.moved[name] = gap
-    for path, work in before.work.items():
-        if path in after.work:
-            effects.harms += _growth(path, work, after.work[path])
-        else:
-            effects.harms.append(f"the {path} decode step at real widths now raises {after.gaps[path]}")
-    if "compiled" in after.work.keys() - before.work.keys() and "eager" in before.work:
-        effects.harms += _growth("compiled", _with_static_cache(before.work["eager"]), after.work["compiled"])
+    for path in before.work.keys() - after.work.keys():
+        effects.harms.append(f"the {path} decode step at real widths now raises {after.gaps[path]}")
+    for path, work in after.work.items():
+        if baseline := _baseline(path, before.work):
+            effects.harms += _growth(path, baseline, work)
     return effects
 
 
@@ -60,9 +58,12 @@ def _gap(old: Sequence[float], new: Sequence[float]) -> float:
     return max(differences) / spread if spread else math.inf
 
 
-def _with_static_cache(eager: Work) -> Work:
-    """What a step that could not be compiled before may take: the cache's writes and its mask come on top."""
-    return Work(**{name: count + getattr(_ALLOWANCE, name) for name, count in eager})
+def _baseline(path: str, before: Mapping[str, Work]) -> Work | None:
+    """A compiled step may do eager's work: before the fix it may have raised, or wrongly left work out."""
+    steps = [before[each] for each in {path, "eager"} if each in before]
+    if not steps:
+        return None
+    return Work(**{name: max(getattr(step, name) for step in steps) for name in Work.model_fields})
 
 
 def _growth(path: str, old: Work, new: Work) -> list[str]:
