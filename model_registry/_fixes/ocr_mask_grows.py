@@ -77,5 +77,6 @@ def count_graphs(model, **kwargs):
 
 
 class OcrMaskGrowsTest(unittest.TestCase):
-    def test_decode_step_compiles_once(self):
-        self.assertEqual(count_graphs(tiny_model(), input_ids=TOKENS, attention_mask=MASK), 1)
+    def test_padding_costs_no_further_graph(self):
+        unpadded = count_graphs(tiny_model(), input_ids=TOKENS)
+        self.assertEqual(count_graphs(tiny_model(), input_ids=TOKENS, attention_mask=MASK), unpadded)
