@@ -269,7 +269,9 @@ def new_failures(record: RunRecord, retired: Registry, causes: Sequence[str]) ->
     if not record.complete:
         yield "the commit tier did not run to its end"
     failing = {name for name, each in retired.listings.items() if each.entry.supports_static_cache is False}
-    passing = sorted({each.name for each in record.results if each.is_core and each.passed} & failing)
+    # A run that stops short of the failing stage would pass without any fix.
+    runs = (each for each in record.results if each.is_core and each.passed and each.name in failing)
+    passing = sorted({run.name for run in runs if retired.entry(run.name).failure.stage in run.checked_stages})
     print(f"{len(passing)} of the {len(failing)} failing classes pass the core check: {', '.join(passing)}")
 
 
