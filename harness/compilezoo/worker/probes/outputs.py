@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy
 import torch
-from transformers import set_seed
 
 from compilezoo.compat.caches import find_cache
 from compilezoo.engine.compare import Trace
@@ -37,7 +37,8 @@ def observe_outputs(fixture: Fixture) -> tuple[dict[str, Output], list[str]]:
 
 
 def _observed(probe: Probe) -> Output:
-    set_seed(0)  # NumPy too, from which speech models draw their masks in training
+    torch.manual_seed(0)
+    numpy.random.seed(0)  # speech models draw their masks in training from it
     try:
         return Output(values=probe().detach().flatten().tolist())
     except Exception as error:
