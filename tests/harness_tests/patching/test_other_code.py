@@ -20,7 +20,8 @@ def test_the_offered_command_gives_a_transformers_on_which_the_regression_test_p
     assert (code, "checked first" in output) == (0, False)
     shutil.copy(BUNDLED / "_fixes" / f"{CAUSE}.py", "regression.py")
     places = {"cwd": tmp_path, "PYTHONPATH": output.rpartition("PYTHONPATH=")[2].strip()}
-    assert run_command("unittest", "regression", **places)[0] == 0
+    code, output = run_command("unittest", "discover", "--pattern=regression.py", **places)
+    assert (code, "Ran 1 test" in output) == (0, True), output
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_the_offered_command_gives_a_transformers_on_which_the_regression_test_p
         ("import math", "import math  # another release", 0, "checked first"),
         (
             "shifted = state[1][:, :, self.layer_id]",
-            "shifted = state[1][:, :, self.layer_id] * 2",
+            "shifted = state[1][:, :, self.layer_id].flip(0)",
             1,
             "for transformers 5.27.1",
         ),
