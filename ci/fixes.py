@@ -34,7 +34,7 @@ from compilezoo.runner.pool import spread
 from compilezoo.runner.verdict import judge
 from compilezoo.runner.zoo import Zoo
 from compilezoo.workflows.fix import mend, with_needs
-from compilezoo.workflows.fix_check import is_cured
+from compilezoo.workflows.fix_check import is_cured, rows_of_cause
 from compilezoo.workflows.harm import Effects, compare
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -139,6 +139,10 @@ class Verifier:
         files = [self.registry.fix_files[cause].with_suffix(".py") for cause in self.causes]
         return run_tests(self.root, files) if (files := [file for file in files if file.exists()]) else {}
 
+    @cached_property
+    def code_digest(self) -> str:
+        return Tree.installed().digest
+
     def effects(self, after: Zoo, case: Case) -> Effects:
         if case not in self._probed:
             self._probed[case] = self.before.probe(case)
@@ -185,8 +189,7 @@ class Verifier:
         after.registry = retiring(self.registry, with_needs(self.registry, [cause]))
         cases = sample(cases_of_cause(self.registry, cause), cited, self.most)
         for case in cases:
-            wanted = case.architecture, case.variant, case.scenario
-            rows = [row for name, row in cited if (name, row.variant, row.scenario) == wanted]
+            rows = rows_of_cause(self.registry, cause, case)
             old = self.before.run(case)[0]
             if not any(row.by_chance or any(matches(row, failure) for failure in old.failures) for row in rows):
                 yield f"{case.name} {text.label(case)} does not fail before the fix"
@@ -217,7 +220,7 @@ class Verifier:
         document.pop("verified", None)
         if gaps is not None:
             stamp = {"transformers": self.before.environment().transformers}
-            stamp["digest"] = fix.digest_on(Tree.installed().digest)
+            stamp["digest"] = fix.digest_on(self.code_digest)
             document["verified"] = stamp | ({"moved_by": float(f"{max(gaps):.2g}")} if gaps else {})
         write_atomically(path, tomlkit.dumps(document).rstrip() + "\n")
 

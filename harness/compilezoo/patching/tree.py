@@ -136,6 +136,10 @@ class Tree:
             raise
 
 
+def module_of(file: str) -> str:
+    return f"{PACKAGE.name}.{file.removesuffix('.py').replace('/', '.')}"
+
+
 def refuse_site_packages(path: Path, advice: str) -> None:
     if _INSTALLED & {*path.parts, *path.resolve().parts}:
         raise UsageError(f"{path}: lies in site-packages, which belongs to pip. {advice}")

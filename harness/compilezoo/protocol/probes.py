@@ -24,4 +24,4 @@ class Work(BaseModel):
 class Probed(Measurement):
     outputs: dict[str, Output]  # by probe
     work: dict[str, Work]  # eager and compiled
-    gaps: dict[str, str]  # what could not be probed, and why
+    gaps: dict[str, str]  # by path, why its work could not be counted

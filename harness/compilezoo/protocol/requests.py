@@ -141,8 +141,6 @@ class AuditRequest(CaseRequest):
 class ProbeRequest(CaseRequest):
     """For comparing two versions of transformers."""
 
-    counts_work: bool = True
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReproRequest(CaseRequest):

@@ -214,8 +214,8 @@ class Zoo:
         trials = found.trials if isinstance(found, Audited) else ()
         return Audit(architecture=architecture, trials=trials, problem=problem or None)
 
-    def probe(self, case: Case, *, counts_work: bool = True) -> Measurement:
-        request = ProbeRequest(**self._about(case, "dynamo"), counts_work=counts_work)
+    def probe(self, case: Case) -> Measurement:
+        request = ProbeRequest(**self._about(case, "dynamo"))
         return self._sandboxes["cpu"].ask(request).answer
 
     def write_scripts(self, result: Result, failure: Failure, title: str, drawn: Path, saved: Path) -> None:

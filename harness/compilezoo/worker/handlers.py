@@ -70,7 +70,7 @@ def handle(request: Request, send: Callable[[Progress], None]) -> Reply:
         settings = {"layout": request.layout, "is_own": own is not None, "own_calls": own and own.calls}
         scenario, fixture = prepare(specimen, request.case, needs_a_cache=request.target.needs_a_cache, **settings)
         if isinstance(request, ProbeRequest):
-            return Reply(probe(fixture, counts_work=request.counts_work))
+            return Reply(probe(fixture))
         if isinstance(request, ReproRequest):
             write_scripts(request, scenario, fixture)
             return Reply(Measurement(outcome="pass"))

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from compilezoo.errors import HarnessError
-from compilezoo.patching.tree import Tree
+from compilezoo.patching.tree import Tree, module_of
 from compilezoo.registry.loading import Registry
+from compilezoo.registry.rows import Row
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import cases_of_cause
 from compilezoo.runner.zoo import Zoo
@@ -38,14 +39,18 @@ def is_verified_on(tree: Tree, registry: Registry, cause: str) -> bool:
     return bool(fix and fix.verified and fix.verified.digest == fix.digest_on(tree.digest))
 
 
+def rows_of_cause(registry: Registry, cause: str, case: Case) -> list[Row]:
+    rows = registry.expected(case.architecture, case.variant).failures
+    return [row for row in rows if (row.cause, row.scenario) == (cause, case.scenario)]
+
+
 def is_cured(result: Result, registry: Registry, cause: str) -> bool:
     """Whether a part that the cause broke passes, or meets the refusal that its fix brings."""
     fix = registry.fix(cause)
     if fix and fix.refusal:
         skips = (part.skip.reason for part in result.parts if part.skip)
         return any(fix.refusal in said for said in (*(failure.message for failure in result.failures), *skips))
-    case = result.architecture, result.variant, result.scenario
-    rows = [row for name, row in registry.rows_by_cause[cause] if (name, row.variant, row.scenario) == case]
+    rows = rows_of_cause(registry, cause, result)
     passed = {(part.name, part.path) for part in result.parts if part.outcome == "pass"}
     return any((name, path_of(row.stage)) in passed for row in rows for name in row.part)
 
@@ -66,9 +71,7 @@ def _problems(tree: Tree, registry: Registry, files: dict[str, list[str]]) -> It
 
 def _import_error(folder: Path, files: Sequence[str]) -> str | None:
     """Modular files are only sources for transformers' converter."""
-    modules = [
-        f"transformers.{file.removesuffix('.py').replace('/', '.')}" for file in files if "/modular_" not in file
-    ]
+    modules = [module_of(file) for file in files if "/modular_" not in file]
     script = "import importlib, sys\nfor module in sys.argv[1:]: importlib.import_module(module)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
     ended = subprocess.run([sys.executable, "-P", "-c", script, *modules], capture_output=True, env=environment)

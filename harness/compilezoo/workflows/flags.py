@@ -8,7 +8,7 @@ from pathlib import Path
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.patching.flags import Classes, ModelClass
 from compilezoo.patching.source import DoesNotApply
-from compilezoo.patching.tree import Tree
+from compilezoo.patching.tree import Tree, module_of
 from compilezoo.protocol.requests import ImportedFlags
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.queries import failing_variants
@@ -93,7 +93,7 @@ def confirm_by_import(tree: Tree, correction: Correction, registry: Registry) ->
     """Reading source can be fooled, so a changed copy is imported, and every class near a change is asked."""
     if not correction.expected:
         return
-    expected = {(_module(cls), cls.name): flag for cls, flag in correction.expected.items()}
+    expected = {(module_of(cls.file), cls.name): flag for cls, flag in correction.expected.items()}
     with tempfile.TemporaryDirectory() as folder, Zoo(registry).on_tree(Path(folder)) as zoo:
         tree.copy_into(Path(folder))
         answer = zoo.upstream_flags(list(expected))
@@ -103,7 +103,3 @@ def confirm_by_import(tree: Tree, correction: Correction, registry: Registry) ->
         name for ((_, name), flag), found in zip(expected.items(), answer.flags, strict=True) if flag != found
     ]:
         raise HarnessError(f"once imported, {some(wrong, 6)} would not have the intended flag. Nothing was changed")
-
-
-def _module(cls: ModelClass) -> str:
-    return f"transformers.{cls.file.removesuffix('.py').replace('/', '.')}"

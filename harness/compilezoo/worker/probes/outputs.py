@@ -29,11 +29,9 @@ _THROUGH_KWARGS = ("position_ids", "use_cache", "output_attentions", "output_hid
 Probe = Callable[[], torch.Tensor]
 
 
-def observe_outputs(fixture: Fixture) -> tuple[dict[str, Output], list[str]]:
-    """By probe, and the arguments of forward() that no probe passes."""
-    calls = _Calls(fixture)
-    outputs = {name: _observed(probe) for name, probe in calls.probes()}
-    return outputs, [name for name in calls.parameters if name not in calls.passed]
+def observe_outputs(fixture: Fixture) -> dict[str, Output]:
+    """By probe."""
+    return {name: _observed(probe) for name, probe in _Calls(fixture).probes()}
 
 
 def _observed(probe: Probe) -> Output:
@@ -51,8 +49,7 @@ class _Calls:
 
     def __post_init__(self) -> None:
         signature = inspect.signature(self.fixture.specimen.original.forward).parameters.values()
-        self.parameters = [each.name for each in signature if each.kind is each.POSITIONAL_OR_KEYWORD]
-        self.passed: set[str] = set()
+        self._parameters = [each.name for each in signature if each.kind is each.POSITIONAL_OR_KEYWORD]
         self._takes_kwargs = any(each.kind is each.VAR_KEYWORD for each in signature)
         self._side = "decoder_" if self.fixture.has_encoder else ""
         self._tokens = self.fixture.tokens(_LENGTH)
@@ -70,8 +67,9 @@ class _Calls:
         yield "cached_tokens", partial(self._continued, _LENGTH - _CACHED)
         if not self.fixture.has_encoder:
             yield "media", self._with_media
-        for name in dict.fromkeys([*self.parameters, *(_THROUGH_KWARGS if self._takes_kwargs else ())]):
-            if make := self._arguments().get(name):
+        arguments = self._arguments()
+        for name in dict.fromkeys([*self._parameters, *(_THROUGH_KWARGS if self._takes_kwargs else ())]):
+            if make := arguments.get(name):
                 yield name, partial(self._with_argument, make)
         yield "backward", partial(self._gradients, lambda model: self._call(model, {}).logits)
         yield "backward_in_training", partial(self._gradients, self._trained)
@@ -112,7 +110,6 @@ class _Calls:
         inputs = copy.deepcopy(self._source) | {f"{self._side}input_ids": self._tokens} | dict(changes)
         if (tokens := inputs[f"{self._side}input_ids"]) is not None and len(tokens) == BATCH and tokens.ndim == 2:
             inputs[f"{self._side}input_ids"] = tokens.repeat_interleave(self._codebooks, dim=0)
-        self.passed.update(inputs)
         return model(**inputs)
 
     def _generated(self, half: int) -> torch.Tensor:

@@ -6,11 +6,10 @@ from compilezoo.worker.probes.outputs import observe_outputs
 from compilezoo.worker.probes.work import count_work
 
 
-def probe(fixture: Fixture, *, counts_work: bool) -> Probed:
-    outputs, arguments = observe_outputs(fixture)
-    gaps = dict.fromkeys(arguments, "no probe passes this argument")
-    work = {}
-    for path, counted in count_work(fixture) if counts_work else ():
+def probe(fixture: Fixture) -> Probed:
+    outputs = observe_outputs(fixture)
+    work, gaps = {}, {}
+    for path, counted in count_work(fixture):
         if isinstance(counted, Work):
             work[path] = counted
         else:
