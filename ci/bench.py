@@ -54,12 +54,12 @@ def save_models(names: list[str], folder: Path) -> None:
 
     registry = load_registry()
     for name in names:
-        entry = registry.resolved(name)
-        specimen = build_specimen(load_class(name, entry.module), entry)
+        recipe = registry.recipe(name)
+        specimen = build_specimen(load_class(name, recipe.module), recipe)
         prompts = [specimen.prompt(call) for call in (0, 1)]
         model = specimen.original
         parts = type(model), model.config, model.generation_config, model.state_dict()
-        torch.save((*parts, prompts, entry.adapter.arguments), folder / f"{name}.pt")
+        torch.save((*parts, prompts, recipe.calling.arguments), folder / f"{name}.pt")
 
 
 def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple[str, ...]]]:

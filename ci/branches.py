@@ -13,15 +13,15 @@ import torch
 import transformers
 
 from compilezoo.compat.sources import syntax_nodes
+from compilezoo.engine.drivers import REFERENCES
 from compilezoo.engine.measuring import measure
-from compilezoo.engine.run import Engine
-from compilezoo.engine.trace import REFERENCE_OPTIONS, generate
+from compilezoo.engine.trace import generate
 from compilezoo.files import write_atomically
 from compilezoo.registry.loading import load_registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.branches import BranchCoverage, Branches
 from compilezoo.results.result import Case
-from compilezoo.scenarios.catalogue import prepare
+from compilezoo.scenarios.preparing import prepare
 from compilezoo.specimens.build import Specimen, build_specimen
 
 MODELS = Path(transformers.__file__).parent / "models"
@@ -44,7 +44,7 @@ def decoding_functions(specimen: Specimen) -> set[tuple[str, str]]:
     def listen(_cache: object) -> None:
         sys.setprofile(lambda frame, *_: seen.add((frame.f_code.co_filename, frame.f_code.co_qualname)))
 
-    generate(specimen.subject(), specimen.prompt(0), REFERENCE_OPTIONS[specimen.entry.reference], after_step=listen)
+    generate(specimen.subject(), specimen.prompt(0), REFERENCES[specimen.recipe.reference].options, after_step=listen)
     sys.setprofile(None)
     return {(file, name) for file, name in seen if Path(file).is_relative_to(MODELS) and "modeling_" in file}
 
@@ -66,14 +66,12 @@ def is_on_config(test: ast.expr) -> bool:
 def branchings(architecture: str) -> list[Branching]:
     def run(variant: str, scenario: str) -> dict[str, dict[int, tuple[int, int]]]:
         with tracer.collect():
-            function, fixture = prepare(specimens[variant], Case(architecture=architecture, scenario=scenario))
-            measure(Engine(fixture), function)
+            measure(*prepare(specimens[variant], Case(architecture=architecture, scenario=scenario)))
         return {file: tracer.branch_stats(file) for file in files}
 
     model_class, variants = getattr(transformers, architecture), REGISTRY.entry(architecture).variants
     specimens = {
-        name: build_specimen(model_class, REGISTRY.resolved(architecture, name))
-        for name in (DEFAULT_VARIANT, *variants)
+        name: build_specimen(model_class, REGISTRY.recipe(architecture, name)) for name in (DEFAULT_VARIANT, *variants)
     }
     functions = set().union(*map(decoding_functions, specimens.values()))
     files = sorted({file for file, _ in functions})

@@ -22,20 +22,22 @@ from compilezoo.files import write_atomically
 from compilezoo.patching.linting import style_problems
 from compilezoo.patching.tree import PACKAGE, Tree
 from compilezoo.protocol.probes import Probed
+from compilezoo.protocol.requests import Unanswered
 from compilezoo.registry.loading import BUNDLED, CAUSES_FILE, Registry, load_registry
 from compilezoo.registry.rows import Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, full_name
 from compilezoo.reports import text
 from compilezoo.results.record import RunRecord
-from compilezoo.results.result import Case, Measurement, Result
+from compilezoo.results.result import Case, Result
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.expectations import matches
 from compilezoo.runner.plan import cases_of_cause
 from compilezoo.runner.pool import spread
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.verdict import judge
-from compilezoo.runner.zoo import Zoo
 from compilezoo.workflows.fix import mend, with_needs
 from compilezoo.workflows.fix_check import is_cured, rows_of_cause
-from compilezoo.workflows.harm import Effects, compare
+from compilezoo.workflows.harm import Effects, compare, probe
 
 ROOT = Path(__file__).resolve().parents[1]
 RECORD = ROOT / "reports" / "local" / "all-fixes.json"
@@ -125,10 +127,10 @@ def mended_gaps(old: Result, rows: Sequence[Row]) -> list[float]:
 @dataclass
 class Verifier:
     root: Path
-    before: Zoo
+    before: Run
     causes: Sequence[str]
     most: int
-    _probed: dict[Case, Measurement] = field(default_factory=dict)
+    _probed: dict[Case, Probed | Unanswered] = field(default_factory=dict)
 
     @property
     def registry(self) -> Registry:
@@ -143,20 +145,20 @@ class Verifier:
     def code_digest(self) -> str:
         return Tree.installed().digest
 
-    def effects(self, after: Zoo, case: Case) -> Effects:
+    def effects(self, after: Run, case: Case) -> Effects:
         if case not in self._probed:
-            self._probed[case] = self.before.probe(case)
-        return compare(self._probed[case], after.probe(case))
+            self._probed[case] = probe(self.before, case)
+        return compare(self._probed[case], probe(after, case))
 
     def unmeant(self, case: Case, effects: Effects, causes: Sequence[str]) -> Iterator[str]:
         """Harms, and moves that none of these fixes declares."""
-        meant = {probe for fix in map(self.registry.fix, causes) if fix and fix.moves for probe in fix.moves.probes}
+        meant = {name for fix in map(self.registry.fix, causes) if fix and fix.moves for name in fix.moves.probes}
         yield from (f"{case.name}: {harm}" for harm in effects.harms)
-        for probe, gap in effects.moved.items():
-            if probe not in meant:
-                yield f"{case.name}: {probe} moves by {gap:.2g} of its spread, which no `moves.probes` declares"
+        for name, gap in effects.moved.items():
+            if name not in meant:
+                yield f"{case.name}: {name} moves by {gap:.2g} of its spread, which no `moves.probes` declares"
 
-    def alone(self, cause: str, shared: Zoo) -> Iterator[str]:
+    def alone(self, cause: str, shared: Run) -> Iterator[str]:
         fix, gaps, problems = self.registry.fix(cause), list[float](), []
         assert fix
         if (outcome := self.tests_before.get(cause)) != "failure":
@@ -183,17 +185,17 @@ class Verifier:
             if set(run_tests(self.root, [file]).values()) != {"pass"}:
                 yield f"{cause}.py does not pass after the fix"
 
-    def _cases(self, cause: str, after: Zoo, gaps: list[float]) -> Iterator[str]:
+    def _cases(self, cause: str, after: Run, gaps: list[float]) -> Iterator[str]:
         fix, cited, cured = self.registry.fix(cause), self.registry.rows_by_cause[cause], 0
         assert fix
-        after.registry = retiring(self.registry, with_needs(self.registry, [cause]))
+        after = replace(after, registry=retiring(self.registry, with_needs(self.registry, [cause])))
         cases = sample(cases_of_cause(self.registry, cause), cited, self.most)
         for case in cases:
             rows = rows_of_cause(self.registry, cause, case)
-            old = self.before.run(case)[0]
+            old = run_case(self.before, case)[0]
             if not any(row.by_chance or any(matches(row, failure) for failure in old.failures) for row in rows):
                 yield f"{case.name} {text.label(case)} does not fail before the fix"
-            result, verdict = after.run(case)
+            result, verdict = run_case(after, case)
             new = [each for each in verdict.unexpected if not (fix.refusal and fix.refusal in each.message)]
             if new or result.outcome == "error":
                 yield text.describe(result, verdict, after.registry, advise=False)
@@ -204,13 +206,13 @@ class Verifier:
             yield "no case meets the refusal" if fix.refusal else "no part that failed passes now"
         print(f"{cause}: {cured} of {len(cases)} cases mended", flush=True)
 
-    def _probes(self, cause: str, files: Sequence[str], after: Zoo, gaps: list[float]) -> Iterator[str]:
+    def _probes(self, cause: str, files: Sequence[str], after: Run, gaps: list[float]) -> Iterator[str]:
         """Shared code reaches every class. Those are probed with all fixes together."""
         cited = list(dict.fromkeys(name for name, _ in self.registry.rows_by_cause[cause]))
         for case in models_of(self.registry, [*in_folders(self.registry, files), *cited[: self.most]]):
             effects = self.effects(after, case)
             yield from self.unmeant(case, effects, with_needs(self.registry, [cause]))
-            gaps += [gap for probe, gap in effects.moved.items() if not probe.startswith("backward")]
+            gaps += [gap for name, gap in effects.moved.items() if not name.startswith("backward")]
 
     def _stamp(self, cause: str, gaps: Sequence[float] | None) -> None:
         """None takes the stamp away."""
@@ -237,7 +239,7 @@ class Verifier:
     def _probe_every_class(self, files: dict[str, list[str]]) -> Iterator[str]:
         cases = models_of(self.registry, list(self.registry.listings))
         missing = [case for case in cases if case not in self._probed]
-        self._probed |= dict(zip(missing, spread(self.before, Zoo.probe, missing), strict=True))
+        self._probed |= dict(zip(missing, spread(self.before, probe, missing), strict=True))
         reach = {
             cause: {*in_folders(self.registry, changed), *(name for name, _ in self.registry.rows_by_cause[cause])}
             for cause, changed in files.items()
@@ -286,7 +288,7 @@ def main() -> None:
     parser.add_argument("--most", type=int, default=2, help="cases for each kind of failure")
     options, registry, problems = parser.parse_args(), load_registry(), 0
     causes = list(map(registry.require_cause, options.causes)) or sorted(registry.fix_files)
-    with tempfile.TemporaryDirectory() as scratch, Zoo(registry, retries=0) as before:
+    with tempfile.TemporaryDirectory() as scratch, Run(registry, RunSettings(retries=0)) as before:
         verifier = Verifier(copy_transformers(Path(scratch)), before, causes, options.most)
         with before.on_tree(verifier.root / "src") as shared:
             runs = {}

@@ -21,7 +21,8 @@ from unittest.mock import patch
 
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case, Result
-from compilezoo.runner.reuse import RememberingZoo
+from compilezoo.runner.reuse import ResultCache
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.sandbox import Sandbox
 from compilezoo.runner.store import Store
 
@@ -156,24 +157,27 @@ def unsound_cases(scratch: Path, cases: dict[str, Case], count: int, seed: int) 
     copy = shutil.copytree(Path(installed.origin).parent, scratch / "transformers", copy_function=os.symlink)
     registry = load_registry()
 
-    def runner(store: str = "store") -> RememberingZoo:
-        return RememberingZoo(registry, retries=0, store=Store(scratch / store), tier="commit")
+    @contextmanager
+    def cached(store: str = "store") -> Iterator[ResultCache]:
+        with Run(registry, RunSettings(retries=0)) as run:
+            yield ResultCache(run, Store(scratch / store))
 
     files = [copy / f"{name}.py" for name in SHARED]
     files += [copy / f"models/{name}/{kind}_{name}.py" for name in cases for kind in ("modeling", "configuration")]
     edits, reused_under, unsound = draw_edits(files, count, seed), defaultdict(list), []
     with patch.object(sys, "path", [str(scratch), *sys.path]), patch.dict(sys.modules):
         sys.modules.pop("transformers", None)  # or that one would be found
-        with runner() as zoo:
-            before, survey = {case: zoo.run(case)[0] for case in cases.values()}, zoo.survey()
+        with cached() as cache:
+            before, survey = {case: cache.run_case(case)[0] for case in cases.values()}, cache.run.servers.survey()
         for edit in edits:
             # A fresh survey would take an import of torch for each edit, and can only make more cases run.
-            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), runner() as zoo:
-                for case in filter(zoo.reuse, cases.values()):
-                    reused_under[case].append(edit)
+            with edited([edit]), patch.object(Sandbox, "survey", return_value=survey), cached() as cache:
+                for case in cases.values():
+                    if not isinstance(cache.reuse(case), str):
+                        reused_under[case].append(edit)
         for case, its_edits in reused_under.items():
-            with edited(its_edits), runner("other store") as zoo:
-                after, _ = zoo.run(case)
+            with edited(its_edits), cached("other store") as cache:
+                after, _ = cache.run_case(case)
             print(f"{case.name}: kept under {len(its_edits)} of {len(edits)}")
             if findings(after) != findings(before[case]):
                 suspects = ", ".join(map(str, its_edits))

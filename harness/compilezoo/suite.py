@@ -4,12 +4,9 @@ import pytest
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
-from compilezoo.pytest_plugin.summary import CaseReport
-from compilezoo.reports import text
 from compilezoo.reports.commands import fix_note
 from compilezoo.results.result import Case
 from compilezoo.runner.plan import completeness_problems
-from compilezoo.runner.verdict import is_unlisted_overclaim
 from compilezoo.terminal import one_line, printable
 
 __all__ = ["pytest_generate_tests", "test_generate_compile_model_forward", "test_generate_compile_registry_is_complete"]
@@ -33,18 +30,8 @@ def _test_id(case: Case) -> str:
 @pytest.mark.timeout(0)  # the harness limits each part, and a case that pytest stopped would have no result
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
     session = zoo_session(request.config)
-    zoo = session.zoo
-    result, verdict = session.result_of(zoo_case)
-    options = request.config.option
-    overclaims = bool(options.zoo_upstream) and is_unlisted_overclaim(result, zoo.registry)
-    is_too_flaky = bool(options.zoo_fail_on_flaky and result.earlier_failures)  # beside a known failure too
-    report = CaseReport(
-        result=result,
-        environment=zoo.environment(zoo_case.device),
-        description=text.describe(result, verdict, zoo.registry, overclaims=overclaims),
-        is_red=overclaims or is_too_flaky or verdict.is_red(strict=bool(options.zoo_strict) or zoo.is_reference()),
-        why_ran=session.why_ran.get(zoo_case.key),
-    )
+    report, verdict = session.report_case(zoo_case)
+    result = report.result
     request.node.stash[CASE_REPORT] = report.model_dump_json()
     request.node.user_properties += result.counters.items()
 
@@ -52,7 +39,7 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         pytest.fail(report.description, pytrace=False)
     if verdict.status == "known failure" and verdict.recorded:
         recorded = verdict.recorded
-        pytest.xfail(one_line(recorded.describe() + fix_note(recorded.cause, zoo.registry)))
+        pytest.xfail(one_line(recorded.describe() + fix_note(recorded.cause, session.zoo.registry)))
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

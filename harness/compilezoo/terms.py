@@ -1,45 +1,10 @@
 """The words that the registry, the checks and the run record share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 ModelKind = Literal["decoder-only", "encoder-decoder"]
-BuiltInScenario = Literal[
-    "forward",
-    "no_cache",
-    "padding",
-    "cache_reuse",
-    "multi_turn",
-    "chunked_prefill",
-    "shapes",
-    "prefill",
-    "beam",
-    "sample",
-    "stopping",
-    "assisted",
-    "embeds",
-    "outputs",
-    "attention",
-    "half",
-    "memory",
-    "whole_generate",
-    "export",
-    "export_onnx",
-    "export_generate",
-    "search",
-    "capture",
-    "experts",
-    "dynamic",
-    "context",
-    "thresholds",
-    "options",
-    "pairs",
-    "state",
-    "life",
-    "switches",
-    "media",
-]
-Scenario = str  # other packages may add some
+ScenarioName = str
 Device = str  # as torch spells it: cpu, cuda:1, xpu
 Backend = str  # none, a name that is registered with Dynamo, or module:callable
 Dtype = Literal["float32", "bfloat16", "float16"]
@@ -104,9 +69,9 @@ Outcome = Literal["pass", "flaky", "fail", "not_applicable", "not_run", "error"]
 FailureKind = Literal[
     "mismatch", "graph_break", "recompile", "never_compiled", "exception", "memory", "crash", "timeout", "not_captured"
 ]
-Stage = Literal["dynamic_cache", "static_cache", "dynamo", "aot", "inductor", "cudagraphs", "backend"]
+Stage = str  # one of STAGES, or one that a scenario declares
 Severity = Literal["silent", "raising", "slow"]  # the worst first
-PathName = Literal["dynamic_cache", "static_cache", "compiled"]
+PathName = str  # the name of a driver
 # Tells apart the failures of one kind. An exception or a graph break is known by its type and function instead.
 Symptom = Literal[
     # exception: an index beyond a tensor's size, and the same as CUDA reports it, late and from no function
@@ -168,61 +133,12 @@ CoreFaultKind = Literal[
     "stale_recurrent_state",
     "compiled_rounding",
 ]
-ScenarioFaultKind = Literal[
-    "every_cache_rounds",
-    "lone_row_unmasked",
-    "reset_skipped",
-    "turn_reversed",
-    "chunk_reversed",
-    "first_length_kept",
-    "compiled_prefill_rounds",
-    "reorder_skipped",
-    "random_number_drawn",
-    "returned_cache_damaged",
-    "crop_skipped",
-    "embeddings_rolled",
-    "outputs_overwritten",
-    "eager_attention_unmasked",
-    "cache_in_float8",
-    "cache_kept",
-    "start_token_lost",
-    "exported_write_lost",
-    "onnx_write_lost",
-    "exported_generate_write_lost",
-    "third_row_rounds",
-    "scalar_read_back",
-    "batched_experts_round",
-    "symbolic_write_lost",
-    "inference_mode_rounds",
-    "late_write_rounds",
-    "penalty_counts_padding",
-    "beam_embeddings_rolled",
-    "cache_not_copied",
-    "third_cache_rounds",
-    "biased_attention_unmasked",
-    "uneven_media_reversed",
-]
-FaultKind = Literal[CoreFaultKind, ScenarioFaultKind]
 
-SCENARIOS: tuple[Scenario, ...] = get_args(BuiltInScenario)
-OWN_CALLS: Scenario = "calls"  # those that a user gives for a model of their own
-AS_SHIPPED: tuple[Scenario, ...] = ("forward", OWN_CALLS)  # they take real weights in their own dtype, and time them
-# Their calls are derived from the config or composed from features, so they differ between variants.
-DERIVED: tuple[Scenario, ...] = ("context", "thresholds", "options", "pairs", "state", "life", "switches", "media")
-DRAWN: tuple[Scenario, ...] = ("search", "life")  # by Hypothesis
-EXPORTS: tuple[Scenario, ...] = ("export", "export_onnx", "export_generate")  # by torch.export
-TRACED_ONLY: tuple[Scenario, ...] = (*EXPORTS, "capture")  # given to no backend
-COMPILED_ONLY: tuple[Scenario, ...] = ("prefill", "dynamic", *TRACED_ONLY)  # without a compiler they add nothing
-IN_HALF_PRECISION: dict[Scenario, tuple[Dtype, ...]] = {"half": ("bfloat16", "float16"), "dynamic": ("bfloat16",)}
-# In these parts the seed decides which calls are made, or which of a random model's drafts are accepted.
-BY_CHANCE = frozenset({"drawn_layouts", "drawn_lives", "early_exit", "other_tokenizer", "mtp", "draft_head"})
-ON_A_GPU_ONLY = frozenset({"replayed_steps", "flash", "offloaded_cache", "offloaded_static_cache"})  # parts
 CORE_FAULTS: tuple[CoreFaultKind, ...] = get_args(CoreFaultKind)
-SCENARIO_FAULT_KINDS: tuple[ScenarioFaultKind, ...] = get_args(ScenarioFaultKind)
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-STAGES: tuple[Stage, ...] = get_args(Stage)
-PATHS: tuple[PathName, ...] = get_args(PathName)
-UNCOMPILED: tuple[PathName, ...] = ("dynamic_cache", "static_cache")
+CACHE_STAGES: tuple[Stage, ...] = ("dynamic_cache", "static_cache")
+COMPILER_STAGES: tuple[Stage, ...] = ("dynamo", "aot", "inductor", "cudagraphs", "backend")
+STAGES = (*CACHE_STAGES, *COMPILER_STAGES)
 STATUSES: tuple[Status, ...] = get_args(Status)
 UNEXPECTED = STATUSES[:3]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -237,19 +153,14 @@ BUILT_IN_BACKENDS: dict[Backend, Stage] = {
 WITHOUT_CUDA_GRAPHS = {"reduce-overhead": None, "max-autotune": "max-autotune-no-cudagraphs"}
 
 
-def dtypes_of(scenario: Scenario) -> tuple[Dtype, ...]:
-    """Those in which it runs unless another is asked for."""
-    return IN_HALF_PRECISION.get(scenario, ("float32",))
+def depth_of(stage: Stage) -> int:
+    """Orders the stages. A scenario's own stage is reached without a compiler, as the static cache is."""
+    return STAGES.index(stage if stage in STAGES else "static_cache")
 
 
 def path_of(stage: Stage) -> PathName:
-    return stage if stage == "dynamic_cache" or stage == "static_cache" else "compiled"
-
-
-def in_order(scenarios: Iterable[Scenario]) -> list[Scenario]:
-    """The built-in ones first."""
-    given = set(scenarios)
-    return [*(name for name in SCENARIOS if name in given), *sorted(given.difference(SCENARIOS))]
+    """The compiler's stages are one path, which runs with one backend after another."""
+    return "compiled" if stage in COMPILER_STAGES else stage
 
 
 def device_type(device: Device) -> Device:

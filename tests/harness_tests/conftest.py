@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from compilezoo.cli import main
-from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.cases import run_case
+from compilezoo.runner.run import Run, RunSettings
 from helpers import TRUE, broken_entry, write_registry
 
 # Tiny models gain nothing from threads, which spin against those of the other workers.
@@ -48,23 +48,21 @@ def scratch(_scratch_root):
 
 @pytest.fixture(scope="session")
 def _shared_zoo(bundled, _scratch_root):
-    with Zoo(bundled) as zoo:
+    with Run(bundled) as zoo:
         yield zoo
 
 
 @pytest.fixture
 def zoo(_shared_zoo, bundled):
-    """One fork server serves every test, with its settings put back."""
-    _shared_zoo.registry, _shared_zoo.limits, _shared_zoo.retries = bundled, Limits(), 0
-    _shared_zoo.layout, _shared_zoo.narrows = None, False
-    return _shared_zoo
+    """One fork server serves every test."""
+    return Run(bundled, RunSettings(retries=0), _shared_zoo.servers)
 
 
 @pytest.fixture
 def run_broken(zoo, tmp_path, scratch):
     def run(name, backend="eager", flag=TRUE):
         zoo.registry = load_registry(write_registry(tmp_path / "registry", broken_entry(name, flag)))
-        return zoo.run(Case(architecture=name, backend=backend))
+        return run_case(zoo, Case(architecture=name, backend=backend))
 
     return run
 

@@ -16,11 +16,12 @@ from compilezoo.registry.loading import Registry, open_registry
 from compilezoo.reports import text
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Environment, Result
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, parse_scenarios
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.settings import spell_settings
 from compilezoo.spelling import backend_name, device_name
-from compilezoo.terms import Backend, Device, Dtype, Scenario
+from compilezoo.terms import Backend, Device, Dtype, ScenarioName
 from compilezoo.workflows.check import Allowance, plan_targets
 from compilezoo.workflows.locating import Wanted, locate
 
@@ -68,7 +69,7 @@ class Report:
 def check(
     target: "str | Path | type[Module] | Module",
     *,
-    scenario: Scenario | Literal["all"] = "forward",
+    scenario: ScenarioName | Literal["all"] = "forward",
     variant: str = "all",
     backend: Backend = "inductor",
     device: Device = "cpu",
@@ -100,7 +101,7 @@ def check(
     )
     own_calls = None if calls is None else GivenCalls(calls, tokenizer)
     loaded, allowance = open_registry(registry), Allowance(options.timeout, options.memory_gb)
-    with tempfile.TemporaryDirectory() as folder, Zoo(loaded, allowance.limits()) as zoo:
+    with tempfile.TemporaryDirectory() as folder, Run(loaded, RunSettings(allowance.limits(), narrows=True)) as run:
         if isinstance(target, str | Path):
             name = str(target.absolute()) if isinstance(target, Path) else target
             located = locate(
@@ -108,10 +109,9 @@ def check(
             )
         else:
             located = _hand_over(target, loaded, real_weights, own_calls, Path(folder) / "target.pt")
-        zoo.narrows = True
-        planned = plan_targets(zoo, [located], selection, allowance, own_dtype=dtype is None)
-        answers = [runner.run(case) for runner, case in planned]
-        environment = zoo.environment(device)
+        planned = plan_targets(run, [located], selection, allowance, own_dtype=dtype is None)
+        answers = [run_case(runner, case) for runner, case in planned]
+        environment = run.environment(device)
     description = "\n\n".join(text.describe(result, verdict, loaded) for result, verdict in answers)
     return Report(tuple(result for result, _ in answers), environment, description)
 

@@ -1,10 +1,11 @@
 """`compilezoo audit`: can the check fail?"""
 
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated
 
 import typer
 
+from compilezoo.catalogue import fault_names
 from compilezoo.cli.common import RegistryOption, SeedOption, TargetsArgument, TimeoutOption, WorkersOption
 from compilezoo.cli.progress import with_progress
 from compilezoo.files import require_writable, write_atomically
@@ -15,9 +16,8 @@ from compilezoo.reports.audit import describe_misses, summarise
 from compilezoo.results.audit import Audit, AuditRecord
 from compilezoo.runner.plan import parse_names
 from compilezoo.runner.pool import spread
-from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import FaultKind
-from compilezoo.workflows.audit import audit_exit_code, plan_audit
+from compilezoo.runner.run import Run, RunSettings
+from compilezoo.workflows.audit import audit_architecture, audit_exit_code, plan_audit
 
 
 def audit(
@@ -30,14 +30,16 @@ def audit(
     registry: RegistryOption = None,
 ) -> None:
     """Plant faults in each supported architecture. Exits 1 below 99% caught, or if one is blind to a kind."""
-    kinds: list[FaultKind] = parse_names("fault", fault, get_args(FaultKind))
+    kinds = parse_names("fault", fault, fault_names())
     if record:
         require_writable(record)
     audits: list[Audit] = []
-    with Zoo(open_registry(registry), Limits(seconds=timeout)) as zoo:
-        plan, environment = plan_audit(zoo, targets, kinds), zoo.environment()
+    with Run(open_registry(registry), RunSettings(Limits(seconds=timeout))) as run:
+        plan, environment = plan_audit(run, targets, kinds), run.environment()
         print(text.describe_environment(environment), flush=True)
-        answers = spread(zoo, lambda worker, name: worker.audit(name, plan[name], seed), list(plan), workers)
+        answers = spread(
+            run, lambda worker, name: audit_architecture(worker, name, plan[name], seed), list(plan), workers
+        )
         for found in with_progress(answers, len(plan), "audit"):
             audits.append(found)
             for line in describe_misses(found):

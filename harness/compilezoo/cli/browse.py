@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from compilezoo.catalogue import in_order
 from compilezoo.cli.common import RegistryOption
 from compilezoo.errors import UsageError
 from compilezoo.patching.flags import FLAG, Classes
@@ -16,7 +17,7 @@ from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports.commands import fix_command
 from compilezoo.reports.severity import MEANINGS, describe_exceptions
 from compilezoo.terminal import Row, block, one_line
-from compilezoo.terms import SEVERITIES, STAGES, ModelKind, in_order
+from compilezoo.terms import SEVERITIES, ModelKind, depth_of
 
 _FLAGS = {True: "true", False: "false", None: "-"}
 
@@ -110,8 +111,9 @@ def _assignments(table: dict[str, Any]) -> str:
 def _measured(registry: Registry, architecture: str) -> str:
     """The scenarios of the default config, by the stage that they reached."""
     measured = registry.expected(architecture).measured
-    by_stage = {stage: in_order(name for name in measured if measured[name] == stage) for stage in reversed(STAGES)}
-    return "\n".join(f"up to {stage}: {', '.join(names)}" for stage, names in by_stage.items() if names)
+    stages = sorted(dict.fromkeys(measured.values()), key=depth_of, reverse=True)
+    by_stage = {stage: in_order(name for name in measured if measured[name] == stage) for stage in stages}
+    return "\n".join(f"up to {stage}: {', '.join(names)}" for stage, names in by_stage.items())
 
 
 def _known(registry: Registry, architecture: str) -> list[tuple[str, object]]:

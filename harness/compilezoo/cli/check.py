@@ -30,12 +30,12 @@ from compilezoo.cli.common import (
 from compilezoo.cli.progress import with_progress
 from compilezoo.errors import UsageError
 from compilezoo.files import require_outputs, require_writable
-from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.results.journal import Journal, journaled
-from compilezoo.runner.plan import ALL, Selection, parse_scenarios
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.cases import run_case
+from compilezoo.runner.plan import ALL, Selection, parse_layout, parse_scenarios
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.settings import compile_settings
 from compilezoo.terms import Dtype
 from compilezoo.workflows.check import Allowance, exit_code, plan_targets
@@ -114,15 +114,15 @@ def check(
     layout = parse_layout(layout, scenarios)
     loaded, allowance = open_registry(registry), Allowance(timeout, memory)
     loaded = loaded.without_overrides() if no_overrides else loaded
-    with closing(Journal(record)) if record else nullcontext() as journal, Zoo(loaded, allowance.limits()) as zoo:
+    run = Run(loaded, RunSettings(allowance.limits(), layout=layout, narrows=narrow))
+    with closing(Journal(record)) if record else nullcontext() as journal, run:
         located = [locate(name, loaded, wanted) for name in targets or ()]
         if record:
             require_outputs([record], [*own.files, *files_of(located, wanted)])
-        zoo.layout, zoo.narrows = layout, narrow
-        cases = plan_targets(zoo, located, selection, allowance, own_dtype=dtype is None)
-        environment, results = zoo.environment(device), []
+        cases = plan_targets(run, located, selection, allowance, own_dtype=dtype is None)
+        environment, results = run.environment(device), []
         print(text.describe_environment(environment), flush=True)
-        answers = journaled((runner.run(case) for runner, case in cases), journal, environment)
+        answers = journaled((run_case(runner, case) for runner, case in cases), journal, environment)
         for result, verdict in with_progress(answers, len(cases), "check"):
             results.append(result)
             print(f"\n{text.describe(result, verdict, loaded)}", flush=True)

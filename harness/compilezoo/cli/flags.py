@@ -16,7 +16,7 @@ def flags(tree: TreeOption, write: WriteOption = False, registry: RegistryOption
     """Print or apply the patch that corrects _can_compile_fullgraph in a transformers checkout."""
     loaded, checkout = open_registry(registry), Tree.checkout(tree)
     correction = correct_flags(checkout, loaded)
-    confirm_by_import(checkout, correction, loaded)
+    confirm_by_import(checkout, correction)
     groups = {"now True": correction.raised, "now False": correction.lowered, "given a reason": correction.explained}
     notes = [f"{name}: left as it is: {why}" for name, why in correction.left.items()]
     notes += [f"{len(names)} {title}: {some(names, _NAMES_SHOWN)}" for title, names in groups.items() if names]

@@ -20,7 +20,8 @@ from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.runner.plan import Selection
-from compilezoo.runner.reuse import RememberingZoo
+from compilezoo.runner.reuse import ResultCache
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
 from compilezoo.spelling import device_name
 from compilezoo.terminal import counted, printable
@@ -47,8 +48,8 @@ def gpu(
     deadline = time.monotonic() + 60 * minutes
     require_writable(out / "record")
     loaded, store = with_canaries(open_registry(registry)), Store(out / DEFAULT_FOLDER)
-    with RememberingZoo(loaded, Limits(seconds=timeout), store=store, tier="nightly") as zoo:
-        job = GpuJob(zoo, Selection(targets or None, device, backend), out)
+    with Run(loaded, RunSettings(Limits(seconds=timeout))) as run:
+        job = GpuJob(ResultCache(run, store), Selection(targets or None, device, backend), out)
         print(text.describe_environment(job.environment))
         print(f"{len(job.left)} of {counted(len(job.cases), 'case')} to run, within {minutes:g} minutes", flush=True)
         for result, verdict in with_progress(job.run(deadline, workers), len(CANARIES) + len(job.left), "gpu"):

@@ -1,7 +1,5 @@
 """`compilezoo repeat`: does a verdict hold over seeds and fresh processes?"""
 
-import random
-from itertools import groupby
 from typing import Annotated
 
 import typer
@@ -16,13 +14,14 @@ from compilezoo.cli.common import (
     WorkersOption,
 )
 from compilezoo.cli.progress import with_progress
-from compilezoo.errors import COULD_NOT_RUN, FAILED
 from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, plan_cases
 from compilezoo.runner.pool import spread
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run, RunSettings
+from compilezoo.workflows.repeat import by_model, repeat_exit_code, repetitions, sample_of
 
 
 def repeat(
@@ -38,22 +37,20 @@ def repeat(
     registry: RegistryOption = None,
 ) -> None:
     """Repeat cases without retries, and give the rate at which each disagrees with the registry."""
-    checked = unexpected = 0
-    with Zoo(open_registry(registry), Limits(seconds=timeout), retries=0) as zoo:
-        cases = plan_cases(zoo, Selection(targets or None, device, backend, variant=variant))
-        cases = random.Random(0).sample(cases, min(sample, len(cases))) if sample else cases
-        runs = [case.model_copy(update={"seed": seed}) for case in cases for seed in range(seeds) for _ in range(times)]
-        print(text.describe_environment(zoo.environment(device)), flush=True)
-        finished = with_progress(spread(zoo, Zoo.run, runs, workers), len(runs), "repeat")
-        for name, group in groupby(finished, key=lambda answer: answer[0].name):
-            answers = list(group)
-            wrong = [(result, verdict) for result, verdict in answers if not verdict.agrees]
-            checked += sum(result.was_checked for result, _ in answers)
-            unexpected += len(wrong)
-            if wrong or targets:
-                on_seeds = f", on seeds {sorted({result.seed for result, _ in wrong})}" if wrong else ""
-                print(f"{name}: {len(wrong)} of {len(answers)} unexpected ({len(wrong) / len(answers):.0%}){on_seeds}")
+    models = []
+    with Run(open_registry(registry), RunSettings(Limits(seconds=timeout), retries=0)) as run:
+        cases = sample_of(plan_cases(run, Selection(targets or None, device, backend, variant=variant)), sample)
+        runs = repetitions(cases, seeds, times)
+        print(text.describe_environment(run.environment(device)), flush=True)
+        for model in by_model(with_progress(spread(run, run_case, runs, workers), len(runs), "repeat")):
+            models.append(model)
+            wrong = model.unexpected
+            rate = f"{model.name}: {len(wrong)} of {model.runs} unexpected ({len(wrong) / model.runs:.0%})"
             if wrong:
-                print(text.describe(*wrong[0], zoo.registry), end="\n\n", flush=True)
+                print(f"{rate}, on seeds {sorted({result.seed for result, _ in wrong})}")
+                print(text.describe(*wrong[0], run.registry), end="\n\n", flush=True)
+            elif targets:
+                print(rate)
+    checked, unexpected = sum(model.checked for model in models), sum(len(model.unexpected) for model in models)
     print(f"{len(runs)} runs of {len(cases)} cases: {checked} reached a verdict, {unexpected} unexpected")
-    raise typer.Exit(FAILED if unexpected else 0 if checked else COULD_NOT_RUN)
+    raise typer.Exit(repeat_exit_code(models))

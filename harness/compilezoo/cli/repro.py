@@ -1,7 +1,7 @@
 """`compilezoo repro`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -19,13 +19,13 @@ from compilezoo.cli.common import (
 )
 from compilezoo.errors import HarnessError
 from compilezoo.files import require_writable
-from compilezoo.protocol.layout import parse_layout
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.loading import open_registry
 from compilezoo.reports import text
 from compilezoo.results.result import Case
-from compilezoo.runner.plan import one_case, parse_scenario
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.cases import run_case
+from compilezoo.runner.plan import one_case, parse_layout, parse_scenario
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.settings import compile_settings
 from compilezoo.terminal import printable
 from compilezoo.terms import Dtype
@@ -51,24 +51,31 @@ def repro(
     registry: RegistryOption = None,
 ) -> None:
     """Write a script that shows a failure with torch and transformers alone, and run it."""
-    run: dict[str, Any] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
     asked = Case(
-        architecture=architecture, scenario=parse_scenario(scenario), compile=compile_settings(settings), **run
+        architecture=architecture,
+        variant=variant,
+        scenario=parse_scenario(scenario),
+        device=device,
+        backend=backend,
+        compile=compile_settings(settings),
+        dtype=dtype,
+        seed=seed,
     )
     layout = parse_layout(layout, [asked.scenario])
-    with Zoo(open_registry(registry), Limits(seconds=timeout, memory_gb=memory), retries=0) as zoo:
-        zoo.layout = layout
-        case = one_case(zoo, asked)
+    limits = Limits(seconds=timeout, memory_gb=memory)
+    with Run(open_registry(registry), RunSettings(limits, retries=0, layout=layout)) as run:
+        case = one_case(run, asked)
         target = output or Path(f"repro_{case.name.replace('.', '_')}_{case.scenario}.py")
         report = target.with_suffix(".md")
         target = target.with_suffix(".py") if issue and target == report else target
-        for path in (target, *[report] * issue):
-            require_writable(path)
-        result, verdict = zoo.run(case)
-        print(text.describe(result, verdict, zoo.registry, advise=False), end="\n\n", flush=True)
-        reproduction = reproduce(zoo, result, target)
+        require_writable(target)
+        if issue:
+            require_writable(report)
+        result, verdict = run_case(run, case)
+        print(text.describe(result, verdict, run.registry, advise=False), end="\n\n", flush=True)
+        reproduction = reproduce(run, result, target)
     if issue and reproduction.is_alike:
-        write_issue(result, verdict, zoo.registry, target, reproduction, report)
+        write_issue(result, verdict, run.registry, target, reproduction, report)
         print(printable(f"{report.read_text(encoding='utf-8')}\nWrote {report}, which is ready to paste."))
     else:
         print(printable(f"{target.read_text(encoding='utf-8')}\n$ python {target}\n{reproduction.printed}"))

@@ -216,10 +216,8 @@ def has_flash_attention() -> bool:
     return bool(is_flash_attn_2_available())
 
 
-def need_exporter(*packages: str) -> None:
+def need_exporter() -> None:
     try:
         _ = import_module("transformers.exporters").ExportedModel.from_pretrained
     except (ModuleNotFoundError, AttributeError):
         raise Refused("this transformers has no ExportedModel") from None
-    for name in packages:
-        need_package(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from compilezoo.engine.calls import Call, Violation
+from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import (
     TOLERANCE,
     Trace,
@@ -18,13 +18,15 @@ from compilezoo.engine.compare import (
     typical_error,
 )
 from compilezoo.engine.references import ERROR_FACTOR, ReferenceRun
+from compilezoo.engine.rules import Violation
 from compilezoo.engine.trace import Generation
-from compilezoo.terms import ReferenceCache, Symptom
+from compilezoo.terms import Symptom
 
 Index = tuple[slice, slice]  # rows and steps
 
 _ALL = slice(None)
 _UNSTEERED_FRAMES = 6
+_TITLES = {"no_cache": "decoding without a cache", "dynamic_cache": "the default cache"}
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Comparison:
             return first_beyond_rounding(one, other, rounding) is None
         return bool((gaps(one, other) <= TOLERANCE).all())
 
-    def violation(self, trace: Trace, cache: ReferenceCache) -> Violation | None:
+    def violation(self, trace: Trace) -> Violation | None:
         actual, call = trace.cut(*self.of_call), self.reference.call
         if not self.has_choices:
             actual = replace(actual, tokens=self.expected.tokens[:, : actual.tokens.shape[1]])
@@ -72,18 +74,15 @@ class Comparison:
             eager = self._allowed / ERROR_FACTOR
             message = f"the logits lie {error:.2g} of their spread from float64, and eager's only {eager:.2g}"
             return Violation("mismatch", "wrong_logits", message, "compare_rounding()", reference=call)
-        rounding = self.reference.rounding if is_finite(actual) else None
-        at = (
-            first_beyond_rounding(self.expected, actual, rounding)
-            if rounding
-            else first_divergence([self.expected], [actual])
-        )
+        if self.reference.rounding and is_finite(actual):
+            at = first_beyond_rounding(self.expected, actual, self.reference.rounding)
+        else:
+            at = first_divergence([self.expected], [actual])
         if at is None:
             return None
-        against = "the default cache" if cache == "default_cache" else "decoding without a cache"
         is_whole = actual.logits.shape == self.expected.logits.shape  # then an infinite gap is a token banned in one
         symptom: Symptom = "missing_logits" if at.gap is None and not is_whole else "wrong_logits"
-        message = f"differ from {against}"
+        message = f"differ from {_TITLES.get(self.reference.path, self.reference.path)}"
         if not is_finite(actual):
             symptom, message = "not_finite", "are not finite"
         assertion = f"compare(logits(expected){_source(self.of_reference)}, logits(output){_source(self.of_call)})"
@@ -105,12 +104,10 @@ def uninformative(reference: ReferenceRun) -> Violation | None:
 
 def tokens_to_follow(call: Call, references: Sequence[ReferenceRun]) -> Trace | None:
     """A row that has no reference of its own follows the first."""
-    traces = {
-        each.call.row: each.generation.trace
-        if each.call.follow is None
-        else replace(each.generation.trace, tokens=each.call.follow)
-        for each in references
-    }
+    traces: dict[int | None, Trace] = {}
+    for reference in references:
+        trace, follow = reference.generation.trace, reference.call.follow
+        traces[reference.call.row] = trace if follow is None else replace(trace, tokens=follow)
     if None in traces or not traces:
         return traces.get(None)
     rows = [traces.get(row) or next(iter(traces.values())) for row in range(call.rows)]

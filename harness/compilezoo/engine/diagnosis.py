@@ -7,14 +7,14 @@ from typing import Any
 
 from compilezoo.compat.bisector import bisect_inductor
 from compilezoo.engine.agreement import Comparison
-from compilezoo.engine.caller import Caller, is_whole
+from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import TOLERANCE, Trace
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.modules import ModuleLog, Watched, first_wrong_module
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.references import run_reference
-from compilezoo.engine.trace import Generation, ModelRaised, cache_options
+from compilezoo.engine.trace import Generation, ModelRaised
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import Divergence, Texts
 from compilezoo.specimens.build import Specimen
@@ -28,20 +28,20 @@ class Mismatch:
     comparison: Comparison
     at: Divergence
     specimen: Specimen
-    compilation: Compilation | None  # of the run's path
+    compilation: Compilation | None  # as the run's driver uses it
     on_start: Callable[[PathRun], None]  # each attempt has a time limit of its own
 
     def first_wrong_module(self) -> dict[str, Any]:
-        """Fields of the failure. None of them with drafts, whose steps differ, or where a processor may be at fault."""
-        part, reference = self.run.part, self.comparison.reference.call
+        """Returns fields of the failure, or none where drafts change the steps or a processor may be at fault."""
+        reference = self.comparison.reference.call
         expected, actual = ModuleLog(self.at.step), ModuleLog(self.at.step)
-        if self.compilation and (part.context.export or is_whole(part.context)):  # no hook runs in such a program
+        if self.run.driver.is_opaque:
             return {}
         if reference.compares_scores or not (reference.is_steered and self._calls[-1].is_steered):
             return {}
         try:
             trace = self._replay(actual).trace
-            again = run_reference(self.specimen, reference, self.run.reference_cache, part.reference_context, expected)
+            again = run_reference(self.specimen, reference, self.run.reference, expected)
         except ModelRaised:
             return {}
         if not self._shows_in(trace):
@@ -85,13 +85,12 @@ class Mismatch:
         return list(self.run.part.calls[: self.at.call - self.run.part.first_call + 1])
 
     def _shows_in(self, trace: Trace) -> bool:
-        return self.comparison.violation(trace, self.run.reference_cache) is not None
+        return self.comparison.violation(trace) is not None
 
     def _replay(self, log: ModuleLog | None = None, *, is_free: bool = False) -> Generation:
         self.on_start(self.run)
-        context = self.run.part.context
-        counter = GraphCounter(context.compilation(self.compilation)) if self.compilation else None
-        caller = Caller(self.specimen, context, cache_options(self.run.path), counter, log)
+        counter = GraphCounter(self.compilation) if self.compilation else None
+        caller = Caller(self.specimen, self.run.driver, counter, log)
         calls = (replace(call, keeps=None) for call in self._calls)
         followed = [None] * len(self._calls) if is_free else self.run.followed
         return [caller.make(call, along) for call, along in zip(calls, followed, strict=False)][-1]

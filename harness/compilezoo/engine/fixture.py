@@ -7,17 +7,19 @@ from typing import Any, TypeVar
 import torch
 
 from compilezoo.compat.caches import holds_keys, own_layers, recurrent_states
-from compilezoo.engine.calls import Call, Context
+from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import Trace, first_divergence, is_informative
+from compilezoo.engine.drivers import DEFAULT_CACHE, NO_CACHE, REFERENCES, STATIC_CACHE, Driver
+from compilezoo.engine.loops import Finished
 from compilezoo.engine.references import References
-from compilezoo.engine.trace import NO_CACHE, REFERENCE_OPTIONS, STATIC_CACHE, Finished, ModelRaised, generate
+from compilezoo.engine.trace import ModelRaised, generate
 from compilezoo.errors import HarnessError
 from compilezoo.specimens.build import Specimen
 from compilezoo.specimens.inputs import NEW_TOKENS, distinct_tokens
 from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.specimens.own_calls import OwnCalls
 from compilezoo.specimens.sizes import SPECIAL_TOKENS, VOCABULARY
-from compilezoo.terms import Dtype, Modality, ReferenceCache, Trait
+from compilezoo.terms import Dtype, Modality, Trait
 
 _TIE_DRAWS = 8
 Value = TypeVar("Value")
@@ -39,19 +41,19 @@ class Fixture:
 
     @property
     def has_encoder(self) -> bool:
-        return self.specimen.entry.kind == "encoder-decoder"
+        return self.specimen.recipe.kind == "encoder-decoder"
 
     @property
-    def plain_cache(self) -> ReferenceCache:
-        """With which the tiny model is known to generate."""
-        return self.specimen.entry.reference
+    def plain(self) -> Driver:
+        """The driver with which the tiny model is known to generate."""
+        return REFERENCES[self.specimen.recipe.reference]
 
-    def checkpoint_reference(self) -> ReferenceCache:
+    def checkpoint_reference(self) -> Driver:
         """The vote between the caches knows no rounding, so for a user's own calls the registry decides."""
-        if self.plain_cache == "no_cache" or not self.needs_a_cache:
-            return "no_cache"
+        if self.plain is NO_CACHE or not self.needs_a_cache:
+            return NO_CACHE
         self.references.notes["this architecture fails `no_cache`, so the default cache is the reference"] = None
-        return "default_cache"
+        return DEFAULT_CACHE
 
     @property
     def on_host(self) -> "Fixture":
@@ -96,7 +98,7 @@ class Fixture:
         """Chosen before any other path has been looked at."""
         for draw in range(_TIE_DRAWS):
             call = Call(self._prompt(index, draw))
-            if not self.references.meets_tie(self.specimen, call, self.plain_cache, Context()):
+            if not self.references.meets_tie(self.specimen, call, self.plain):
                 return draw
         raise HarnessError(f"each of {_TIE_DRAWS} prompts met a top-k tie in the tiny model")
 
@@ -107,20 +109,18 @@ class Fixture:
     def _prompt(self, index: int, draw: int, media: bool = True) -> Prompt:
         specimen = self.specimen
         if not media:
-            specimen = replace(specimen, entry=specimen.entry.model_copy(update={"inputs": []}))
+            specimen = replace(specimen, recipe=replace(specimen.recipe, inputs=[]))
         return dict(self.once((index, draw, media), lambda: specimen.prompt(index, draw)))
 
     # What plain decoding shows
 
     def decoded(self, prompt: Prompt, new_tokens: int = NEW_TOKENS) -> Trace:
-        return self.references.run(
-            self.specimen, Call(prompt, new_tokens), self.plain_cache, Context()
-        ).generation.trace
+        return self.references.run(self.specimen, Call(prompt, new_tokens), self.plain).generation.trace
 
     def generates(
         self, prompt: Prompt | None = None, specimen: Specimen | None = None, new_tokens: int = NEW_TOKENS
     ) -> bool:
-        subject, options = (specimen or self.specimen).subject(), REFERENCE_OPTIONS[self.plain_cache]
+        subject, options = (specimen or self.specimen).subject(), self.plain.options
         try:
             generate(subject, prompt or self._prompt(0, 0), options, steps=new_tokens)
         except ModelRaised:
@@ -131,7 +131,7 @@ class Fixture:
         """Whether its logits depend on random numbers that it draws. `sampling` must leave one token to choose."""
 
         def differs() -> bool:
-            prompt, options = self._prompt(0, 0), {**REFERENCE_OPTIONS[self.plain_cache], **(sampling or {})}
+            prompt, options = self._prompt(0, 0), {**self.plain.options, **(sampling or {})}
             try:
                 usual = generate(self.specimen.subject(), prompt, options).trace if sampling else self.decoded(prompt)
                 other = generate(self.specimen.subject(), prompt, options, usual, seed=1).trace
@@ -151,7 +151,7 @@ class Fixture:
             raise Finished
 
         def run() -> tuple[int, Any]:
-            subject, options = first_decoder_only(self.specimen).subject(), REFERENCE_OPTIONS[self.plain_cache]
+            subject, options = first_decoder_only(self.specimen).subject(), self.plain.options
             return len(generate(subject, self._prompt(0, 0), options, after_step=stop).trace.tokens), caches[0]
 
         return self.once("prefilled", run)
@@ -169,32 +169,33 @@ class Fixture:
         }
         return [trait for trait, holds in found.items() if holds]
 
-    def replayed(self, options: dict[str, Any]) -> list[Trace] | None:
+    def replayed(self, driver: Driver) -> list[Trace] | None:
         """The plain calls with another cache; None where the model cannot run with it."""
 
         def run() -> list[Trace] | None:
-            subject = self.specimen.subject()
+            subject, options = self.specimen.subject(), driver.options
             try:
                 traces = [generate(subject, each, options, self.decoded(each)).trace for each in self.plain_prompts()]
             except ModelRaised:
                 return None
             return traces if all(map(is_informative, traces)) else None
 
-        return self.once(repr(options), run)
+        return self.once(("replayed", driver.name), run)
 
     @property
-    def doubted_cache(self) -> ReferenceCache | None:
+    def doubted_reference(self) -> Driver | None:
         """Where plain decoding depends on the cache, the static cache is the third vote. `no_cache` reports that."""
-        if self.plain_cache == "no_cache":
-            return "default_cache"
+        if self.plain is NO_CACHE:
+            return DEFAULT_CACHE
         uncached = self.replayed(NO_CACHE)
         if uncached and not first_divergence(uncached, list(map(self.decoded, self.plain_prompts()))):
             return None
         static = self.replayed(STATIC_CACHE)
-        return "default_cache" if uncached and static and not first_divergence(uncached, static) else "no_cache"
+        return DEFAULT_CACHE if uncached and static and not first_divergence(uncached, static) else NO_CACHE
 
 
 def first_decoder_only(specimen: Specimen) -> Specimen:
     """The later models of a pipeline are fed by the first, in ways that a caller has no say in."""
-    adapter = specimen.entry.adapter.model_copy(update={"decoders": specimen.entry.adapter.decoders[:1]})
-    return replace(specimen, entry=specimen.entry.model_copy(update={"adapter": adapter}))
+    calling = specimen.recipe.calling
+    first = calling.model_copy(update={"decoders": calling.decoders[:1]})
+    return replace(specimen, recipe=replace(specimen.recipe, calling=first))

@@ -8,43 +8,45 @@ from compilezoo.compat.features import Refused
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction
 from compilezoo.results.result import Measurement
-from compilezoo.terms import STAGES, Modality
+from compilezoo.terms import Modality, depth_of
 
 _SKIPPED = {"not_applicable": "not offered", "not_run": "not run"}
 
 
 def measure(engine: Engine, scenario: ScenarioFunction) -> Measurement:
-    """All of it in this process."""
+    """Runs all of a scenario in this process."""
     measurement = Measurement(outcome="error")
     with suppress(Refused):
         for runs in engine.run(scenario):
-            measurement = with_runs(measurement, runs)
-    return concluded(measurement, engine)
+            add_runs(measurement, runs)
+    conclude(measurement, engine)
+    return measurement
 
 
-def with_runs(so_far: Measurement, runs: Sequence[PathRun]) -> Measurement:
-    calls = [*so_far.calls, *(counts for run in runs for counts in run.counts)]
-    found = [gap for gap in (so_far.max_gap, *(gap for run in runs for gap in run.gaps)) if gap is not None]
-    checked = {*so_far.paths, *(run.stage for run in runs if run.findings or not run.refusal)}
-    counters = [run.counter for run in runs if run.counter]
-    changes = {
-        "parts": [*so_far.parts, *(run.result() for run in runs)],
-        "paths": [stage for stage in STAGES if stage in checked],
-        "calls": calls,
-        "graphs": sum(counts.graphs for counts in calls),
-        "max_gap": max(found, default=None),
-        "memory": [*so_far.memory, *(use for run in runs for use in run.memory)],
-        "reads_scalars": so_far.reads_scalars or any(counter.reads_scalars for counter in counters),
-        "hinders_capture": so_far.hinders_capture or any(counter.inspector.obstacles for counter in counters),
-    }
-    return so_far.model_copy(update=changes)
+def add_runs(measurement: Measurement, runs: Sequence[PathRun]) -> None:
+    for run in runs:
+        measurement.parts.append(run.result())
+        measurement.calls += run.counts
+        measurement.graphs += sum(counts.graphs for counts in run.counts)
+        measurement.memory += run.memory
+        gaps = [gap for gap in (measurement.max_gap, *run.gaps) if gap is not None]
+        measurement.max_gap = max(gaps, default=None)
+        if (run.findings or not run.refusal) and run.stage not in measurement.paths:
+            measurement.paths = sorted([*measurement.paths, run.stage], key=depth_of)
+        if run.counter:
+            measurement.reads_scalars |= run.counter.reads_scalars
+            measurement.hinders_capture |= bool(run.counter.inspector.obstacles)
 
 
-def concluded(so_far: Measurement, engine: Engine) -> Measurement:
-    fixture = engine.fixture
-    refusals = [f"{part.name}: {_SKIPPED[part.outcome]}: {part.skip.reason}" for part in so_far.parts if part.skip]
-    notes = [*so_far.notes, *([so_far.skip.reason] if so_far.skip else []), *refusals, *fixture.references.notes]
+def conclude(measurement: Measurement, engine: Engine) -> None:
+    fixture, notes = engine.fixture, list(measurement.notes)
+    if measurement.skip:
+        notes.append(measurement.skip.reason)
+    notes += [f"{part.name}: {_SKIPPED[part.outcome]}: {part.skip.reason}" for part in measurement.parts if part.skip]
+    measurement.notes = list(dict.fromkeys([*notes, *fixture.references.notes]))
+
     fed = {modality for index in fixture.fed for modality in fixture.modalities(index)}
-    fed.update(*(call.modalities for call in (fixture.own_calls.calls if fixture.own_calls else ())))
-    changes = {"notes": list(dict.fromkeys(notes)), "inputs": [each for each in get_args(Modality) if each in fed]}
-    return so_far.model_copy(update=changes).with_parts(so_far.parts, engine.paths[-1])
+    for call in fixture.own_calls.calls if fixture.own_calls else ():
+        fed.update(call.modalities)
+    measurement.inputs = [modality for modality in get_args(Modality) if modality in fed]
+    measurement.conclude(engine.last_stage)

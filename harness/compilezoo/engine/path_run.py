@@ -7,14 +7,16 @@ from compilezoo.compat.caches import CacheShape
 from compilezoo.compat.features import is_refusal, missing_kernel
 from compilezoo.engine.agreement import Comparison
 from compilezoo.engine.blame import failure_from, place_in_stack
-from compilezoo.engine.calls import Part, Violation
+from compilezoo.engine.calls import Part
 from compilezoo.engine.compare import Trace
+from compilezoo.engine.drivers import Driver
 from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.rules import Violation
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.registry.schema import RAISED
 from compilezoo.results.result import CallCounts, Failure, MemoryUse, PartResult, Skip
 from compilezoo.terminal import encodable
-from compilezoo.terms import PathName, ReferenceCache, SkipKind, Stage
+from compilezoo.terms import COMPILER_STAGES, SkipKind, Stage
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,9 @@ class Finding:
 @dataclass
 class PathRun:
     part: Part
-    path: PathName
+    driver: Driver  # with the part's set-up
+    reference: Driver  # likewise
     stage: Stage
-    reference_cache: ReferenceCache = "no_cache"
     findings: list[Finding] = field(default_factory=list)
     refusal: str | None = None
     skip_kind: SkipKind = "not_offered"
@@ -52,7 +54,8 @@ class PathRun:
     def result(self) -> PartResult:
         skip = Skip(kind=self.skip_kind, reason=self.refusal) if self.refusal else None
         outcome = skip.outcome if skip else "pass"
-        return PartResult(name=self.part.name, path=self.path, outcome=outcome, skip=skip).with_failures(self.failures)
+        result = PartResult(name=self.part.name, path=self.driver.name, stage=self.stage, outcome=outcome, skip=skip)
+        return result.with_failures(self.failures)
 
     def add_violation(self, index: int, violation: Violation, comparison: Comparison | None = None) -> None:
         at = violation.divergence and violation.divergence.model_copy(update={"call": self.part.first_call + index})
@@ -101,7 +104,7 @@ class PathRun:
         """Compiled code raises the same error under another name, and at run time from no line of the model."""
         ours, theirs = finding.failure, before.failure
         is_same_step = finding.raised_after == before.raised_after
-        is_renamed = self.path == "compiled" and bool(finding.raised_after) and is_same_step
+        is_renamed = self.stage in COMPILER_STAGES and bool(finding.raised_after) and is_same_step
         return is_renamed and (ours.kind != "graph_break" or ours.function == theirs.function)
 
     def _has_same_logits(self, finding: Finding, earlier: "PathRun") -> bool:

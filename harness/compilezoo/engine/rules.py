@@ -1,25 +1,71 @@
 """What must hold of a call besides equal logits."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
 from compilezoo.compat.compiling import has_broken_a_graph
-from compilezoo.engine.calls import Observation, Rule, Violation
+from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.trace import Generation
 from compilezoo.errors import HarnessError
+from compilezoo.registry.recipe import Recipe
+from compilezoo.results.result import CallCounts, Divergence
+from compilezoo.terms import FailureKind, Stage, Symptom
+
+if TYPE_CHECKING:
+    from compilezoo.engine.calls import Call
 
 SLIDING_BUDGET = 3  # a sliding layer's length is a Python int: its first value, then filling, then rolling
 
 
+@dataclass(frozen=True)
+class Observation:
+    """One call as it went on one path."""
+
+    call: "Call"
+    generation: Generation
+    expected: Generation | None  # of its first reference
+    stage: Stage
+    recipe: Recipe
+    counter: GraphCounter | None = None  # on a path that compiles
+    is_right_so_far: bool = True
+
+    @property
+    def counts(self) -> CallCounts | None:
+        return self.counter.calls[-1] if self.counter else None
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A rule that does not hold."""
+
+    kind: FailureKind
+    symptom: Symptom
+    message: str
+    assertion: str  # the lines with which a script shows it
+    divergence: Divergence | None = None
+    reference: "Call | None" = None  # the one that the assertion calls `expected`
+    stack: str = ""  # of the model's line that is at fault
+
+
+Rule = Callable[[Observation], Violation | None]
+
+
 def uses_static_cache(seen: Observation) -> Violation | None:
-    is_wanted = seen.stage != "dynamic_cache" and seen.context.has_static_cache
-    if not is_wanted or all(cache.is_static for cache in seen.generation.caches):
+    if all(cache.is_static for cache in seen.generation.caches):
         return None
     assertion = "assert static_writes, 'no static cache was used'"
     return Violation("never_compiled", "no_static_cache", "the model did not use the static cache", assertion)
 
 
+def compiles_with_static_cache(seen: Observation) -> Violation | None:
+    """generate() compiles nothing without a static cache, so that is one fault and not two."""
+    return uses_static_cache(seen) or runs_a_graph(seen)
+
+
 def runs_a_graph(seen: Observation) -> Violation | None:
-    if seen.call.new_tokens == 1:  # prefill is all there is
-        return None
-    # generate() compiles nothing without a static cache, so that is one fault and not two.
-    if seen.counts is None or seen.counts.executions or uses_static_cache(seen):
+    is_prefill_alone = seen.call.new_tokens == 1
+    if is_prefill_alone or seen.counts is None or seen.counts.executions:
         return None
     message = "generate() ran without running a compiled graph"
     return Violation("never_compiled", "no_graph", message, "assert executions, 'nothing was compiled'")
@@ -35,7 +81,7 @@ def compiles_every_step(seen: Observation) -> Violation | None:
 
 def within_budget(seen: Observation) -> Violation | None:
     usual = sum(SLIDING_BUDGET if cache.window else 1 for cache in seen.generation.caches)
-    budget = seen.entry.budget.graphs if seen.entry.budget else usual
+    budget = seen.recipe.graph_budget or usual
     if seen.counts is None or seen.counts.graphs <= budget:
         return None
     if seen.counter and not seen.counter.compilation.fullgraph and has_broken_a_graph():  # as the user allowed
@@ -72,6 +118,3 @@ def replays_a_cuda_graph(seen: Observation) -> Violation | None:
         raise HarnessError("the allocator gave each call's cache other addresses, so no CUDA graph could be replayed")
     message = "a CUDA graph was captured, and none was replayed" if is_captured else "no CUDA graph was captured"
     return Violation("never_compiled", "no_cuda_graph", message, "")
-
-
-ALWAYS: tuple[Rule, ...] = (uses_static_cache, runs_a_graph)

@@ -1,6 +1,6 @@
 """Draws layouts for a part, and shrinks each way in which it fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -9,44 +9,46 @@ import hypothesis
 from compilezoo.compat.drawing import without_local_constants
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Search
+from compilezoo.engine.drivers import CompilingDriver, Driver
 from compilezoo.engine.path_run import Finding, PathRun
-from compilezoo.protocol.layout import Layout, Life
-from compilezoo.terms import UNCOMPILED, PathName
+from compilezoo.terms import COMPILER_STAGES
 
 _EXAMPLES, _COMPILED_EXAMPLES = 20, 2  # every layout compiles anew
 
-Drawn = Layout | Life
-RunLayout = Callable[[Drawn, Sequence[PathName]], list[PathRun]]
+RunLayout = Callable[[Hashable, bool], list[PathRun]]  # gets a layout, and whether to compile
 
 
 class _Shows(Exception):
     """Tells Hypothesis to shrink."""
 
 
-def search(part: Search, paths: Sequence[PathName], seed: int, run_layout: RunLayout) -> list[PathRun]:
+def search(part: Search, drivers: Sequence[Driver], seed: int, run_layout: RunLayout) -> list[PathRun]:
     """One run for each path, with the findings of the smallest layouts."""
 
     @cache
-    def runs_of(layout: Drawn, is_compiled: bool) -> list[PathRun]:
+    def runs_of(layout: Hashable, is_compiled: bool) -> list[PathRun]:
         try:
-            runs = run_layout(layout, paths if is_compiled else UNCOMPILED)
+            runs = run_layout(layout, is_compiled)
         except Refused:
             return []
         for run in runs:
             run.blame(layout=str(layout))
         return runs
 
-    def run_on(path: PathName, layout: Drawn) -> PathRun | None:
-        return next((run for run in runs_of(layout, path == "compiled") if run.path == path), None)
+    def run_with(driver: Driver, layout: Hashable) -> PathRun | None:
+        runs = runs_of(layout, isinstance(driver, CompilingDriver))
+        return next((run for run in runs if run.driver.name == driver.name), None)
 
-    return [_search_path(part, path, seed, partial(run_on, path)) for path in paths]
+    return [_search_path(part, driver, seed, partial(run_with, driver)) for driver in drivers]
 
 
-def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Drawn], PathRun | None]) -> PathRun:
+def _search_path(part: Search, driver: Driver, seed: int, run_of: Callable[[Hashable], PathRun | None]) -> PathRun:
+    compiles = isinstance(driver, CompilingDriver)
+
     def explore(visit: Callable[[PathRun], None]) -> None:
         @hypothesis.seed(seed)
         @hypothesis.settings(
-            max_examples=_COMPILED_EXAMPLES if path == "compiled" else _EXAMPLES,
+            max_examples=_COMPILED_EXAMPLES if compiles else _EXAMPLES,
             database=None,
             deadline=None,
             report_multiple_bugs=False,
@@ -55,7 +57,7 @@ def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Draw
             phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
         )
         @hypothesis.given(part.layouts)
-        def holds(layout: Drawn) -> None:
+        def holds(layout: Hashable) -> None:
             if run := run_of(layout):
                 visit(run)
 
@@ -68,7 +70,7 @@ def _search_path(part: Search, path: PathName, seed: int, run_of: Callable[[Draw
                 raise _Shows(same[0])
 
         try:
-            if path != "compiled" or finding.failure.stage not in UNCOMPILED:  # worth no further compile otherwise
+            if not compiles or finding.failure.stage in COMPILER_STAGES:  # worth no further compile otherwise
                 explore(look)
         except _Shows as shown:
             finding = shown.args[0]

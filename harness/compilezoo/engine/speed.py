@@ -8,8 +8,9 @@ import torch
 
 from compilezoo.engine.caller import Caller
 from compilezoo.engine.calls import Call, Part
+from compilezoo.engine.drivers import DEFAULT_CACHE
 from compilezoo.engine.graphs import GraphCounter
-from compilezoo.engine.trace import DEFAULT_CACHE, STATIC_CACHE, ModelRaised
+from compilezoo.engine.trace import ModelRaised
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import Speed
 from compilezoo.specimens.build import Specimen
@@ -35,15 +36,19 @@ class _Clock:
 
 
 def measure_speed(specimen: Specimen, part: Part, compilation: Compilation) -> Speed | None:
-    """Of the part's first call. It comes before the check, which would fill the compile caches.
+    """Times the part's first call. That comes before the check, which would fill the compile caches.
 
     None if the call has no decode step that can be timed, or raises: then the check says why.
     """
     clock, call = _Clock(specimen.device), part.calls[0]
-    counter = GraphCounter(part.context.compilation(compilation))
+    driver = part.drivers[-1].after(*part.set_up)
+    if (used := driver.compilation(compilation)) is None:
+        return None
     try:
-        _, eager_rate = _time_calls(Caller(specimen, part.context, DEFAULT_CACHE, log=clock), call, clock, _TIMED_CALLS)
-        compiled = Caller(specimen, part.context, STATIC_CACHE, counter, clock)
+        eager = Caller(specimen, DEFAULT_CACHE.after(*part.set_up), log=clock)
+        _, eager_rate = _time_calls(eager, call, clock, _TIMED_CALLS)
+        del eager  # a second copy of a checkpoint may not fit
+        compiled = Caller(specimen, driver, GraphCounter(used), clock)
         first_seconds, _ = _time_calls(compiled, call, clock, 1)
         later_seconds, compiled_rate = _time_calls(compiled, call, clock, _TIMED_CALLS)
     except (ModelRaised, statistics.StatisticsError):

@@ -2,8 +2,6 @@
 
 from pydantic import BaseModel
 
-from compilezoo.results.result import Measurement
-
 
 class Output(BaseModel):
     """Of one call: its logits or gradients, or else what it raised."""
@@ -21,7 +19,7 @@ class Work(BaseModel):
     host_reads: int = 0  # each makes the host wait for a GPU
 
 
-class Probed(Measurement):
+class Probed(BaseModel):
     outputs: dict[str, Output]  # by probe
     work: dict[str, Work]  # eager and compiled
     gaps: dict[str, str]  # by path, why its work could not be counted

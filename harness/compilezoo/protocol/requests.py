@@ -3,15 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from compilezoo.protocol.source import Source
-from compilezoo.registry.schema import Entry
-from compilezoo.results.result import Case, Environment, Failure, Imports, Measurement, PartResult
+from compilezoo.protocol.probes import Probed
+from compilezoo.protocol.source import Identified, Source
+from compilezoo.registry.recipe import Recipe
+from compilezoo.results.audit import Trial
+from compilezoo.results.result import Case, Environment, Failure, Imports, Measurement, PartResult, Skip
 from compilezoo.settings import parse_settings
-from compilezoo.terms import BUILT_IN_BACKENDS, WITHOUT_CUDA_GRAPHS, FaultKind, Stage
+from compilezoo.terms import BUILT_IN_BACKENDS, WITHOUT_CUDA_GRAPHS, Stage
 
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_MEMORY_GB = 6.0
@@ -19,6 +21,8 @@ WHOLE = "*"  # stands for every function of a module
 
 # One compiler start builds all of a graph's kernels, and the code that calls them is not optimised.
 CPP_WRAPPER = {"cpp_wrapper": True, "cpp_wrapper_build_separate": True, "aot_inductor.compile_wrapper_opt_level": "O0"}
+
+Answer = TypeVar("Answer")
 
 
 class Limits(BaseModel):
@@ -72,59 +76,76 @@ _COMPILATIONS: dict[Stage, Compilation] = {
 
 @dataclass(frozen=True)
 class Target:
-    """What to check: an architecture's tiny model, or with `source` a config, checkpoint or object of the user's."""
+    """What to check: a case on its architecture's tiny model, or with `source` on a model of the user's."""
 
-    architecture: str
-    entry: Entry | None
+    case: Case
+    recipe: Recipe | None
     source: Source | None = None
-    import_folders: Sequence[Path] = ()  # where the entry's module may lie
+    import_folders: Sequence[Path] = ()  # where the recipe's module may lie
     needs_a_cache: bool = False  # decoding without one is no reference for this architecture
+    layout: str | None = None  # the one drawn case to replay
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """Why a request has no answer: the harness failed, or there is nothing to run."""
+
+    failure: Failure | None = None
+    skip: Skip | None = None
+    bad_input: str | None = None  # the message, where the user is at fault
+
+    @property
+    def reason(self) -> str:
+        if self.failure:
+            return self.failure.message
+        return self.skip.reason if self.skip else ""
+
+    def as_measurement(self) -> Measurement:
+        if self.skip and not self.failure:
+            return Measurement.skipped(self.skip.kind, self.skip.reason)
+        return Measurement(outcome="error", failure=self.failure, skip=self.skip)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """The work of one fresh process."""
+class Request(Generic[Answer]):
+    """The work of one fresh process. Each kind has its type of answer, and its handler in worker/handlers.py."""
 
     limits: Limits
     compilation: Compilation | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class IdentifyRequest(Request):
+class IdentifyRequest(Request[Identified]):
     source: Source
 
 
 @dataclass(frozen=True, kw_only=True)
-class VetRequest(Request):
-    """Does the case's compiler exist, and take its settings? Do the scenarios of other packages load?"""
+class VetRequest(Request[None]):
+    """Does the case's compiler exist, and take its settings? Does the scenario of another package load?"""
 
     case: Case
     import_folders: Sequence[Path]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImportRequest(Request):
+class ImportRequest(Request[None]):
     modules: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlagsRequest(Request):
+class FlagsRequest(Request[list[bool]]):
     classes: Sequence[tuple[str, str]]  # each a module and a name
 
 
-class ImportedFlags(Measurement):
-    flags: list[bool]
+@dataclass(frozen=True)
+class Checked:
+    measurement: Measurement
+    death: PartResult | None = None  # the process ended on this path, and `measurement` holds the parts before it
 
 
 @dataclass(frozen=True, kw_only=True)
-class CaseRequest(Request):
-    case: Case
+class CheckRequest(Request[Checked]):
     target: Target
-    layout: str | None = None  # replay this case of the search
-
-
-@dataclass(frozen=True, kw_only=True)
-class CheckRequest(CaseRequest):
     parts: Sequence[str] | None = None  # by default all
     is_timed: bool = False
     so_far: Measurement | None = None  # what earlier processes finished before they died
@@ -133,17 +154,21 @@ class CheckRequest(CaseRequest):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditRequest(CaseRequest):
-    faults: Sequence[FaultKind]
+class AuditRequest(Request[list[Trial]]):
+    target: Target
+    faults: Sequence[str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProbeRequest(CaseRequest):
-    """For comparing two versions of transformers."""
+class ProbeRequest(Request[Probed]):
+    """Two versions of transformers are compared by their answers."""
+
+    target: Target
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReproRequest(CaseRequest):
+class ReproRequest(Request[None]):
+    target: Target
     failure: Failure
     title: str
     drawn: Path  # where to write the script that draws its own weights
@@ -152,10 +177,14 @@ class ReproRequest(CaseRequest):
 
 @dataclass(frozen=True)
 class Progress:
-    """Sent before each path, so that a death can be placed."""
+    """A check sends this before each path, so that a death can be placed."""
 
     so_far: Measurement
     running: PartResult
+
+    def ended_by(self, failure: Failure) -> Checked:
+        placed = failure.model_copy(update={"stage": self.running.stage, "part": self.running.name})
+        return Checked(self.so_far, death=self.running.with_failures([placed]))
 
 
 class Footprint(Imports):
@@ -165,9 +194,8 @@ class Footprint(Imports):
 
 
 @dataclass(frozen=True)
-class Reply:
-    answer: Measurement
-    death: PartResult | None = None  # the process ended on this path, and `answer` holds the parts before it
+class Reply(Generic[Answer]):
+    answer: Answer | Unanswered
     footprint: Footprint | None = None  # beyond the server's. None: the process died
     preloaded: Footprint | None = None  # the server's own, when they are new
 

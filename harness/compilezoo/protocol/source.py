@@ -6,8 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from compilezoo.results.result import Measurement
-from compilezoo.terms import Dtype
+from compilezoo.terms import Dtype, ModelKind
 
 # A config that is shrunk, a checkpoint as it is, an importable class, or a class or instance in the caller's process.
 Origin = Literal["config", "weights", "class", "object"]
@@ -38,17 +37,15 @@ class Source(BaseModel, frozen=True):
         return f"{self.origin}:{self.name}"
 
 
-class Vetted(Measurement):
-    bad_input: str | None = None
-
-
-class Identified(Vetted):
+class Identified(BaseModel):
     """What a source turns out to hold."""
 
-    architecture: str = ""
-    lineage: tuple[str, ...] = ()  # transformers' own classes among it and its bases, nearest first
-    parameters: int = 0  # counted only for real weights
-    dtype: Dtype = "float32"  # of its weights
+    architecture: str
+    model_type: str
+    kind: ModelKind
+    lineage: tuple[str, ...]  # transformers' own classes among it and its bases, nearest first
+    parameters: int  # counted only for real weights
+    dtype: Dtype  # of its weights
 
 
 def own_target(variant: str) -> tuple[str, str] | None:

@@ -1,51 +1,40 @@
 """The zoo's part in one pytest run: its options, its summary, its record and its exit status."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pytest
-from pydantic import BaseModel
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import require_writable
 from compilezoo.processes import die_with_parent
 from compilezoo.protocol.requests import Limits
 from compilezoo.pytest_plugin.options import ZOO_TEST, was_asked_for
-from compilezoo.pytest_plugin.summary import CaseReport, reasons_for_running, summary_lines
+from compilezoo.pytest_plugin.summary import reasons_for_running, summary_lines
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.reports import text
 from compilezoo.results.journal import Journal
-from compilezoo.results.record import RunRecord, Shard
-from compilezoo.results.result import Case, Environment, Result
-from compilezoo.runner.plan import Selection, parse_scenarios, plan_cases
+from compilezoo.results.result import Case, Environment
+from compilezoo.runner.plan import Selection, parse_scenarios
 from compilezoo.runner.releases import require_releases
-from compilezoo.runner.reuse import RememberingZoo
-from compilezoo.runner.schedule import Durations, longest_first, take_shard
+from compilezoo.runner.reuse import ResultCache
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
 from compilezoo.runner.verdict import Verdict
-from compilezoo.runner.zoo import DEFAULT_RETRIES
 from compilezoo.settings import compile_settings
 from compilezoo.spelling import backend_name, device_name
 from compilezoo.terminal import printable
+from compilezoo.workflows.suite import CaseReport, Plan, Policy, plan_suite, problems_of, releases_of, report_case
 
 LAST_RUN = "last-run.json"  # in the store: the record of a run that names no other
 _HOW_TO_GO_ON = "The record there is marked incomplete; --zoo-resume finishes it."
 
 
-class Plan(BaseModel):
-    """Made once and sent to the workers, whose machines may lack the files that it comes from."""
-
-    cases: list[Case]
-    shard: Shard | None = None
-    kept: list[Result] = []  # of the run that is resumed
-
-
 class ZooSession:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self.why_ran: dict[object, str] = {}  # by case, where --zoo-changed could not reuse it
         self._reports: list[CaseReport] = []
         self._lost: list[str] = []
         self._problems: list[str] = []
@@ -57,18 +46,20 @@ class ZooSession:
             die_with_parent()
 
     @cached_property
-    def zoo(self) -> RememberingZoo:
+    def zoo(self) -> Run:
         options = self._config.option
         # Not from rootdir, which pytest moves when an option's value happens to be an existing path.
         overlay = self._path(options.zoo_registry) or configured_overlay(self._config.invocation_params.dir)
         limits = Limits(**_given(seconds=options.zoo_timeout, memory_gb=options.zoo_memory))
-        retries = DEFAULT_RETRIES if options.zoo_retries is None else options.zoo_retries
+        settings = RunSettings(
+            limits, takes_shortcuts=options.zoo_tier != "nightly", **_given(retries=options.zoo_retries)
+        )
         registry = load_registry(overlay)
-        registry = registry.without_overrides() if options.zoo_no_overrides else registry
-        tier = options.zoo_tier or Selection.tier
-        zoo = RememberingZoo(registry, limits, retries, store=self._store, tier=tier)
-        zoo.cpp_wrapper = tier == "commit"
-        return zoo
+        return Run(registry.without_overrides() if options.zoo_no_overrides else registry, settings)
+
+    @cached_property
+    def _cache(self) -> ResultCache:
+        return ResultCache(self.zoo, self._store)
 
     @property
     def cases(self) -> list[Case]:
@@ -80,20 +71,8 @@ class ZooSession:
             return Plan.model_validate_json(self._from_controller["zoo_plan"])
         options = self._config.option
         require_releases(for_suite=True)
-        # Never from the store: every shard must split by the same figures.
-        durations = Durations.bundled()
-        if path := self._path(options.zoo_durations):
-            durations = durations.updated(RunRecord.read(path).results)
-        cases, shard = plan_cases(self.zoo, self._selection()), None
-        if options.zoo_shard:
-            index, count = options.zoo_shard
-            cases, shard = take_shard(cases, durations, index, count)
-        earlier = _results_to_resume(self._record_path, cases) if options.zoo_resume else []
-        return Plan(cases=longest_first(cases, durations), shard=shard, kept=list(filter(self.zoo.may_keep, earlier)))
-
-    @cached_property
-    def _kept(self) -> dict[object, Result]:
-        return {result.key: result for result in self.plan.kept}
+        selection, resumed = self._selection(), self._record_path if options.zoo_resume else None
+        return plan_suite(self._cache, selection, self._path(options.zoo_durations), options.zoo_shard, resumed)
 
     def _selection(self) -> Selection:
         options = self._config.option
@@ -114,14 +93,15 @@ class ZooSession:
         scenarios = None if options.zoo_scenario is None else parse_scenarios(options.zoo_scenario)
         return Selection(**choices, scenarios=scenarios)
 
-    def result_of(self, case: Case) -> tuple[Result, Verdict]:
-        if kept := self._kept.get(case.key):
-            return kept, self.zoo.judge(kept)
-        if self._config.option.zoo_changed:
-            if reused := self.zoo.reuse(case):
-                return reused
-            self.why_ran[case.key] = self.zoo.why_not_reused(case)
-        return self.zoo.run(case)
+    def report_case(self, case: Case) -> tuple[CaseReport, Verdict]:
+        options = self._config.option
+        policy = Policy(
+            reuses=bool(options.zoo_changed),
+            is_strict=bool(options.zoo_strict),
+            fails_on_flaky=bool(options.zoo_fail_on_flaky),
+            fails_on_overclaims=bool(options.zoo_upstream),
+        )
+        return report_case(self._cache, self.plan, policy, case)
 
     def start(self) -> None:
         """Plans the run and claims its record, and so refuses bad options once, before any worker starts."""
@@ -137,11 +117,11 @@ class ZooSession:
         except (UsageError, HarnessError) as error:
             raise pytest.UsageError(f"compilezoo: {printable(str(error))}") from None
         if self._config.pluginmanager.has_plugin("dsession"):
-            self.zoo.close()  # the workers have their own servers
+            self.zoo.servers.close()  # the workers have their own servers
 
     def close(self) -> None:
         if "zoo" in vars(self):
-            self.zoo.close()
+            self.zoo.servers.close()
         if self._journal:
             self._journal.close()
 
@@ -180,17 +160,13 @@ class ZooSession:
         options = self._config.option
         if self._from_controller is not None or self._only_looks() or not self._is_zoo_run():
             return
-        if not (any(report.result.was_checked for report in self._reports) or self._is_empty_shard()):
-            self._problems.append("no architecture was checked, so this run proves nothing")
-        releases = {(report.environment.transformers, report.environment.torch) for report in self._reports}
-        if len(releases) > 1:
-            self._problems.append(f"the workers have different releases of transformers and torch: {sorted(releases)}")
+        self._problems += problems_of(self._reports, self._is_empty_shard())
         if self._journal and (self._journal.has_started or self._is_empty_shard()):
             ran_to_the_end = session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
             stopped_early = options.maxfail and session.testsfailed >= options.maxfail
             # A shard vouches for its whole share of the plan, however pytest was told to narrow it.
             owed = {case.key for case in self.cases} if options.zoo_shard else set()
-            has_all = owed <= self._journal.results.keys() and not self._lost and len(releases) <= 1
+            has_all = owed <= self._journal.results.keys() and not self._lost and len(releases_of(self._reports)) <= 1
             try:
                 complete = bool(ran_to_the_end and has_all and not stopped_early)
                 self._journal.finish(self._environment(), complete=complete)
@@ -215,8 +191,8 @@ class ZooSession:
         write(f"{len(results)} in all: {text.count_outcomes(results)}")
         options = self._config.option
         if options.zoo_changed or options.zoo_resume:
-            kept = sum(result.key in self._kept for result in results)
-            reused = sum(result.reused and result.key not in self._kept for result in results)
+            kept = sum(result.key in self.plan.kept_by_key for result in results)
+            reused = sum(result.reused and result.key not in self.plan.kept_by_key for result in results)
             resumed = f", {kept} kept from the interrupted run" if options.zoo_resume else ""
             write(f"{len(results) - kept - reused} ran, {reused} reused{resumed}")
             for line in reasons_for_running(self._reports):
@@ -269,15 +245,3 @@ class ZooSession:
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _results_to_resume(path: Path, cases: Sequence[Case]) -> list[Result]:
-    """Refuses another run's record, which going on would overwrite."""
-    results = RunRecord.read(path).results if path.exists() else []
-    planned = {case.key for case in cases}
-    if stranger := next((result for result in results if result.key not in planned), None):
-        raise UsageError(
-            f"{path}: cannot resume: it holds {stranger.name} {text.label(stranger)}, which is not in this run. "
-            "Give the options of the interrupted run, or leave out --zoo-resume."
-        )
-    return results

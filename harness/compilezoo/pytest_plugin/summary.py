@@ -1,23 +1,13 @@
-"""What a case reports to the process that prints, and the summary made of those reports."""
+"""The summary at the end of a run, made of the cases' reports."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pydantic import BaseModel
-
 from compilezoo.reports.text import READS_SCALARS, label
-from compilezoo.results.result import Environment, Result
 from compilezoo.terminal import one_line
+from compilezoo.workflows.suite import CaseReport
 
 _MOST_REASONS = 10
-
-
-class CaseReport(BaseModel):
-    result: Result
-    environment: Environment
-    description: str
-    is_red: bool
-    why_ran: str | None = None
 
 
 def reasons_for_running(reports: Sequence[CaseReport]) -> Iterator[str]:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Cause, full_name
-from compilezoo.terms import STAGES, Scenario, Stage, in_order
+from compilezoo.terms import ScenarioName, Stage, depth_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Bug:
     @property
     def stage(self) -> Stage:
         """The first at which it shows. One of `dynamic_cache` has nothing to do with compiling."""
-        return min((row.stage for _, row in self.rows), key=STAGES.index)
+        return min((row.stage for _, row in self.rows), key=depth_of)
 
     @property
     def names(self) -> list[str]:
@@ -30,7 +31,7 @@ class Bug:
         return list(dict.fromkeys(names))
 
     @property
-    def scenarios(self) -> list[Scenario]:
+    def scenarios(self) -> list[ScenarioName]:
         return in_order(row.scenario for _, row in self.rows)
 
 

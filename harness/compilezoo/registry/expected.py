@@ -7,12 +7,12 @@ from typing import Any
 
 import tomlkit
 
+from compilezoo.catalogue import in_order
 from compilezoo.errors import UsageError
 from compilezoo.reading import parse_toml, read_text, validate
 from compilezoo.registry import format1
 from compilezoo.registry.rows import Expectations, Row, merged
 from compilezoo.registry.schema import DEFAULT_VARIANT, SCOPE_KEYS, Entry, full_name
-from compilezoo.terms import in_order
 
 EXPECTED_FOLDER = "_expected"
 HEADER = "# Written by `compilezoo sync` and `compilezoo tag`."

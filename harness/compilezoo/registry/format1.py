@@ -7,12 +7,15 @@ from typing import Any
 
 from compilezoo.registry.rows import ANY, Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Cause, Entry, Pin, ScopedFailure
-from compilezoo.terms import BY_CHANCE, IN_HALF_PRECISION, Scenario
+from compilezoo.terms import Dtype, ScenarioName
 
+# As they were in format 1.
+_BY_CHANCE = {"drawn_layouts", "drawn_lives", "early_exit", "other_tokenizer", "mtp", "draft_head"}
+_DTYPES: dict[ScenarioName, tuple[Dtype, ...]] = {"half": ("bfloat16", "float16"), "dynamic": ("bfloat16",)}
 _RESET = ", after reset()"
 _IN_REFERENCE = ", in the reference"
 # A pin's `during` names a part and a call by a sentence. Of a part's sentences the last also stands for later calls.
-_SENTENCES: dict[Scenario, dict[str, list[str]]] = {
+_SENTENCES: dict[ScenarioName, dict[str, list[str]]] = {
     "padding": {"padded_row": ["a padded row in a batch"], "padded_batch_of_one": ["a padded batch of one"]},
     "cache_reuse": {
         "lazy_cache": ["an own cache, initialised lazily", f"an own cache, initialised lazily{_RESET}"],
@@ -74,8 +77,8 @@ def rows_of(known: ScopedFailure, **fields: Any) -> Iterator[Row]:
     for scenario in known.scenarios or [_scenario_of(known)]:
         if scenario == "forward" and known.dtype not in (None, "float32"):
             scenario = "half"  # whose calls the core check makes in that dtype
-        by_chance = not BY_CHANCE.isdisjoint(pin.parts) or not (known.scenarios or scenario == "forward")
-        for dtype in [known.dtype] if known.dtype else IN_HALF_PRECISION.get(scenario, [None]):
+        by_chance = not _BY_CHANCE.isdisjoint(pin.parts) or not (known.scenarios or scenario == "forward")
+        for dtype in [known.dtype] if known.dtype else _DTYPES.get(scenario, [None]):
             yield row_of(pin, **known.scope | {"scenario": scenario, "dtype": dtype, "by_chance": by_chance} | fields)
 
 
@@ -88,7 +91,7 @@ def other_reading(found: Pin) -> Pin | None:
     return None
 
 
-def _scenario_of(known: ScopedFailure) -> Scenario:
+def _scenario_of(known: ScopedFailure) -> ScenarioName:
     """Of a pin that names none."""
     (part,) = _place(known.failure.during)["part"] if known.failure.during else [None]
     return next((scenario for scenario, parts in _SENTENCES.items() if part in parts), "forward")

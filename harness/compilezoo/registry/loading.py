@@ -14,6 +14,7 @@ from compilezoo.reading import parse_toml, read_text, read_toml, validate
 from compilezoo.registry import format1
 from compilezoo.registry.expected import Tables, expected_file, is_headline, read_expected, with_entry, with_rows
 from compilezoo.registry.fixes import Fix, read_fix
+from compilezoo.registry.recipe import Recipe
 from compilezoo.registry.rows import Expectations, Row
 from compilezoo.registry.schema import (
     DEFAULT_VARIANT,
@@ -167,6 +168,10 @@ class Registry:
         config = _merge(own, changes)
         older = entry.older and entry.older.model_copy(update={"config": _merge(config, entry.older.config)})
         return entry.model_copy(update={"config": config, "older": older, "kind": chosen.kind or entry.kind})
+
+    def recipe(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Recipe | None:
+        entry = self.resolved(architecture, variant)
+        return Recipe.of(entry) if entry else None
 
     def without_overrides(self) -> "Registry":
         """As if every class were new, but for what is expected of it."""

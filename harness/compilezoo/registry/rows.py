@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, field_validator, model_validator
 
+from compilezoo.catalogue import position_of
 from compilezoo.registry.schema import (
     DEFAULT_VARIANT,
     Folded,
     Justified,
+    KnownStage,
     Pin,
     Scope,
     Table,
@@ -18,7 +20,7 @@ from compilezoo.registry.schema import (
     known_scenario,
     require_error_keys,
 )
-from compilezoo.terms import SCENARIOS, STAGES, FailureKind, Scenario, Severity, Stage, Symptom, severity_of
+from compilezoo.terms import FailureKind, ScenarioName, Severity, Stage, Symptom, depth_of, severity_of
 
 ANY = "*"
 _DETAILS = ("symptom", "exception", "function")
@@ -35,17 +37,17 @@ def _part_name(name: str) -> str:
 
 
 PartName = Annotated[str, Folded, AfterValidator(_part_name)]
-ScenarioName = Annotated[Scenario, Folded, AfterValidator(known_scenario)]
+KnownScenario = Annotated[ScenarioName, Folded, AfterValidator(known_scenario)]
 
 
 class Row(Scope, Justified):
     """It stands for this failure in each listed part and call, and for no other. A `*` stands for any text."""
 
-    scenario: ScenarioName
+    scenario: KnownScenario
     part: Annotated[list[PartName], BeforeValidator(_listed), Field(min_length=1)]
     call: Annotated[list[PositiveInt], BeforeValidator(_listed), Field(min_length=1)] = Field([1])
     from_call: PositiveInt | None = None  # in place of `call`: this one or any later
-    stage: Annotated[Stage, Folded]
+    stage: KnownStage
     kind: Annotated[FailureKind, Folded]
     symptom: Annotated[Literal[Symptom, "*"], Folded] | None = None
     exception: Text | None = None
@@ -129,7 +131,7 @@ class Row(Scope, Justified):
 class Expectations(Table):
     """The rows of one class or variant. Up to the stage that was measured, whatever they leave out must not fail."""
 
-    measured: dict[ScenarioName, Annotated[Stage, Folded]] = Field({})
+    measured: dict[KnownScenario, KnownStage] = Field({})
     failures: list[Row] = Field([])
 
     @field_validator("failures", mode="before")
@@ -139,8 +141,8 @@ class Expectations(Table):
             raise ValueError('a variant has a table of its own, such as ["LlamaForCausalLM.yarn"]')
         return rows
 
-    def has_measured(self, scenario: Scenario, stage: Stage) -> bool:
-        return scenario in self.measured and STAGES.index(stage) <= STAGES.index(self.measured[scenario])
+    def has_measured(self, scenario: ScenarioName, stage: Stage) -> bool:
+        return scenario in self.measured and depth_of(stage) <= depth_of(self.measured[scenario])
 
 
 def merged(rows: Iterable[Row]) -> list[Row]:
@@ -162,8 +164,7 @@ def _all_but_the_place(row: Row) -> str:
 
 
 def _order(row: Row) -> tuple[object, ...]:
-    scenario = SCENARIOS.index(row.scenario) if row.scenario in SCENARIOS else len(SCENARIOS)
-    return scenario, row.scenario, STAGES.index(row.stage), row.call, row.part, _all_but_the_place(row)
+    return position_of(row.scenario), depth_of(row.stage), row.call, row.part, _all_but_the_place(row)
 
 
 def _fits(text: str, pattern: str) -> bool:

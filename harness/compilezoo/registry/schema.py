@@ -17,12 +17,12 @@ from pydantic import (
     model_validator,
 )
 
+from compilezoo.catalogue import all_scenarios, is_known, scenario_names
 from compilezoo.errors import UsageError, near_match
-from compilezoo.extensions import all_scenarios
 from compilezoo.settings import compile_settings
 from compilezoo.spelling import backend_name, device_name
 from compilezoo.terms import (
-    SCENARIOS,
+    STAGES,
     Backend,
     CauseClass,
     Device,
@@ -31,7 +31,7 @@ from compilezoo.terms import (
     InputBuilder,
     ModelKind,
     ReferenceCache,
-    Scenario,
+    ScenarioName,
     Severity,
     Stage,
     Symptom,
@@ -59,8 +59,17 @@ def _listed(value: object) -> object:
 
 
 def known_scenario(name: Any) -> Any:
-    if name not in SCENARIOS and name not in all_scenarios():  # looking for the added ones takes time
-        raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), all_scenarios())}")
+    if not (isinstance(name, str) and is_known(name)):
+        raise ValueError(f"unknown scenario {name!r}.{near_match(str(name), scenario_names())}")
+    return name
+
+
+def _known_stage(name: Stage) -> Stage:
+    if name in STAGES:  # looking for the scenarios of other packages takes time
+        return name
+    known = [*STAGES, *(stage for scenario in all_scenarios() for stage in scenario.stages)]
+    if name not in known:
+        raise ValueError(f"unknown stage {name!r}; there are: {', '.join(known)}")
     return name
 
 
@@ -97,12 +106,13 @@ def _spelled_by(spell: Callable[[Any], object]) -> AfterValidator:
 
 
 Folded = BeforeValidator(_fold)
+KnownStage = Annotated[Stage, Folded, AfterValidator(_known_stage)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Release = Annotated[Text, _parsed_by(Version)]
 Releases = Annotated[Text, _parsed_by(SpecifierSet)]
 Builders = Annotated[list[Annotated[InputBuilder, Folded]], BeforeValidator(_listed)]
 # One name stays a string. Validated as a list, so that a mistake gets one message and not one for each alternative.
-Scenarios = Annotated[Scenario | list[Scenario], PlainValidator(_scenarios)]
+Scenarios = Annotated[ScenarioName | list[ScenarioName], PlainValidator(_scenarios)]
 PartNames = Annotated[str | list[str], PlainValidator(_parts)]
 CompileSettings = Annotated[
     list[str], BeforeValidator(_listed), _spelled_by(lambda settings: list(compile_settings(settings, "setting")))
@@ -140,7 +150,7 @@ class Pin(Table):
     """A failure in short, as an entry's headline or a cause's rule gives it."""
 
     kind: Annotated[FailureKind, Folded]
-    stage: Annotated[Stage, Folded]
+    stage: KnownStage
     symptom: Annotated[Symptom, Folded] | None = None
     exception: Text | None = None
     function: Text | None = None
@@ -235,7 +245,7 @@ class ScopedFailure(Scope):
     scenario: Scenarios | None = None
 
     @property
-    def scenarios(self) -> list[Scenario]:
+    def scenarios(self) -> list[ScenarioName]:
         """Empty where no scenario is named."""
         return [self.scenario] if isinstance(self.scenario, str) else self.scenario or []
 
@@ -256,11 +266,11 @@ class Rule(ScopedFailure):
 class Inapplicable(Justified):
     """Scenarios that ask for what the model does not have, where that does not show in its inputs or its errors."""
 
-    scenario: Annotated[list[Scenario], BeforeValidator(lambda value: _scenarios(_listed(value)))]
+    scenario: Annotated[list[ScenarioName], BeforeValidator(lambda value: _scenarios(_listed(value)))]
 
 
-class Adapter(Table):
-    """How to call a generate() that is the model's own."""
+class Calling(Table):
+    """The key `adapter` says how to call a generate() that is the model's own."""
 
     decoders: list[Text] = []  # the submodules whose loops are followed, in order
     prefixes: list[Text] = []  # under which generate() hands options on to them
@@ -297,7 +307,7 @@ class Entry(Explained):
     older: Older | None = None
     variants: dict[Annotated[str, StringConstraints(pattern=r"^[a-z0-9_]+$")], Variant] = {}
     inputs: Builders | None = None
-    adapter: Adapter = Adapter()
+    adapter: Calling = Calling()
     reference: Annotated[ReferenceCache, Folded] = "default_cache"
     budget: GraphBudget | None = None
     known_failures: list[KnownFailure] = []  # format 1; they become rows

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from compilezoo.catalogue import fault_names
 from compilezoo.results.audit import Audit
 from compilezoo.terminal import one_line
-from compilezoo.terms import CORE_FAULTS, SCENARIO_FAULT_KINDS, FaultKind
+from compilezoo.terms import CORE_FAULTS
 
 
 def describe_misses(audit: Audit) -> list[str]:
@@ -18,7 +19,7 @@ def describe_misses(audit: Audit) -> list[str]:
 
 
 def summarise(audits: Sequence[Audit]) -> str:
-    def row(name: str, kinds: Sequence[FaultKind]) -> str:
+    def row(name: str, kinds: Sequence[str]) -> str:
         by_architecture = [[trial for trial in audit.trials if trial.kind in kinds] for audit in audits]
         trials = [trial for each in by_architecture for trial in each]
         counts = (sum(trial.caught for trial in trials), sum(trial.caught_by_tokens for trial in trials))
@@ -28,7 +29,7 @@ def summarise(audits: Sequence[Audit]) -> str:
 
     head = f"{'fault':<26}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
     planted, lines = [trial for audit in audits for trial in audit.trials], [head]
-    for total, group in (("all", CORE_FAULTS), ("scenarios", SCENARIO_FAULT_KINDS)):
+    for total, group in (("all", CORE_FAULTS), ("scenarios", fault_names()[len(CORE_FAULTS) :])):
         if kinds := [kind for kind in group if any(trial.kind == kind for trial in planted)]:
             lines += [*(row(kind, [kind]) for kind in kinds), row(total, kinds), ""]
     if placed := [trial.module == trial.planted_in for trial in planted if trial.planted_in]:

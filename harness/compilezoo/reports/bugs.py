@@ -10,7 +10,7 @@ from compilezoo.registry.bugs import Bug, bugs
 from compilezoo.registry.loading import Registry, load_registry
 from compilezoo.reports.support import escape, table
 from compilezoo.terminal import counted, some
-from compilezoo.terms import STAGES
+from compilezoo.terms import depth_of
 
 _NAMES_SHOWN = 6
 _COLUMNS = ("Cause", "Stage", "Fix", "Classes", "Scenarios", "Reason")
@@ -34,7 +34,7 @@ def count_bugs(found: Sequence[Bug]) -> str:
 
 def count_by_stage(found: Sequence[Bug]) -> str:
     stages = Counter(bug.stage for bug in found if bug.cause.category == "defect")
-    counts = ", ".join(f"{stages[stage]} at {stage}" for stage in STAGES if stages[stage])
+    counts = ", ".join(f"{stages[stage]} at {stage}" for stage in sorted(stages, key=depth_of))
     return f"Defects by their first stage: {counts or 'none'}. Those at dynamic_cache are wrong in eager too."
 
 

@@ -13,7 +13,7 @@ from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result, pins_of
 from compilezoo.runner.expectations import matches
 from compilezoo.terminal import block, counted, one_line, printable, some
-from compilezoo.terms import STAGES, UNEXPECTED
+from compilezoo.terms import UNEXPECTED, depth_of
 
 Change = Literal[
     "Regressions",
@@ -96,10 +96,10 @@ def _between_failures(old: Result, new: Result) -> Change:
     is_gone = any(not any(matches(row, each) for each in new.failures) for row in before)
     if not old.parts and not is_gone:  # an older record holds only the first failure
         return "Unchanged"
-    earliest = min((STAGES.index(row.stage) for row in before), default=0)
+    earliest = min((depth_of(row.stage) for row in before), default=0)
     was_silent = any(row.kind == "mismatch" for row in before)
     for failure in news:
-        is_earlier = failure.stage is not None and STAGES.index(failure.stage) < earliest
+        is_earlier = failure.stage is not None and depth_of(failure.stage) < earliest
         if not is_gone or is_earlier or (failure.kind == "mismatch" and not was_silent):
             return "Regressions"
     return "Failing in another way" if is_gone else "Unchanged"

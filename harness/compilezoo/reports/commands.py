@@ -6,13 +6,13 @@ from functools import cache
 
 from packaging.version import Version
 
+from compilezoo.catalogue.built_in import OWN_CALLS
 from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import BUNDLED, Registry, bundled_reference
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Environment, Result
 from compilezoo.runner.releases import installed
 from compilezoo.terminal import one_line, printable
-from compilezoo.terms import OWN_CALLS
 
 _MENDED = "mended-transformers"
 _RELEASE_SCRIPT = BUNDLED.with_name("ci") / "release-env.sh"
@@ -27,8 +27,8 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     settings: dict[str, object] = {
         "real_weights": origin == "weights" and not own_calls,
         "variant": result.variant != DEFAULT_VARIANT and not origin and result.variant,
-        "scenario": result.scenario not in ("forward", OWN_CALLS) and result.scenario,
-        "dtype": (result.dtype != "float32" or result.scenario == OWN_CALLS) and result.dtype,
+        "scenario": result.scenario not in ("forward", OWN_CALLS.name) and result.scenario,
+        "dtype": (result.dtype != "float32" or result.scenario == OWN_CALLS.name) and result.dtype,
         "device": result.device != "cpu" and result.device,
         "layout": verb != "tag" and result.failure and result.failure.layout,
         **{key: value for key, value in options.items() if verb == "check" or key in ("timeout", "memory")},

@@ -9,6 +9,7 @@ from typing import Any
 
 from jinja2 import Environment
 
+from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
@@ -17,9 +18,10 @@ from compilezoo.reports.severity import MARKS, MEANINGS, safety
 from compilezoo.reports.support import prediction
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import PartResult, Result
-from compilezoo.terms import PATHS, SEVERITIES, UNEXPECTED, in_order
+from compilezoo.terms import SEVERITIES, UNEXPECTED
 
 _GUARDS_SHOWN = 8
+_HEADINGS = {"dynamic_cache": "Default cache", "static_cache": "Static cache", "compiled": "Compiled"}
 
 
 def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
@@ -89,12 +91,15 @@ def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
 
 
 def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
-    """A row for each part: its name, and how it went on each path."""
-    rows = {part.name: [part.name, *[""] * len(PATHS)] for part in parts}
+    """A heading, and then a row for each part: its name, and how it went on each path."""
+    paths = list(dict.fromkeys(part.path for part in parts))
+    if set(paths) <= _HEADINGS.keys():
+        paths = list(_HEADINGS)
+    rows = {part.name: [part.name, *[""] * len(paths)] for part in parts}
     for part in parts:
         failed = ", ".join(dict.fromkeys(f"{each.severity} ({each.kind})" for each in part.failures))
-        rows[part.name][1 + PATHS.index(part.path)] = failed or part.outcome.replace("_", " ")
-    return list(rows.values())
+        rows[part.name][1 + paths.index(part.path)] = failed or part.outcome.replace("_", " ")
+    return [["Part", *(_HEADINGS.get(path, path) for path in paths)], *rows.values()]
 
 
 def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:

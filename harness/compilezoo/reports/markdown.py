@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
 from compilezoo.reports.findings import Cause, Judged, by_cause, by_severity, headline, judge_all
@@ -10,7 +11,6 @@ from compilezoo.reports.severity import MARKS, MEANINGS, REACHES
 from compilezoo.reports.support import escape, fenced, table
 from compilezoo.results.record import RunRecord
 from compilezoo.terminal import counted, some
-from compilezoo.terms import in_order
 
 # With these the summary stays within the 65,536 characters of a GitHub comment, however bad the run.
 _GROUPS_SHOWN = 5

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.queries import exceptions
 from compilezoo.results.result import Result
-from compilezoo.terms import SEVERITIES, STATUSES, TRACED_ONLY, Severity, Stage, Status
+from compilezoo.terms import SEVERITIES, STATUSES, Severity, Stage, Status, depth_of
 
 Reach = Literal["cuda graphs", "compiled", "traced", "uncompiled"]  # the furthest first
 
@@ -61,7 +61,7 @@ def severity(result: Result) -> Severity | None:
 
 def reach(result: Result) -> Reach:
     """Of a pass. A scenario may offer no part to compile, whatever the backend."""
-    last = "dynamo" if result.scenario in TRACED_ONLY else (result.paths or result.stages)[-1]
+    last = min((result.paths or result.stages)[-1], result.checked_stages[-1], key=depth_of)
     return _REACHED.get(last, "uncompiled")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
+from compilezoo.catalogue.built_in import OWN_CALLS
 from compilezoo.protocol.source import own_target
 from compilezoo.registry.loading import CAUSES_FILE, Registry
 from compilezoo.reports.commands import command, fix_command, on_its_releases
@@ -13,7 +14,7 @@ from compilezoo.results.result import Case, Environment, Failure, Result, pins_o
 from compilezoo.runner.expectations import NOT_MEASURED
 from compilezoo.runner.verdict import Verdict, causes_with_fixes
 from compilezoo.terminal import Row, block, counted, one_line
-from compilezoo.terms import EXPORTS, OUTCOMES, OWN_CALLS, STAGES, UNCOMPILED, FailureKind, PathName, Stage, path_of
+from compilezoo.terms import OUTCOMES, FailureKind, PathName, Stage, path_of
 
 _TITLES: dict[FailureKind, str] = {
     "mismatch": "the output differs from the reference",
@@ -72,7 +73,9 @@ def describe(
     alike = _shown_together(result, verdict)
     rows = failure_rows(result, result.failure, alike) if result.failure else _pass_rows(result)
     rows += _further_failures(result, verdict)
-    rows += [("note", note) for note in [*result.notes, *[READS_SCALARS] * result.reads_scalars]]
+    rows += [("note", note) for note in result.notes]
+    if result.reads_scalars:
+        rows.append(("note", READS_SCALARS))
     rows += [
         (f"attempt {number}", f"{failure.pin or failure.kind}: {one_line(failure.message)}")
         for number, failure in enumerate(result.earlier_failures, start=1)
@@ -118,7 +121,7 @@ def _describe_own(result: Result, verdict: Verdict, registry: Registry, rows: li
     if verdict.recorded and verdict.status == "known failure":
         rows.append(("known", f"of this architecture: {verdict.recorded.reason}"))
     is_from_command = origin != "object" and (
-        result.scenario != OWN_CALLS or (result.options and result.options.arguments)
+        result.scenario != OWN_CALLS.name or (result.options and result.options.arguments)
     )
     if result.outcome in ("fail", "flaky", "error") and is_from_command:
         rows.append(("reproduce", _command("check", result, verdict, registry)))
@@ -167,15 +170,19 @@ def _pass_rows(result: Result) -> list[Row]:
         if "cudagraphs" in result.stages:
             rows.append(("replays", f"{result.counters['cuda_replays']} of CUDA graphs"))
     else:
-        compiled = "exported" if result.scenario in EXPORTS else f"compiled ({counted(result.graphs, 'graph')})"
-        rows.append(
-            ("paths", ", ".join(_PATHS[path_of(each)] if each in UNCOMPILED else compiled for each in result.paths))
-        )
+        paths = [_path_title(stage) for stage in result.paths]
+        if result.graphs:
+            paths[-1] += f" ({counted(result.graphs, 'graph')})"
+        rows.append(("paths", ", ".join(paths)))
         if parts := dict.fromkeys(part.name for part in result.parts if not part.skip):
             rows.append(("parts", ", ".join(parts)))
     rows += [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
     sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
     return [*rows, *(("memory", sizes.format(use)) for use in result.memory)]
+
+
+def _path_title(stage: Stage) -> str:
+    return _PATHS.get(path_of(stage), stage)
 
 
 def _graphs(result: Result) -> str:
@@ -184,12 +191,14 @@ def _graphs(result: Result) -> str:
 
 def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()) -> list[Row]:
     parts = dict.fromkeys(each.part for each in (failure, *alike) if each.part)
-    place = ", ".join(parts) + ", in the reference" * failure.in_reference if parts else failure.during
+    place = ", ".join(parts) or failure.during
+    if parts and failure.in_reference:
+        place = f"{place}, in the reference"
     rows: list[Row] = [(name, value) for name, value in (("part", place), ("smallest", failure.layout)) if value]
     shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
     rows.append(("cause", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
     if at := failure.divergence:
-        path = _PATHS[path_of(failure.stage or STAGES[0])]
+        path = _path_title(failure.stage or "dynamic_cache")
         tokens = f"eager chose {at.reference_token}, {path} chose {at.candidate_token}"
         if at.reference_token == at.candidate_token:
             tokens = f"both chose {at.reference_token}, from different logits"
@@ -210,7 +219,7 @@ def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()
         guards = [guard for call in result.calls for guard in call.failed_guards]
         rows += [("graphs", _graphs(result)), *(("guard", one_line(guard)[:300]) for guard in guards[-_GUARDS_SHOWN:])]
     if failure.stage:
-        rows.append(("stage", f"{failure.stage}: {_STAGES[failure.stage]}"))
+        rows.append(("stage", f"{failure.stage}: {_STAGES.get(failure.stage, 'it shows first with this driver')}"))
     return [*rows, ("note", "the core check fails in the same way")] if failure.is_from_core else rows
 
 

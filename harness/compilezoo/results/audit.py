@@ -2,14 +2,13 @@
 
 from typing import Literal
 
-from compilezoo.results.result import Data, Environment, Measurement
-from compilezoo.terms import FaultKind
+from compilezoo.results.result import Data, Environment
 
 
 class Trial(Data):
     """One fault, planted at one site and executed."""
 
-    kind: FaultKind
+    kind: str
     site: str
     caught: bool
     caught_by_tokens: bool
@@ -18,17 +17,13 @@ class Trial(Data):
     module: str | None = None  # the one that the check named
 
 
-class Audited(Measurement):
-    trials: tuple[Trial, ...] = ()
-
-
 class Audit(Data):
     architecture: str
     trials: tuple[Trial, ...] = ()
     problem: str | None = None  # why there are no trials
 
     @property
-    def blind_to(self) -> list[FaultKind]:
+    def blind_to(self) -> list[str]:
         caught = {trial.kind for trial in self.trials if trial.caught}
         return list(dict.fromkeys(trial.kind for trial in self.trials if trial.kind not in caught))
 

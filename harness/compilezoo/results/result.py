@@ -1,15 +1,15 @@
 """A case, and what was found of it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from compilezoo.catalogue import scenario_named
 from compilezoo.registry.schema import DEFAULT_VARIANT, RAISED, Pin, full_name
 from compilezoo.terms import (
-    STAGES,
-    TRACED_ONLY,
+    CACHE_STAGES,
     Backend,
     Device,
     Dtype,
@@ -17,7 +17,7 @@ from compilezoo.terms import (
     ModelKind,
     Outcome,
     PathName,
-    Scenario,
+    ScenarioName,
     Severity,
     SkipKind,
     Stage,
@@ -39,7 +39,7 @@ class Data(BaseModel):
 class Case(Data):
     architecture: str
     variant: str = DEFAULT_VARIANT
-    scenario: Scenario = "forward"
+    scenario: ScenarioName = "forward"
     device: Device = "cpu"
     backend: Backend = "inductor"
     compile: tuple[str, ...] = ()  # further settings of torch.compile, as KEY=VALUE
@@ -61,8 +61,12 @@ class Case(Data):
 
     @property
     def checked_stages(self) -> tuple[Stage, ...]:
-        """Some scenarios hand their graphs to no backend."""
-        return self.stages[: STAGES.index("dynamo") + 1] if self.scenario in TRACED_ONLY else self.stages
+        """A scenario may add stages of its own, and may stop before the backend."""
+        scenario = scenario_named(self.scenario)
+        stages = (*CACHE_STAGES, *scenario.stages, *self.stages[len(CACHE_STAGES) :])
+        if scenario.last_stage in stages:
+            return stages[: stages.index(scenario.last_stage) + 1]
+        return stages
 
     @property
     def compiler(self) -> str:
@@ -70,7 +74,7 @@ class Case(Data):
         return " ".join([self.backend, *self.compile])
 
     @property
-    def key(self) -> tuple[str, Scenario, Device, str, Dtype, int]:
+    def key(self) -> tuple[str, ScenarioName, Device, str, Dtype, int]:
         """What identifies the case, in a result too."""
         return self.name, self.scenario, self.device, self.compiler, self.dtype, self.seed
 
@@ -159,6 +163,7 @@ class PartResult(Data):
 
     name: str
     path: PathName
+    stage: Stage | None = None  # up to which the path ran. Records of earlier releases do not say
     outcome: Outcome
     failure: Failure | None = None
     further_failures: list[Failure] = []  # with other symptoms, or in later calls
@@ -239,8 +244,8 @@ class RunOptions(Data):
     arguments: list[str] = []  # of `check`, which gave it the user's own calls
 
 
-class Measurement(Data):
-    """What one attempt at a case found."""
+class Measurement(BaseModel):
+    """What one attempt at a case found. The worker fills it in, part by part."""
 
     outcome: Outcome
     failure: Failure | None = None
@@ -274,20 +279,24 @@ class Measurement(Data):
         """Of every part and path."""
         return [failure for part in self.parts for failure in part.failures] or [*filter(None, [self.failure])]
 
-    def with_parts(self, parts: Sequence[PartResult], last_path: PathName) -> Self:
-        """A pass is a claim about `last_path`, the one that was asked for: the paths before it only place blame."""
-        failure = next((part.failure for part in parts if part.failure), None)
-        held = any(part.path == last_path and part.outcome == "pass" for part in parts)
-        changes = {"parts": list(parts), "failure": failure}
-        if failure or held:
-            return self.model_copy(update=changes | {"outcome": "fail" if failure else "pass", "skip": None})
-        skips = [part.skip for part in reversed(parts) if part.skip]
-        # What the machine lacks comes first: with it, the case might have been checked.
-        skip = next((each for each in skips if each.outcome == "not_run"), skips[0] if skips else self.skip)
-        return self.model_copy(update=changes | {"outcome": skip.outcome if skip else "not_applicable", "skip": skip})
+    def conclude(self, last_stage: Stage) -> None:
+        """A pass is a claim about `last_stage`, the one that was asked for: the paths before it only place blame."""
+        self.failure = next((part.failure for part in self.parts if part.failure), None)
+        if self.failure:
+            self.outcome, self.skip = "fail", None
+        elif any(part.stage == last_stage and part.outcome == "pass" for part in self.parts):
+            self.outcome, self.skip = "pass", None
+        else:
+            skips = [part.skip for part in reversed(self.parts) if part.skip]
+            # What the machine lacks comes first: with it, the case might have been checked.
+            skips.sort(key=lambda skip: skip.outcome != "not_run")
+            self.skip = skips[0] if skips else self.skip
+            self.outcome = self.skip.outcome if self.skip else "not_applicable"
 
 
 class Result(Measurement, Case):
+    model_config = ConfigDict(frozen=True)
+
     expected: bool
     missed: list[Pin] = []  # recorded failures that did not show, where nothing else was unexpected
     attempts: int = 1

@@ -7,13 +7,14 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from compilezoo.catalogue import scenario_named
 from compilezoo.protocol.source import own_target
 from compilezoo.registry import format1
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import ANY, Expectations, Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Pin, Rule, Scope, ScopedFailure
 from compilezoo.results.result import Case, Environment, Failure, Measurement
-from compilezoo.terms import ON_A_GPU_ONLY, UNCOMPILED, Scenario, Trait, device_type
+from compilezoo.terms import COMPILER_STAGES, ScenarioName, Trait, device_type
 
 NOT_MEASURED = "known, not measured for this class"
 
@@ -61,7 +62,7 @@ def is_in_scope(scope: Scope, case: Case, environment: Environment) -> bool:
     )
 
 
-def recorded_as(case: Case) -> Scenario:
+def recorded_as(case: Case) -> ScenarioName:
     """In half precision, `forward` makes the calls of `half`, unless it has real weights."""
     origin, _ = own_target(case.variant) or (None, None)
     is_half = case.scenario == "forward" and not case.is_core and origin not in ("weights", "object")
@@ -126,7 +127,7 @@ class CaseExpectations:
         if row.stage == "inductor" and case.device != "cpu" and not row.device:  # there it generates other code
             return False
         # Settings with which it was not recorded may well cure a failure of the compiler's.
-        return row.stage in UNCOMPILED or set(case.compile) <= set(row.compile or ())
+        return row.stage not in COMPILER_STAGES or set(case.compile) <= set(row.compile or ())
 
     @cached_property
     def _table(self) -> Expectations:
@@ -137,16 +138,19 @@ class CaseExpectations:
     def _retired(self) -> frozenset[str]:
         return self.registry.retired_causes(self.environment.transformers)
 
-    def _rows_of(self, scenario: Scenario) -> list[Row]:
+    def _rows_of(self, scenario: ScenarioName) -> list[Row]:
         rows = (row for row in self._table.failures if row.scenario == scenario and row.cause not in self._retired)
         return [row for row in rows if is_in_scope(row, self.case, self.environment)]
+
+    def _needs_a_gpu(self, failure: Failure) -> bool:
+        return failure.part in scenario_named(self.case.scenario).on_a_gpu_only
 
     def _was_measured(self, failure: Failure) -> bool:
         """Whether a recorded run made the failure's calls, and took them as far as its stage."""
         case, scenario = self.case, recorded_as(self.case)
-        if own_target(case.variant) or failure.stage is None or failure.part in ON_A_GPU_ONLY:
+        if own_target(case.variant) or failure.stage is None or self._needs_a_gpu(failure):
             return False
-        if case.compile and failure.stage not in UNCOMPILED:
+        if case.compile and failure.stage in COMPILER_STAGES:
             return False
         for row in self._table.failures:
             if row.cause in self._retired and row.scenario == scenario and failure.part in row.part:
@@ -159,7 +163,7 @@ class CaseExpectations:
         if own_target(case.variant):
             rows = self._rows_of(recorded_as(case))
             yield from (row.model_copy(update={"call": [1], "from_call": 1}) for row in rows)
-        if is_open and (recorded_as(case) != "forward" or failure.part in ON_A_GPU_ONLY):
+        if is_open and (recorded_as(case) != "forward" or self._needs_a_gpu(failure)):
             yield from (row.anywhere() for row in self.core_rows)  # every scenario decodes as the core check does
         for name, cause in self.registry.cause_tables.items():
             for rule in () if name in self._retired else cause.known_failures:

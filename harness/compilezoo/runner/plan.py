@@ -1,35 +1,23 @@
 """Which cases a run holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import TypeVar
 
+from compilezoo.catalogue import all_scenarios, scenario_named, scenario_names
+from compilezoo.catalogue.built_in import FORWARD
+from compilezoo.catalogue.scenario import Group, Scenario
 from compilezoo.errors import UsageError, near_match
-from compilezoo.extensions import all_scenarios
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.queries import tables_without_an_entry
-from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
 from compilezoo.results.result import Case
-from compilezoo.runner.zoo import COVERING, Zoo
-from compilezoo.terms import (
-    COMPILED_ONLY,
-    DERIVED,
-    DRAWN,
-    EXPORTS,
-    SCENARIOS,
-    UNCOMPILED,
-    Backend,
-    Device,
-    Dtype,
-    Scenario,
-    Tier,
-    device_type,
-    dtypes_of,
-)
+from compilezoo.runner.run import COVERING, Run
+from compilezoo.runner.tools import require_tools_for
+from compilezoo.terms import COMPILER_STAGES, Backend, Device, Dtype, ScenarioName, Tier, device_type
 
 ALL = "all"
-_UNCOMPILED_ON_COMMIT = [name for name in SCENARIOS if name not in ("forward", "pairs", *DRAWN, *COMPILED_ONLY)]
 
 Name = TypeVar("Name", bound=str)
 
@@ -42,7 +30,7 @@ class Selection:
     device: Device | None = None
     backend: Backend | None = None
     tier: Tier = "commit"
-    scenarios: Sequence[Scenario] | None = ("forward",)
+    scenarios: Sequence[ScenarioName] | None = ("forward",)
     dtype: Dtype = "float32"
     seed: int = 0
     variant: str | None = None  # a name, or "all"
@@ -55,28 +43,31 @@ class Selection:
         return (self.architectures, self.tier, self.scenarios) == ([COVERING], "commit", None)
 
 
-def plan_cases(zoo: Zoo, selection: Selection) -> list[Case]:
-    devices: list[Device] = [selection.device] if selection.device else ["cpu", "cuda"] if zoo.has_gpu() else ["cpu"]
+def plan_cases(run: Run, selection: Selection) -> list[Case]:
+    devices = [selection.device or "cpu"]
+    if not selection.device and run.servers.has_gpu():
+        devices.append("cuda")
     if selection.compile and selection.backend == "none":
         raise UsageError("the backend none compiles nothing, so it takes no compile settings")
     if not selection.backend and any(not each.startswith(("dynamic=", "fullgraph=")) for each in selection.compile):
         selection = replace(selection, backend="inductor")
-    cases = [
-        case.model_copy(update={"compile": selection.compile}) if selection.compile and case.backend != "none" else case
-        for case in (_by_cause if selection.cause else _by_tier)(zoo, selection, devices)
-    ]
-    zoo.require_tools_for(cases)
+    cases = _by_cause(run, selection, devices) if selection.cause else _by_tier(run, selection, devices)
+    if selection.compile:
+        cases = [
+            each if each.backend == "none" else each.model_copy(update={"compile": selection.compile}) for each in cases
+        ]
+    require_tools_for(run, cases)
     for architecture in {case.architecture for case in cases}:
-        zoo.registry.rows(architecture)  # a bad file stops the run here, and once
+        run.registry.rows(architecture)  # a bad file stops the run here, and once
     return sorted(cases, key=lambda case: case.backend != "inductor")  # slow ones first, so that workers end together
 
 
-def _by_cause(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list[Case]:
+def _by_cause(run: Run, selection: Selection, devices: Sequence[Device]) -> list[Case]:
     assert selection.cause
-    architectures = zoo.resolve(selection.architectures) if selection.architectures else zoo.registry.listings
+    architectures = run.resolve(selection.architectures) if selection.architectures else run.registry.listings
     cases = [
         case.model_copy(update={"backend": selection.backend or case.backend, "seed": selection.seed})
-        for case in cases_of_cause(zoo.registry, selection.cause, devices)
+        for case in cases_of_cause(run.registry, selection.cause, devices)
         if case.architecture in architectures
         and case.scenario in (selection.scenarios or [case.scenario])
         and selection.variant in (None, ALL, case.variant)
@@ -87,106 +78,104 @@ def _by_cause(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list
     return list(dict.fromkeys(cases))
 
 
-def _by_tier(zoo: Zoo, selection: Selection, devices: Sequence[Device]) -> list[Case]:
+def _by_tier(run: Run, selection: Selection, devices: Sequence[Device]) -> list[Case]:
     if selection.architectures is None:
-        architectures = sorted({*zoo.registry.listings, *zoo.discovered()})
+        architectures = sorted({*run.registry.listings, *run.discovered()})
     else:
-        architectures = zoo.resolve(selection.architectures)
-    cases = [
-        Case(
-            architecture=architecture,
-            variant=variant,
-            scenario=scenario,
-            device=device,
-            backend=backend,
-            dtype=dtype,
-            seed=selection.seed,
-        )
-        for architecture in architectures
-        for scenario in _scenarios(zoo, selection, architecture)
-        for variant in _variants(zoo, selection, architecture, scenario)
-        for dtype in (dtypes_of(scenario) if selection.dtype == "float32" else [selection.dtype])
-        for device in devices
-        for backend in (
-            _backends(zoo, selection, architecture, device)
-            if scenario == "forward"
-            else _scenario_backends(zoo, selection, architecture, variant, device, scenario)
-        )
-    ]
+        architectures = run.resolve(selection.architectures)
     # Each name that was given must have the variant, or it would be left out without a word.
     for name in selection.architectures or [""]:
-        classes = zoo.resolve([name]) if name else architectures
-        known = sorted({each for cls in classes for each in _variants(zoo, Selection(variant=ALL), cls)})
+        classes = run.resolve([name]) if name else architectures
+        known = sorted({variant for cls in classes for variant in _variants_of(run.registry.entry(cls))})
         if selection.variant not in (None, ALL, *known):
             whose = f"{name.strip()} has " if name else ""
             raise UsageError(f"{whose}no such variant {selection.variant!r}; there are: {', '.join(known)}")
-    return cases
+    return [case for name in architectures for case in _cases_of(name, run.registry.entry(name), selection, devices)]
 
 
-def _scenarios(zoo: Zoo, selection: Selection, architecture: str) -> Sequence[Scenario]:
+def _cases_of(
+    architecture: str, entry: Entry | None, selection: Selection, devices: Sequence[Device]
+) -> Iterator[Case]:
+    for scenario in _scenarios(entry, selection):
+        takes_all = selection.tier == "nightly" and scenario.on_variants
+        wanted = selection.variant or (ALL if takes_all else DEFAULT_VARIANT)
+        variants = [name for name in _variants_of(entry) if wanted in (name, ALL)]
+        dtypes = scenario.dtypes if selection.dtype == "float32" else [selection.dtype]
+        for variant, dtype, device in product(variants, dtypes, devices):
+            if scenario is FORWARD:
+                backends = _core_backends(entry, selection, device)
+            else:
+                backends = _backends(scenario, entry, selection, variant, device)
+            for backend in backends:
+                yield Case(
+                    architecture=architecture,
+                    variant=variant,
+                    scenario=scenario.name,
+                    device=device,
+                    backend=backend,
+                    dtype=dtype,
+                    seed=selection.seed,
+                )
+
+
+def _variants_of(entry: Entry | None) -> list[str]:
+    return [DEFAULT_VARIANT, *(entry.variants if entry else ())]
+
+
+def _scenarios(entry: Entry | None, selection: Selection) -> list[Scenario]:
     if selection.scenarios is not None:
-        return selection.scenarios
-    entry = zoo.registry.entry(architecture)
+        return list(map(scenario_named, selection.scenarios))
     if selection.dtype != "float32" or (entry and entry.out_of_scope):
-        return ["forward"]
-    if selection.tier == "nightly":
-        return all_scenarios()
+        return [FORWARD]
+    return all_scenarios()
+
+
+def _is_in(entry: Entry | None, groups: Sequence[Group]) -> bool:
     if entry is None:
-        return ["forward"]
-    compiles = selection.backend != "none"
-    further: dict[Scenario, object] = {
-        "prefill": compiles and entry.covers and not selection.is_quick,
-        "capture": compiles and entry.supports_static_cache,
-        **dict.fromkeys(_UNCOMPILED_ON_COMMIT, entry.covers and selection.backend in (None, "none")),
+        return "all" in groups
+    memberships: dict[Group, object] = {
+        "all": True,
+        "supported": entry.supports_static_cache,
+        "covering": entry.covers,
+        "compiles_scenarios": entry.compiles_scenarios,
     }
-    return ["forward", *(name for name, is_wanted in further.items() if is_wanted)]
+    return any(memberships[group] for group in groups)
 
 
-def _variants(zoo: Zoo, selection: Selection, architecture: str, scenario: Scenario = "forward") -> list[str]:
-    entry = zoo.registry.entry(architecture)
-    takes_all = selection.tier == "nightly" and scenario in ("forward", *DERIVED)
-    wanted = selection.variant or (ALL if takes_all else DEFAULT_VARIANT)
-    return [name for name in (DEFAULT_VARIANT, *(entry.variants if entry else ())) if wanted in (name, ALL)]
-
-
-def _backends(zoo: Zoo, selection: Selection, architecture: str, device: Device) -> list[Backend]:
+def _core_backends(entry: Entry | None, selection: Selection, device: Device) -> list[Backend]:
     if selection.backend:
         return [selection.backend]
     if selection.tier == "nightly":
         return ["inductor"]
-    entry = zoo.registry.entry(architecture)
-    is_covering = entry is not None and entry.covers is not None
+    is_covering = _is_in(entry, ["covering"])
     if device != "cpu":
         return ["inductor"] if is_covering or selection.architectures else []
     return ["aot_eager", "inductor"] if is_covering and not selection.is_quick else ["aot_eager"]
 
 
-def _scenario_backends(
-    zoo: Zoo, selection: Selection, architecture: str, variant: str, device: Device, scenario: Scenario
+def _backends(
+    scenario: Scenario, entry: Entry | None, selection: Selection, variant: str, device: Device
 ) -> list[Backend]:
-    """Uncompiled on every architecture, since that takes a fraction of a second, and compiled on a few."""
-    if scenario == "capture" and device != "cpu" and selection.scenarios is None:
+    """The one backend with which a class runs the scenario, or none."""
+    compiler = selection.backend or scenario.backend or ("aot_eager" if device == "cpu" else "inductor")
+    if selection.scenarios is None and scenario.devices and device_type(device) not in scenario.devices:
         return []
-    if selection.scenarios is None and selection.tier == "commit" and scenario in _UNCOMPILED_ON_COMMIT:
-        return ["none"] if device == "cpu" else []
+    if selection.scenarios is None and selection.tier == "commit":
+        is_affordable = scenario.from_core or not selection.is_quick
+        if _is_in(entry, scenario.commit.compiled) and compiler != "none" and is_affordable:
+            return [compiler]
+        is_uncompiled = selection.backend in (None, "none") and device == "cpu"
+        return ["none"] if _is_in(entry, scenario.commit.uncompiled) and is_uncompiled else []
     if selection.backend:
         return [selection.backend]
-    if scenario == "capture":
-        return ["eager"]
-    entry = zoo.registry.entry(architecture)
-    compiler: Backend = "aot_eager" if device == "cpu" else "inductor"
-    is_named = selection.architectures is not None and selection.scenarios is not None
-    is_covering = entry is not None and entry.covers is not None
-    is_compiled = bool(entry and entry.compiles_scenarios)
-    if scenario in DERIVED:  # each has dozens of parts to compile
-        is_compiled = (is_compiled or is_covering) and variant == DEFAULT_VARIANT
-    elif selection.tier == "nightly" and scenario != "export_generate":
-        is_compiled |= is_covering
-    if scenario in ("experts", "export") or is_compiled:
+    classes = scenario.nightly if selection.tier == "nightly" else scenario.by_name
+    if _is_in(entry, classes.compiled) and (variant == DEFAULT_VARIANT or not scenario.on_variants):
         return [compiler]
-    if scenario in COMPILED_ONLY:
-        return [compiler] if is_named or (is_covering and scenario not in EXPORTS) else []
-    return ["none"] if scenario not in DRAWN or is_named or is_covering else []
+    if _is_in(entry, classes.uncompiled):
+        return ["none"]
+    if selection.architectures is not None and selection.scenarios is not None:  # this very case was asked for
+        return [compiler] if scenario.needs_compiler else ["none"]
+    return []
 
 
 def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = ("cpu",)) -> list[Case]:
@@ -196,7 +185,8 @@ def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = (
     for (architecture, row), device in product(rows, devices):
         if row.device not in (None, device, device_type(device)):
             continue
-        needs_compiler = row.sets_flag or row.scenario in COMPILED_ONLY or row.stage not in UNCOMPILED
+        scenario = scenario_named(row.scenario)
+        needs_compiler = row.sets_flag or scenario.needs_compiler or row.stage in COMPILER_STAGES
         compiler: Backend = "inductor" if row.stage in ("inductor", "cudagraphs") else "aot_eager"
         cases.append(
             Case(
@@ -206,15 +196,15 @@ def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = (
                 device=device,
                 backend=row.backend or (compiler if needs_compiler else "none"),
                 compile=tuple(row.compile or ()),
-                dtype=row.dtype or dtypes_of(row.scenario)[0],
+                dtype=row.dtype or scenario.dtypes[0],
             )
         )
     return list(dict.fromkeys(cases))
 
 
-def completeness_problems(zoo: Zoo) -> list[str]:
+def completeness_problems(run: Run) -> list[str]:
     """What keeps the registry from listing exactly the installed transformers' architectures."""
-    listings, discovered = zoo.registry.listings, zoo.discovered()
+    listings, discovered = run.registry.listings, run.discovered()
     problems = [
         f"{architecture} has no entry. `compilezoo sync {architecture} --write` measures it and adds one, "
         f'or `compilezoo tag {architecture} --reason "..."` if it fails.'
@@ -222,21 +212,21 @@ def completeness_problems(zoo: Zoo) -> list[str]:
     ]
     problems += [
         f"{path}: {name} has no entry or variant whose rows these could be. Correct or remove the table."
-        for path, name in tables_without_an_entry(zoo.registry)
+        for path, name in tables_without_an_entry(run.registry)
     ]
-    if zoo.is_reference():  # other releases may well lack a class
+    if run.is_reference():  # other releases may well lack a class
         problems += [
             f"{listing.path}: {name} is no generating class of the reference transformers. Correct or remove the entry."
             for name, listing in listings.items()
             if name not in discovered
             and listing.entry.module == "transformers"
-            and zoo.registry.overlay in (None, listing.path.parent)  # an overlay cannot remove a bundled entry
+            and run.registry.overlay in (None, listing.path.parent)  # an overlay cannot remove a bundled entry
         ]
     return problems
 
 
-def parse_scenarios(names: str) -> list[Scenario]:
-    return parse_names("scenario", names, all_scenarios())
+def parse_scenarios(names: str) -> list[ScenarioName]:
+    return parse_names("scenario", names, scenario_names())
 
 
 def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
@@ -247,10 +237,10 @@ def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
     return [name for name in known if name in wanted or ALL in wanted]
 
 
-def one_case(zoo: Zoo, asked: Case) -> Case:
+def one_case(run: Run, asked: Case) -> Case:
     """`asked` may have a model type for its architecture."""
     settings = asked.model_dump(include={"device", "backend", "compile", "dtype", "seed", "variant"})
-    case, *others = plan_cases(zoo, Selection([asked.architecture], scenarios=[asked.scenario], **settings))
+    case, *others = plan_cases(run, Selection([asked.architecture], scenarios=[asked.scenario], **settings))
     if any(other.dtype != case.dtype for other in others):
         raise UsageError(f"the scenario {case.scenario} runs in several dtypes; name one with --dtype")
     if others:
@@ -259,8 +249,17 @@ def one_case(zoo: Zoo, asked: Case) -> Case:
     return case
 
 
-def parse_scenario(name: str) -> Scenario:
+def parse_scenario(name: str) -> ScenarioName:
     scenario, *others = parse_scenarios(name)
     if others:
         raise UsageError("name one scenario")
     return scenario
+
+
+def parse_layout(text: str | None, scenarios: Sequence[ScenarioName]) -> str | None:
+    if not text:
+        return None
+    if len(scenarios) == 1 and (parse := scenario_named(scenarios[0]).parse_layout):
+        return str(parse(text))
+    drawn = [f"--scenario {scenario.name}" for scenario in all_scenarios() if scenario.parse_layout]
+    raise UsageError(f"--layout goes with {' or '.join(drawn)}")

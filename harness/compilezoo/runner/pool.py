@@ -4,41 +4,42 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from queue import SimpleQueue
 from typing import TypeVar
 
 from compilezoo.processes import usable_cores
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
 def spread(
-    zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None = None
+    run: Run, work: Callable[[Run, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
     """The answers in the order of `items`."""
-    with _started(zoo, work, items, workers) as futures:
+    with _started(run, work, items, workers) as futures:
         yield from (future.result() for future in futures)
 
 
 def spread_until(
-    deadline: float, zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None = None
+    deadline: float, run: Run, work: Callable[[Run, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
     """The answers as they come. What still runs when time.monotonic() reaches `deadline` is dropped."""
-    with _started(zoo, work, items, workers) as futures, suppress(TimeoutError):
+    with _started(run, work, items, workers) as futures, suppress(TimeoutError):
         yield from (future.result() for future in as_completed(futures, deadline - time.monotonic()))
 
 
 @contextmanager
 def _started(
-    zoo: Zoo, work: Callable[[Zoo, Item], Answer], items: Sequence[Item], workers: int | None
+    run: Run, work: Callable[[Run, Item], Answer], items: Sequence[Item], workers: int | None
 ) -> Iterator[list[Future[Answer]]]:
     """Threads suffice: each only waits for its own fork server."""
     count = max(min(workers or usable_cores(), len(items)), 1)
-    zoos = [zoo, *(zoo.twin() for _ in range(count - 1))]
-    idle: SimpleQueue[Zoo] = SimpleQueue()
-    for each in zoos:
+    runs = [run, *(replace(run, servers=run.servers.twin()) for _ in range(count - 1))]
+    idle: SimpleQueue[Run] = SimpleQueue()
+    for each in runs:
         idle.put(each)
 
     def borrow(item: Item) -> Answer:
@@ -54,8 +55,9 @@ def _started(
         yield futures
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
-        for each in zoos if any(future.running() for future in futures) else ():
-            each.abort()
+        if any(future.running() for future in futures):
+            for each in runs:
+                each.servers.abort()
         executor.shutdown()
-        for each in zoos[1:]:
-            each.close()
+        for each in runs[1:]:
+            each.servers.close()

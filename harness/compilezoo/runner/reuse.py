@@ -1,24 +1,24 @@
-"""A runner that remembers what each result depended on, and can tell whether it still holds."""
+"""A cache around `run_case`, which remembers what each result depended on and can tell whether it still holds."""
 
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Sequence
+from functools import cache
 from itertools import chain
-from typing import Any, cast
 
 from pydantic import BaseModel
 
+from compilezoo.catalogue import scenario_named
 from compilezoo.protocol.environment import with_current_tools
-from compilezoo.protocol.requests import WHOLE, Footprint, ImportRequest, Reply, Request, Survey
-from compilezoo.results.result import Case, Imports, Measurement, Result
+from compilezoo.protocol.requests import WHOLE, Footprint, ImportRequest, Survey, Unanswered
+from compilezoo.results.result import Case, Imports, Result
+from compilezoo.runner.by_products import by_products
+from compilezoo.runner.cases import run_case, skipped
 from compilezoo.runner.dependencies import Baseline, Dependencies
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.sandbox import Sandbox, Sandboxes
+from compilezoo.runner.run import Run
 from compilezoo.runner.store import Store
-from compilezoo.runner.verdict import Verdict, judge
-from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import EXPORTS, Device
+from compilezoo.runner.verdict import Verdict
 
 # A full disk or a machine going down can cause any other kind.
 _SURELY_THE_MODELS = ("mismatch", "graph_break", "recompile", "never_compiled")
@@ -31,73 +31,57 @@ class Saved(BaseModel):
     baselines: list[Baseline]  # of its processes
     servers: list[str]  # the name under which the store has the baseline of their server, which cases share
     result: Result
-    time_ns: int = 0
+    yielded_ns: int = 0  # of a by-product: when the core check that yielded it ended
 
 
 class Imported(BaseModel):
     """Says that some modules imported, in the state of the files that its name stands for."""
 
 
-class _TracingSandbox(Sandbox):
-    def __init__(self, device: Device, store: Store, sources: Sources) -> None:
-        super().__init__(device)
-        self._store, self._sources = store, sources
-        self.replies: list[Reply] = []  # to the case at hand
-        self.preloaded: Footprint | None = None
-
-    def survey(self) -> Survey:
-        # Whether a GPU works is asked anew in every run.
-        return self._remembered_survey if self._device == "cpu" else super().survey()
-
-    @cached_property
-    def _remembered_survey(self) -> Survey:
-        name = digest(self._sources.installation, self._sources.package("transformers"))
-        if (survey := self._store.get(Survey, name)) is None:
-            self._store.put(name, survey := super().survey())
-            return survey
-        return survey.model_copy(update={"environment": with_current_tools(survey.environment)})
-
-    def ask(self, request: Request) -> Reply:
-        reply = super().ask(request)
-        self.preloaded = reply.preloaded or self.preloaded
-        self.replies.append(reply)
-        return reply
-
-
-class RememberingZoo(Zoo):
-    def __init__(self, *arguments: Any, store: Store, tier: str, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._store, self._tier = store, tier
+class ResultCache:
+    def __init__(self, run: Run, store: Store) -> None:
+        self.run, self._store = run, store
         self._sources, self._started_ns = Sources(), time.time_ns()
-        self._sandboxes = Sandboxes(partial(_TracingSandbox, store=store, sources=self._sources))
-        self._dependencies = Dependencies(self._sources, store, lambda: self.survey().exports)
-        self._borrowed: Saved | None = None  # the result from which the case at hand is taken
+        self._dependencies = Dependencies(self._sources, store, lambda: run.servers.survey().exports)
         self._server = cache(self._read_server)
         self._stored_servers: dict[int, tuple[Footprint, str | None]] = {}  # by id, which holding it keeps taken
+        self._remember_survey()
 
-    @property
-    def _tracing(self) -> Mapping[Device, _TracingSandbox]:
-        return cast("Mapping[Device, _TracingSandbox]", self._sandboxes)
+    def _remember_survey(self) -> None:
+        """Only the CPU's is kept, since whether a GPU works is asked anew in every run."""
+        name = digest(self._sources.installation, self._sources.package("transformers"))
+        if survey := self._store.get(Survey, name):
+            survey.environment = with_current_tools(survey.environment)
+            self.run.servers["cpu"].assume(survey)
+        else:
+            self._store.put(name, self.run.servers.survey())
 
-    def run(self, case: Case) -> tuple[Result, Verdict]:
+    def run_case(self, case: Case, twin: Run | None = None) -> tuple[Result, Verdict]:
+        """Saves the result and its by-products. `twin` is this cache's run with other servers."""
+        run = twin or self.run
         self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        self._tracing[case.device].replies, self._borrowed = [], None
-        result, verdict = super().run(case)
-        return self._save(result), verdict
+        saved = self._trusted(case)
+        if isinstance(saved, Saved) and saved.yielded_ns >= self._started_ns and not self._changes(saved):
+            return saved.result, run.judge(case, saved.result)
+        with run.servers.noting_footprints() as footprints:
+            result, verdict = run_case(run, case)
+        preloaded = run.servers[case.device].preloaded
+        for by_product in by_products(run, result):
+            self._save(by_product, footprints, preloaded, yielded_ns=time.time_ns())
+        return self._save(result, footprints, preloaded), verdict
 
-    def reuse(self, case: Case) -> tuple[Result, Verdict] | None:
-        """The last result, if nothing that it depends on has changed."""
-        if isinstance(saved := self._trusted(case), str) or self._changes(saved) or not self._still_imports(saved):
-            return None
-        fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
-        return saved.result.model_copy(update={"reused": True, "fingerprint": fingerprint}), self.judge(saved.result)
-
-    def why_not_reused(self, case: Case) -> str:
-        """The end of the sentence "It ran because"."""
+    def reuse(self, case: Case) -> tuple[Result, Verdict] | str:
+        """Returns the last result if nothing that it depends on has changed, or else why the case must run."""
         if isinstance(saved := self._trusted(case), str):
             return saved
-        changes = self._changes(saved)
-        return f"{changes[0]} changed" if changes else "an edited module no longer imports"
+        if changes := self._changes(saved):
+            return f"{changes[0]} changed"
+        if not self._still_imports(saved):
+            return "an edited module no longer imports"
+        fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
+        is_old = saved.yielded_ns < self._started_ns
+        result = saved.result.model_copy(update={"reused": is_old, "fingerprint": fingerprint})
+        return result, self.run.judge(case, result)
 
     def _still_imports(self, saved: Saved) -> bool:
         """transformers reads docstrings and source while a module is imported, so even an edit to prose can stop it."""
@@ -111,22 +95,21 @@ class RememberingZoo(Zoo):
         name = digest(self._sources.installation, [self._dependencies.text_of(module) for module in modules])
         if self._store.get(Imported, name) is not None:
             return True
-        request = ImportRequest(modules=modules, limits=self.limits)
-        if self._sandboxes["cpu"].ask(request).answer.outcome != "pass":
+        request = ImportRequest(modules=modules, limits=self.run.settings.limits)
+        if isinstance(self.run.servers.ask(request), Unanswered):
             return False
         self._store.put(name, Imported())
         return True
 
-    def _save(self, result: Result) -> Result:
-        sandbox, borrowed = self._tracing[result.device], self._borrowed
-        own = [reply.footprint for reply in sandbox.replies]  # None where a process died
-        used = [*(each.footprint for each in (borrowed.baselines if borrowed else ())), *filter(None, own)]
-        baselines = [self._server(name)[0] for name in borrowed.servers] if borrowed else []
-        preloaded = [baseline.footprint if baseline else None for baseline in baselines]
-        servers = {self._store_server(each) for each in (*preloaded, *([sandbox.preloaded] if own else []))}
+    def _save(
+        self, result: Result, own: Sequence[Footprint | None], preloaded: Footprint | None, yielded_ns: int = 0
+    ) -> Result:
+        """`own` holds the footprints of the result's processes, with None where one died."""
+        used = list(filter(None, own))
+        servers = [self._store_server(preloaded)] if own else []
         imports = _beside_the_libraries(used)
-        if result.scenario in EXPORTS:  # the exporter reads the source of functions that it then replaces
-            used = list(map(_whole, [*used, *filter(None, [sandbox.preloaded])]))
+        if scenario_named(result.scenario).reads_source:
+            used = list(map(_whole, [*used, *filter(None, [preloaded])]))
         was_edited = any(map(self._sources.were_edited, used))
         fingerprint = None if was_edited else self._fingerprint(result, imports)
         result = result.model_copy(update={"fingerprint": fingerprint, "imports": imports})
@@ -134,9 +117,9 @@ class RememberingZoo(Zoo):
         saved = Saved(
             setting="" if was_edited or None in (*own, *servers) else self._setting(result),
             baselines=list(map(self._dependencies.baseline, used)),
-            servers=sorted(filter(None, servers)),
+            servers=list(filter(None, servers)),
             result=result,
-            time_ns=time.time_ns(),
+            yielded_ns=yielded_ns,
         )
         if not self._store.put(digest(result.key), saved):
             self._store.drop(Saved, digest(result.key))
@@ -149,26 +132,10 @@ class RememberingZoo(Zoo):
         if not saved.setting:
             return "the last run's process died, or its code was edited meanwhile"
         if saved.setting != self._setting(case):
-            return "the entry, the options, the harness or the installation changed"
-        if not (saved.result.expected and self.judge(saved.result).agrees) or saved.result.earlier_failures:
+            return "the tiny model, the options, the harness or the installation changed"
+        if not (saved.result.expected and self.run.judge(case, saved.result).agrees) or saved.result.earlier_failures:
             return "the last result needed a retry, or disagrees with the registry"
         return saved
-
-    def _quick_pass(self, case: Case) -> Measurement | None:
-        return self._pass_from_core_trace(case) or super()._quick_pass(case)
-
-    def _pass_from_core_trace(self, case: Case) -> Measurement | None:
-        """This run's core check has made the calls of `capture`, under the same inspection. Only a pass is taken."""
-        if (case.scenario, self._tier) != ("capture", "commit") or case.compile or self._skipped(case):
-            return None
-        for backend in ("aot_eager", case.backend):
-            saved = self._trusted(case.model_copy(update={"scenario": "forward", "backend": backend}))
-            if isinstance(saved, str) or saved.time_ns < self._started_ns or self._changes(saved):
-                continue
-            if passed := as_capture(saved.result):
-                self._borrowed = saved
-                return passed
-        return None
 
     def may_keep(self, result: Result) -> bool:
         """Whether a result of an interrupted run stands. A red one does, unless the interruption may have caused it."""
@@ -176,29 +143,27 @@ class RememberingZoo(Zoo):
             return False
         if (saved := self._store.get(Saved, digest(result.key))) and self._changes(saved):
             return False
+        if self.run.judge(result, result).agrees != result.expected:  # the registry has changed its mind
+            return False
         return result.expected or result.failure is None or result.failure.kind in _SURELY_THE_MODELS
-
-    def judge(self, result: Result) -> Verdict:
-        return judge(result, result, self.registry, self.environment())
 
     def _setting(self, case: Case) -> str:
         """All that a case depends on but the source that it imports."""
-        entry = self.registry.resolved(case.architecture, case.variant)
+        run = self.run
         return digest(
             case.key,
-            entry and entry.model_dump(mode="json"),
-            entry and self.registry.reason(entry),
-            self.discovered().get(case.architecture),
+            repr(run.registry.recipe(case.architecture, case.variant)),
+            repr(skipped(run.registry, case)),
+            run.discovered().get(case.architecture),
             # A new commit changes only those cases whose files it touches.
-            self.environment(case.device).model_dump(exclude={"transformers_commit"}),
+            run.environment(case.device).model_dump(exclude={"transformers_commit"}),
             self._sources.installation,
-            self._tier,
-            {name: value for name, value in vars(self).items() if not name.startswith("_") and name != "registry"},
+            repr(run.settings),
         )
 
     def _fingerprint(self, case: Case, imports: Imports) -> str:
-        """By whole packages, so that a record can be resumed without the store."""
-        entry = self.registry.entry(case.architecture)
+        """It covers whole packages, so that a record can be resumed without the store."""
+        entry = self.run.registry.entry(case.architecture)
         packages = ["transformers", entry.module if entry else "transformers", *imports.modules]
         files = self._sources.of(Imports(modules=[], files=imports.files))
         return digest(self._setting(case), [self._sources.package(name) for name in packages], files)
@@ -233,13 +198,3 @@ def _whole(footprint: Footprint) -> Footprint:
 def _beside_the_libraries(used: Sequence[Imports]) -> Imports:
     packages = {name.partition(".")[0] for imports in used for name in imports.modules} - _LIBRARIES
     return Imports(modules=sorted(packages), files=sorted({file for imports in used for file in imports.files}))
-
-
-def as_capture(core: Result) -> Measurement | None:
-    """With fullgraph, a scalar that is read back stays in the graph. By default it would break it."""
-    if core.outcome != "pass" or core.reads_scalars or core.hinders_capture:
-        return None
-    parts = [part.model_copy(update={"name": "decode_step"}) for part in core.parts if part.name == "short_prompts"]
-    facts = core.model_dump(include={"model_type", "kind", "upstream_flag", "traits", "inputs", "graphs", "calls"})
-    notes = ["from the core check's trace"]
-    return Measurement(outcome="pass", parts=parts, paths=["static_cache", "dynamo"], notes=notes, **facts)

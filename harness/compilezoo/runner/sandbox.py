@@ -7,15 +7,14 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, Self
 
 from compilezoo.errors import HarnessError
-from compilezoo.protocol.requests import Reply, Request, Survey
-from compilezoo.results.result import Failure, Measurement
+from compilezoo.protocol.requests import Answer, Footprint, Reply, Request, Survey, Unanswered
+from compilezoo.results.result import Failure
 from compilezoo.runner.releases import require_releases
 from compilezoo.terms import Device
 
@@ -46,6 +45,7 @@ class Sandbox:
         self._server: _Server | None = None
         self._survey: Survey | None = None
         self._is_aborted = False
+        self.preloaded: Footprint | None = None  # the code that the server itself has used
 
     def twin(self) -> Self:
         """With a server of its own."""
@@ -58,15 +58,21 @@ class Sandbox:
             self._survey = self._running().survey
         return self._survey
 
-    def ask(self, request: Request) -> Reply:
+    def assume(self, survey: Survey) -> None:
+        """Spares the start of the server for its greeting alone."""
+        self._survey = survey
+
+    def ask(self, request: Request[Answer]) -> Reply[Answer]:
         try:
-            return self._running().ask(request)
+            reply = self._running().ask(request)
         except HarnessError as error:
             self.close()
-            return Reply(Measurement(outcome="error", failure=Failure(kind="crash", stage=None, message=str(error))))
+            return Reply(Unanswered(Failure(kind="crash", stage=None, message=str(error))))
         except BaseException:
             self.close()  # interrupted: the answer still to come would be taken for the next request's
             raise
+        self.preloaded = reply.preloaded or self.preloaded
+        return reply
 
     def close(self) -> None:
         if self._server:
@@ -85,29 +91,6 @@ class Sandbox:
         if self._is_aborted or self._server is None:  # also while the server started
             raise HarnessError("the run was stopped")
         return self._server
-
-
-class Sandboxes(dict[Device, Sandbox]):
-    """One for each device that is asked for."""
-
-    def __init__(self, make: Callable[[Device], Sandbox]) -> None:
-        self._make, self._is_aborted = make, False
-
-    def __missing__(self, device: Device) -> Sandbox:
-        sandbox = self.setdefault(device, self._make(device))
-        if self._is_aborted:
-            sandbox.abort()
-        return sandbox
-
-    def twin(self) -> "Sandboxes":
-        other = Sandboxes(self._make)
-        other.update({device: sandbox.twin() for device, sandbox in self.items()})
-        return other
-
-    def abort(self) -> None:
-        self._is_aborted = True
-        for sandbox in list(self.values()):
-            sandbox.abort()
 
 
 class _Server:
@@ -136,10 +119,10 @@ class _Server:
             self.stop()
             raise
 
-    def ask(self, request: Request) -> Reply:
+    def ask(self, request: Request[Answer]) -> Reply[Answer]:
         with suppress(OSError):  # a dead server shows in the answer
             self._connection.send(request)
-        reply: Reply = self._receive(_PATIENCE * request.limits.seconds + _SERVER_SECONDS)
+        reply: Reply[Answer] = self._receive(_PATIENCE * request.limits.seconds + _SERVER_SECONDS)
         return reply
 
     def hang_up(self) -> None:

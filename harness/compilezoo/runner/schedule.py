@@ -10,6 +10,7 @@ from compilezoo.reading import read_text
 from compilezoo.registry.loading import BUNDLED
 from compilezoo.results.record import Shard
 from compilezoo.results.result import Case, Result
+from compilezoo.runner.by_products import jobs_of
 from compilezoo.runner.fingerprint import digest
 from compilezoo.terms import Backend
 
@@ -43,40 +44,32 @@ class Durations(BaseModel):
         scales = {name: mean(values) for name, values in ratios.items()}
 
         def estimate(case: Case) -> float:
-            guess = means.get(_kind(case), _TYPICAL_SECONDS.get(case.backend, _SECONDS_TO_GENERATE_CODE)) * scales.get(
-                case.name, 1
-            )
+            usual = means.get(_kind(case), _TYPICAL_SECONDS.get(case.backend, _SECONDS_TO_GENERATE_CODE))
+            guess = usual * scales.get(case.name, 1)
             return max(self.seconds.get(_kind(case), {}).get(case.name, guess), _LEAST_SECONDS)
 
         return [estimate(case) for case in cases]
 
 
 def longest_first(cases: Sequence[Case], durations: Durations) -> list[Case]:
-    """So that workers end together."""
-    return [case for _, case in _timed(cases, durations)]
+    """In this order, workers end together."""
+    seconds = dict(zip((case.key for case in cases), durations.estimate(cases), strict=True))
+    return sorted(cases, key=lambda case: (-seconds[case.key], case.key))
 
 
 def take_shard(cases: Sequence[Case], durations: Durations, index: int, count: int) -> tuple[list[Case], Shard]:
-    """Each case, longest first, goes to the shard with the least work."""
-    shards: list[list[Case]] = [[] for _ in range(min(count, len(cases)))]
+    """Each job, longest first, goes to the shard with the least work."""
+    cases = longest_first(cases, durations)
+    seconds = dict(zip((case.key for case in cases), durations.estimate(cases), strict=True))
+    jobs = [(sum(seconds[case.key] for case in job), job) for job in jobs_of(cases)]
+    shards: list[list[Case]] = [[] for _ in range(min(count, len(jobs)))]
     loads = [0.0] * len(shards)
-    traced_in: dict[str, int] = {}
-    for seconds, case in _timed(cases, durations):
+    for load, job in sorted(jobs, key=lambda pair: -pair[0]):
         chosen = loads.index(min(loads))
-        if case.is_core and case.device == "cpu":
-            traced_in[case.name] = chosen
-        elif case.scenario == "capture":
-            chosen = traced_in.get(case.name, chosen)
-        shards[chosen].append(case)
-        loads[chosen] += seconds
+        shards[chosen] += job
+        loads[chosen] += load
     plan = digest([[case.key for case in shard] for shard in shards], count)
     return shards[index - 1] if index <= len(shards) else [], Shard(index=index, count=count, plan=plan)
-
-
-def _timed(cases: Sequence[Case], durations: Durations) -> list[tuple[float, Case]]:
-    """`capture` comes last, since it can use the core check's trace."""
-    pairs = zip(durations.estimate(cases), cases, strict=True)
-    return sorted(pairs, key=lambda pair: (pair[1].scenario == "capture", -pair[0], pair[1].key))
 
 
 def _kind(case: Case) -> str:

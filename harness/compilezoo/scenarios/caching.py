@@ -1,15 +1,19 @@
 """Scenarios about what the cache holds."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, Context, NotOffered, Part
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import LADDER, NO_CACHE, UNCOMPILED
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import adds_no_graph, within_budget
+from compilezoo.engine.steps import Step
 from compilezoo.scenarios.conversations import conversation
 from compilezoo.scenarios.needs import (
+    FEW_TOKENS,
     if_offered,
     need_cache,
     need_one_loop,
@@ -17,21 +21,19 @@ from compilezoo.scenarios.needs import (
     need_plain_tokens,
     three_rows,
 )
-from compilezoo.scenarios.own_caches import own_cache, shape_of_keys
+from compilezoo.scenarios.own_caches import own_cache, reset_cache, shape_of_keys
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
-from compilezoo.terms import UNCOMPILED
 
 _CHUNK = 4
-_SHORT = 4  # new tokens, where the point is the prefill
 _TURNS = [(0, 2), (5, 4), (3, 2)]  # tokens from the user, tokens from the model
 
 
 def no_cache(fixture: Fixture) -> Iterator[Part]:
-    yield Part("short_prompt", [Call(fixture.prompt())], reference_caches=["no_cache"])
+    yield Part("short_prompt", [Call(fixture.prompt())], reference=[NO_CACHE])
     # Another length only adds graphs, and prefill is not compiled.
-    yield Part("long_prompt", [Call(fixture.prompt(-1))], reference_caches=["no_cache"], paths=UNCOMPILED)
+    yield Part("long_prompt", [Call(fixture.prompt(-1))], reference=[NO_CACHE], drivers=UNCOMPILED)
 
 
 def padding(fixture: Fixture) -> Iterator[Part]:
@@ -46,13 +48,13 @@ def padding(fixture: Fixture) -> Iterator[Part]:
 def cache_reuse(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
     cache = own_cache(fixture, NEW_TOKENS)
-    calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1)).varied(after=("reset_cache",), rules=[adds_no_graph])]
+    calls = [Call(fixture.prompt(0)), Call(fixture.prompt(1), rules=[adds_no_graph]).after(Step(reset_cache))]
 
     def early(name: str) -> Part:
-        context = Context(cache=replace(cache, early_shapes=(shape_of_keys(fixture),)))
-        return Part(name, calls, context, paths=["static_cache", "compiled"])
+        allocated = replace(cache, early_shapes=(shape_of_keys(fixture),))
+        return Part(name, calls, [allocated.use()], drivers=LADDER[1:])
 
-    yield Part("lazy_cache", calls, Context(cache=cache))
+    yield Part("lazy_cache", calls, [cache.use()])
     yield if_offered("early_cache", early)
 
 
@@ -60,7 +62,7 @@ def multi_turn(fixture: Fixture) -> Iterator[Part]:
     """The second turn crosses the window, and the third meets a full one."""
     need_own_prompt(fixture)
     cache = own_cache(fixture, sum(map(sum, _TURNS)))
-    yield Part("three_turns", conversation(fixture, fixture.prompt(), _TURNS), Context(cache=cache))
+    yield Part("three_turns", conversation(fixture, fixture.prompt(), _TURNS), [cache.use()])
 
 
 def chunked_prefill(fixture: Fixture) -> Iterator[Part | NotOffered]:
@@ -71,8 +73,8 @@ def chunked_prefill(fixture: Fixture) -> Iterator[Part | NotOffered]:
         prompts = [extended(prompt, fixture.tokens(6, salt), decoder=True) for salt, prompt in enumerate(prompts)]
     tokens = prompts[0]["decoder_input_ids"] if fixture.has_encoder else token_inputs(prompts[0])["input_ids"]
     length = tokens.shape[1]
-    for name, size in (("one_chunk", length), ("several_chunks", max(_CHUNK, -(-length // 3)))):
-        first, second = (Call(prompt, _SHORT).varied(options={"prefill_chunk_size": size}) for prompt in prompts)
+    for name, size in (("one_chunk", length), ("several_chunks", max(_CHUNK, math.ceil(length / 3)))):
+        first, second = (Call(prompt, FEW_TOKENS).varied(options={"prefill_chunk_size": size}) for prompt in prompts)
         yield Part(name, [first, replace(second, rules=[adds_no_graph])])
     if fixture.has_encoder:
         yield if_offered("short_source", partial(_short_source, prompts[0]))
@@ -84,7 +86,7 @@ def _short_source(prompt: Prompt, name: str) -> Part:
     if source.keys() != token_inputs(source).keys():
         raise Refused("its source is not text alone")
     prompt = prompt | {key: value[:, :_CHUNK] for key, value in source.items()}
-    return Part(name, [Call(prompt, _SHORT).varied(options={"prefill_chunk_size": _CHUNK})], paths=UNCOMPILED)
+    return Part(name, [Call(prompt, FEW_TOKENS).varied(options={"prefill_chunk_size": _CHUNK})], drivers=UNCOMPILED)
 
 
 def shapes(fixture: Fixture) -> Iterator[Part]:

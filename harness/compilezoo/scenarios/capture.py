@@ -1,13 +1,22 @@
 """A prediction, made on the CPU: would CUDA graphs capture the decode step under users' default settings?"""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
+from compilezoo.compat.compiling import raising_at_graph_breaks
 from compilezoo.compat.features import experts_on_a_gpu
-from compilezoo.engine.calls import Call, Context, Observation, Part, Rule, Violation
+from compilezoo.engine.calls import Call, Part
 from compilezoo.engine.capture import OBSTACLES
+from compilezoo.engine.drivers import (
+    COMPILED,
+    STATIC_CACHE,
+)
 from compilezoo.engine.fixture import Fixture
-from compilezoo.engine.rules import compiles_every_step
+from compilezoo.engine.rules import Observation, Rule, Violation, compiles_every_step
+from compilezoo.engine.steps import Session, Step
+from compilezoo.scenarios.numerics import use_experts
 from compilezoo.terms import Symptom
 
 
@@ -16,8 +25,17 @@ def capture(fixture: Fixture) -> Iterator[Part]:
     rules: list[Rule] = [compiles_every_step, *(partial(_is_free_of, symptom) for symptom in OBSTACLES)]
     fixture.fed.update(fixture.specimen.calls[:2])
     calls = [Call(prompt, references=[], rules=rules) for prompt in fixture.plain_prompts()[:2]]
-    context = Context(fullgraph=False, experts=experts_on_a_gpu(fixture.specimen.original))
-    yield Part("decode_step", calls, context, paths=["static_cache", "compiled"], excuses="nothing")
+    experts = experts_on_a_gpu(fixture.specimen.original)
+    set_up = [Step(use_experts, experts)] if experts else []
+    as_by_default = replace(COMPILED, fullgraph=False, steps=(Step(raise_at_graph_breaks),))
+    yield Part("decode_step", calls, set_up, (STATIC_CACHE, as_by_default), excuses="nothing")
+
+
+@contextmanager
+def raise_at_graph_breaks(_session: Session) -> Iterator[None]:
+    """Otherwise a break would pass in silence, and have no line."""
+    with raising_at_graph_breaks():
+        yield
 
 
 def _is_free_of(symptom: Symptom, seen: Observation) -> Violation | None:

@@ -9,9 +9,15 @@ import torch
 
 from compilezoo.compat.caches import cache_content, find_cache
 from compilezoo.compat.features import CACHE_ARGUMENT, has_own_loop
-from compilezoo.engine.calls import Call, NotOffered, Observation, Part, Rule, Violation
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import (
+    UNCOMPILED,
+)
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import Observation, Rule, Violation
+from compilezoo.engine.steps import Step
 from compilezoo.engine.trace import returned
+from compilezoo.scenarios.drafters import erring_assistant
 from compilezoo.scenarios.needs import (
     if_offered,
     need_cache,
@@ -24,20 +30,18 @@ from compilezoo.scenarios.own_caches import compiled_by_hand
 from compilezoo.scenarios.prompts import take_rows, token_inputs
 from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
-from compilezoo.terms import UNCOMPILED
 
 BEAMS: dict[str, Any] = {"num_beams": 3}
 # Whisper samples only where a temperature is given.
 SAMPLING: dict[str, Any] = {"do_sample": True, "temperature": 1.0, "top_k": 0, "num_return_sequences": 2}
-_FEW_TOKENS = 6
+_ROW_TOKENS = 6
 _ENDS = (3, 8)  # the new tokens with which the two rows end
 _WRONG_DRAFTS = (1, 2, 8)
 
 
 def beam(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_one_loop(fixture)
-    by_hand = compiled_by_hand(fixture, BEAMS["num_beams"])  # generate() does not compile beam search
-    yield Part("three_beams", [Call(fixture.prompt(), options=BEAMS)], by_hand)
+    yield compiled_by_hand(fixture, "three_beams", [Call(fixture.prompt(), options=BEAMS)], BEAMS["num_beams"])
     yield if_offered("beams_of_each_row", partial(_of_each_row, fixture, BEAMS))
 
 
@@ -52,7 +56,7 @@ def sample(fixture: Fixture) -> Iterator[Part | NotOffered]:
 
 def _of_each_row(fixture: Fixture, options: dict[str, Any], name: str) -> Part:
     """It is about how generate() repeats the inputs, which is never compiled."""
-    return Part(name, [against_each_row(fixture, Call(fixture.prompt(), _FEW_TOKENS, options))], paths=UNCOMPILED)
+    return Part(name, [against_each_row(fixture, Call(fixture.prompt(), _ROW_TOKENS, options))], drivers=UNCOMPILED)
 
 
 def against_each_row(fixture: Fixture, call: Call) -> Call:
@@ -121,11 +125,10 @@ def assisted_call(fixture: Fixture) -> Call:
         token_inputs(prompt)
     tokens = fixture.decoded(prompt).tokens[0]
     # Nothing steers the call, so these options keep it from the tokens that the reference is kept from.
-    banned = [*range(SPECIAL_TOKENS), *fixture.specimen.entry.adapter.arguments.get("suppress_tokens", [])]
+    banned = [*range(SPECIAL_TOKENS), *fixture.specimen.recipe.calling.arguments.get("suppress_tokens", [])]
     options = {"no_repeat_ngram_size": 1, "suppress_tokens": banned}
-    return Call(prompt).varied(
-        options=options, banned_drafts=[int(tokens[step]) for step in _WRONG_DRAFTS], is_steered=False
-    )
+    assistant = Step(erring_assistant, [int(tokens[step]) for step in _WRONG_DRAFTS])
+    return Call(prompt).varied(options=options, steps=(assistant,), is_steered=False)
 
 
 def embeds(fixture: Fixture) -> Iterator[Part]:

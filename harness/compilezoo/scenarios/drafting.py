@@ -11,23 +11,38 @@ from transformers import CONFIG_MAPPING
 
 from compilezoo.compat.checkpoints import declared_keys
 from compilezoo.compat.features import Refused, need_options
-from compilezoo.engine import drafters
-from compilezoo.engine.calls import Call, Extra, NotOffered, Part
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import (
+    UNCOMPILED,
+)
 from compilezoo.engine.fixture import Fixture
-from compilezoo.scenarios.needs import if_offered, need_cache, need_tokenizer, text_alone, with_decoder_prompt
+from compilezoo.engine.steps import Step
+from compilezoo.scenarios import drafters
+from compilezoo.scenarios.needs import (
+    FEW_TOKENS,
+    if_offered,
+    need_cache,
+    need_tokenizer,
+    text_alone,
+    with_decoder_prompt,
+)
 from compilezoo.scenarios.prompts import extended, take_rows
 from compilezoo.specimens.build import with_text_config
-from compilezoo.terms import UNCOMPILED
 
-_NEW_TOKENS = 4
 _ROOM = 64
 _NEAR_THE_END = "_near_the_end"
 _MTP = "num_mtp_layers"
 
 
 def drafting(fixture: Fixture) -> Iterator[Part | NotOffered]:
-    for build in (_lookup, _early_exit, _other_tokenizer, _mtp, _draft_head):
-        name = build.__name__.removeprefix("_")
+    ways = {
+        "lookup": _lookup,
+        "early_exit": _early_exit,
+        "other_tokenizer": _other_tokenizer,
+        "mtp": _mtp,
+        "draft_head": _draft_head,
+    }
+    for name, build in ways.items():
         yield if_offered(name, partial(build, fixture))
         yield if_offered(name + _NEAR_THE_END, partial(build, fixture))
 
@@ -55,7 +70,7 @@ def _other_tokenizer(fixture: Fixture, name: str) -> Part:
     need_tokenizer(fixture)
     if fixture.has_encoder:
         raise Refused("its assistant would need an encoder, and would be handed the source's tokens untranslated")
-    return _drafted(fixture, name, {}, drafters.assistant_with_other_tokenizer)
+    return _drafted(fixture, name, {}, Step(drafters.assistant_with_other_tokenizer))
 
 
 def _mtp(fixture: Fixture, name: str) -> Part:
@@ -71,7 +86,7 @@ def _mtp(fixture: Fixture, name: str) -> Part:
         specimen.original.config.get_mtp_config()
     except ValueError as error:
         raise Refused("its config does not say of which type its layers for multi-token prediction are") from error
-    return replace(_drafted(fixture, name, {}, drafters.mtp_layers), specimen=specimen)
+    return replace(_drafted(fixture, name, {}, Step(drafters.mtp_layers)), specimen=specimen)
 
 
 def _draft_head(fixture: Fixture, name: str) -> Part:
@@ -79,20 +94,20 @@ def _draft_head(fixture: Fixture, name: str) -> Part:
     if kind not in CONFIG_MAPPING:
         raise Refused("transformers has no draft head for it")
     is_dflash = hasattr(CONFIG_MAPPING[kind], "target_layer_ids")
-    return _drafted(fixture, name, {}, drafters.dflash_head if is_dflash else drafters.shared_kv_head)
+    return _drafted(fixture, name, {}, Step(drafters.dflash_head if is_dflash else drafters.shared_kv_head))
 
 
-def _drafted(fixture: Fixture, name: str, options: Mapping[str, Any], drafter: Extra | None = None) -> Part:
+def _drafted(fixture: Fixture, name: str, options: Mapping[str, Any], *steps: Step) -> Part:
     """Drafts must not change greedy decoding. The prompt ends as its text began, so that a lookup finds one."""
     # Near the end a draft is longer than what is left to generate, and the cache has no room to spare.
-    new_tokens, room = (2, {}) if name.endswith(_NEAR_THE_END) else (_NEW_TOKENS, {"max_cache_len": _ROOM})
+    new_tokens, room = (2, {}) if name.endswith(_NEAR_THE_END) else (FEW_TOKENS, {"max_cache_len": _ROOM})
     need_options([*options, *room])
     need_cache(fixture)
-    text = fixture.tokens(2 * _NEW_TOKENS + 1)
+    text = fixture.tokens(2 * FEW_TOKENS + 1)
     text = torch.cat([text, text[:, :1]], dim=1)
     if fixture.has_encoder:
         prompt = with_decoder_prompt(fixture, text)
     else:
         prompt = extended(text_alone(fixture), text, decoder=False)
     greedy = Call(take_rows(prompt, [1]), new_tokens, {"output_logits": True}, is_steered=False)
-    return Part(name, [greedy.varied(options={**greedy.options, **options, **room}, brings=drafter)], paths=UNCOMPILED)
+    return Part(name, [greedy.varied(options={**greedy.options, **options, **room}, steps=steps)], drivers=UNCOMPILED)

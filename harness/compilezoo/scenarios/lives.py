@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 
 from hypothesis import strategies as st
 
-from compilezoo.engine.calls import Call, Change, Context, Part, Search
+from compilezoo.catalogue.layouts import EVENTS, Event, Life
+from compilezoo.engine.calls import Call, Part, Search
 from compilezoo.engine.fixture import Fixture
-from compilezoo.protocol.layout import STEPS, Life, Step
+from compilezoo.engine.steps import Step
 from compilezoo.scenarios.conversations import Turn, conversation, of_rows, of_three_rows
 from compilezoo.scenarios.needs import need_cache, need_own_prompt, need_reusable_cache
-from compilezoo.scenarios.own_caches import own_cache
+from compilezoo.scenarios.own_caches import OwnCache, copy_first_cache, drop_last_token, own_cache, reset_cache
+from compilezoo.scenarios.state import meanwhile
+from compilezoo.scenarios.training import change_weights
 from compilezoo.specimens.media import BATCH
 
 _NAME = "drawn_lives"
@@ -18,7 +21,7 @@ _LONGEST = 8  # calls
 _ANSWERED = 3
 _TURNS = 3
 _ROOM = 48
-_ROWS: dict[Step, tuple[int, ...]] = {"one_row": (1,), "three_rows": (0, 1, 2)}
+_ROWS: dict[Event, tuple[int, ...]] = {"one_row": (1,), "three_rows": (0, 1, 2)}
 
 
 @dataclass(frozen=True)
@@ -34,39 +37,41 @@ class _Conversation:
 
 @dataclass
 class _Server:
-    """Each step is one call. A step with no conversation to work on starts one."""
+    """Each event is one call. An event with no conversation to work on starts one."""
 
     fixture: Fixture
+    cache: OwnCache
     calls: list[Call] = field(default_factory=list)
-    held: dict[int, _Conversation] = field(default_factory=dict)  # by cache, the one that has waited longest first
-    trainings: tuple[Change, ...] = ()
+    held: dict[int, _Conversation] = field(default_factory=dict)  # by number, the one that has waited longest first
+    trainings: tuple[Step, ...] = ()
 
-    def take(self, step: Step) -> None:
-        fresh = len(self.calls)  # no cache has that number yet
-        cache, old = next(((cache, old) for cache, old in self.held.items() if len(old.turns) < _TURNS), (fresh, None))
-        if step == "train":
+    def serve(self, event: Event) -> None:
+        fresh = len(self.calls)  # no conversation has that number yet
+        waiting = ((number, talk) for number, talk in self.held.items() if len(talk.turns) < _TURNS)
+        number, old = next(waiting, (fresh, None))
+        if event == "train":
             self.held.clear()  # the caches hold what the old weights computed
-            self.trainings += ("change_weights",)
-            self._call(fresh, _Conversation(0, (0, 1)), "change_weights")
-        elif old and step == "reset":  # with as many rows: `smaller_batch` is about the others
-            self._call(cache, _Conversation(1, old.rows), "reset_cache")
-        elif old and step == "copy" and cache == 0:
-            self._call(fresh, old.continued(), "copy_cache")
-        elif old and step == "crop" and {"sliding_layer", "recurrent_layer"}.isdisjoint(self.fixture.traits):
-            self._call(cache, old.continued(dropped=1), "crop_cache")
-        elif old and step in ("continue", "copy", "crop"):
-            self._call(cache, old.continued())
+            self.trainings += (Step(change_weights),)
+            self._call(fresh, _Conversation(0, (0, 1)), Step(change_weights))
+        elif old and event == "reset":  # with as many rows: `smaller_batch` is about the others
+            self._call(number, _Conversation(1, old.rows), Step(reset_cache, number))
+        elif old and event == "copy" and number == 0:
+            self._call(fresh, old.continued(), Step(copy_first_cache, fresh))
+        elif old and event == "crop" and {"sliding_layer", "recurrent_layer"}.isdisjoint(self.fixture.traits):
+            self._call(number, old.continued(dropped=1), Step(drop_last_token, number))
+        elif old and event in ("continue", "copy", "crop"):
+            self._call(number, old.continued())
+        elif event == "threads":
+            self._call(fresh, _Conversation(0, (0, 1)), meanwhile(self.fixture, _ANSWERED))
         else:
-            self._call(fresh, _Conversation(-1 if step == "long" else 0, _ROWS.get(step, (0, 1))))
-        if step == "threads":
-            self.calls[-1] = replace(self.calls[-1], meanwhile=self.fixture.prompt(1))
+            self._call(fresh, _Conversation(-1 if event == "long" else 0, _ROWS.get(event, (0, 1))))
 
-    def _call(self, cache: int, talk: _Conversation, *changes: Change) -> None:
-        self.held.pop(cache, None)
-        self.held[cache] = talk
+    def _call(self, number: int, talk: _Conversation, *steps: Step) -> None:
+        self.held.pop(number, None)
+        self.held[number] = talk
         turn = self.fixture.once((repr(talk), self.fixture.draw), lambda: self._last_turn(talk))
-        references = [replace(each, after=self.trainings) for each in turn.references or ()]
-        self.calls.append(replace(turn, references=references, after=changes, conversation=cache))
+        references = [replace(each, steps=self.trainings) for each in turn.references or ()]
+        self.calls.append(replace(turn, references=references, steps=(*steps, self.cache.use(number))))
 
     def _last_turn(self, talk: _Conversation) -> Call:
         turn = conversation(self.fixture, self.fixture.prompt(talk.prompt), talk.turns)[-1]
@@ -81,12 +86,12 @@ def lives(fixture: Fixture) -> Iterator[Search]:
     need_reusable_cache(fixture)
     need_cache(fixture)
     part_for(fixture, Life(("short",)))  # so that a refusal gives its own reason
-    drawn = st.lists(st.sampled_from(STEPS), min_size=1, max_size=_LONGEST).map(tuple).map(Life)
+    drawn = st.lists(st.sampled_from(EVENTS), min_size=1, max_size=_LONGEST).map(tuple).map(Life)
     yield Search(_NAME, st.just(Life.parse(fixture.layout)) if fixture.layout else drawn, part_for)
 
 
 def part_for(fixture: Fixture, life: Life) -> Part:
-    server = _Server(fixture)
-    for step in life.steps:
-        server.take(step)
-    return Part(_NAME, server.calls, Context(cache=own_cache(fixture, _ROOM)))
+    server = _Server(fixture, own_cache(fixture, _ROOM))
+    for event in life.events:
+        server.serve(event)
+    return Part(_NAME, server.calls)

@@ -9,14 +9,19 @@ from typing import Any
 import torch
 
 from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import (
+    DEFAULT_CACHE,
+)
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import Observation, Violation
+from compilezoo.engine.steps import Step
 from compilezoo.engine.trace import returned
-from compilezoo.scenarios.needs import if_offered, need_applicable, need_own_prompt
+from compilezoo.scenarios.needs import FEW_TOKENS, if_offered, need_applicable, need_own_prompt
 from compilezoo.scenarios.prompts import collated, take_rows, token_inputs, unpadded
+from compilezoo.scenarios.tracing import configure
 from compilezoo.specimens.media import Prompt
 
-_NEW_TOKENS = 4
 _WINDOWS = (3.5, 1.5)  # of each row, so that one ends while the other goes on
 _SPEECH_OPTIONS: dict[str, dict[str, Any]] = {
     "long_audio": {},
@@ -42,8 +47,8 @@ def _uneven_counts(fixture: Fixture, name: str) -> Part:
         need_applicable(fixture, scenario)
     first, second = _pieces(fixture.prompt())
     rows = [[first, second], _pieces(fixture.prompt(other=True))[:1]]
-    alone = [Call(_taken(fixture, [pieces]), _NEW_TOKENS, row=row) for row, pieces in enumerate(rows)]
-    return Part(name, [Call(_taken(fixture, rows), _NEW_TOKENS, references=alone)])
+    alone = [Call(_taken(fixture, [pieces]), FEW_TOKENS, row=row) for row, pieces in enumerate(rows)]
+    return Part(name, [Call(_taken(fixture, rows), FEW_TOKENS, references=alone)])
 
 
 def _uneven_sizes(fixture: Fixture, name: str) -> Part:
@@ -55,7 +60,7 @@ def _uneven_sizes(fixture: Fixture, name: str) -> Part:
         raise Refused("its encoder takes one size only") from error
     if large[0]["input_ids"].shape == small[0]["input_ids"].shape:
         raise Refused("its input builder makes one size only")
-    return Part(name, [Call(_taken(fixture, [[small[0], large[0]], [large[1], small[1]]]), _NEW_TOKENS)])
+    return Part(name, [Call(_taken(fixture, [[small[0], large[0]], [large[1], small[1]]]), FEW_TOKENS)])
 
 
 def _pieces(prompt: Prompt) -> list[Prompt]:
@@ -78,10 +83,10 @@ def _long_speech(fixture: Fixture, name: str) -> Part:
     prompt = {"input_features": noise.to(clip) * mask[:, None], "attention_mask": mask.long()}
     # With one timestamp token, no segment can end within a window: random ones could keep the audio from advancing.
     last_word = fixture.specimen.original.config.vocab_size - 2
-    checkpoint = Context(generation_config=(("no_timestamps_token_id", last_word), ("alignment_heads", ((1, 0),))))
+    checkpoint = [Step(configure, {"no_timestamps_token_id": last_word, "alignment_heads": ((1, 0),)})]
     options = {"return_timestamps": True, **_SPEECH_OPTIONS[name]}
-    call = Call(prompt, _NEW_TOKENS, options, rules=[_has_same_transcript], keeps="output")
-    return Part(name, [call], checkpoint, reference_context=checkpoint, reference_caches=("default_cache",))
+    call = Call(prompt, FEW_TOKENS, options, rules=[_has_same_transcript], keeps="output")
+    return Part(name, [call], checkpoint, reference=[DEFAULT_CACHE], reference_set_up=checkpoint)
 
 
 def _has_same_transcript(seen: Observation) -> Violation | None:

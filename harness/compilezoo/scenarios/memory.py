@@ -5,11 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
+from compilezoo.engine.calls import Call, NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.memory import MemoryProfile
+from compilezoo.engine.rules import Observation, Violation
 from compilezoo.scenarios.decoding import BEAMS, SAMPLING, assisted_call
 from compilezoo.scenarios.needs import if_offered, need_cache, need_plain_tokens
+from compilezoo.scenarios.own_caches import BY_HAND_WITHOUT_CUDA_GRAPHS
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 from compilezoo.terms import Symptom
 
@@ -30,8 +32,8 @@ def memory(fixture: Fixture) -> Iterator[Part | NotOffered]:
     # Sampling, beams and drafts have scenarios of their own, which report their errors.
     yield Part("greedy_memory", _metered(call({})))
     yield Part("sampling_memory", _metered(call(SAMPLING)), excuses="errors")
-    by_hand = Context(compiled="forward", cuda_graphs=False)  # those need a cache that outlives the call
-    yield Part("beam_memory", _metered(call(BEAMS)), by_hand, excuses="errors")
+    # CUDA graphs need a cache that outlives the call.
+    yield Part("beam_memory", _metered(call(BEAMS)), drivers=BY_HAND_WITHOUT_CUDA_GRAPHS, excuses="errors")
     yield if_offered("assisted_memory", lambda name: Part(name, _metered(assisted_call(fixture)), excuses="errors"))
 
 

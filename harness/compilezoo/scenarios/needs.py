@@ -12,17 +12,19 @@ from compilezoo.engine.calls import NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.prompts import extended, token_inputs, with_third_row
 from compilezoo.specimens.media import BATCH, Prompt
-from compilezoo.terms import Scenario
+from compilezoo.terms import ScenarioName
+
+FEW_TOKENS = 4  # new tokens, where a part is not about a long decode
 
 
 def need_one_loop(fixture: Fixture) -> None:
-    if fixture.specimen.entry.adapter.decoders:
+    if fixture.specimen.recipe.calling.decoders:
         raise Refused("its generate() is a pipeline of models, and takes or returns something else")
 
 
-def need_applicable(fixture: Fixture, scenario: Scenario) -> None:
+def need_applicable(fixture: Fixture, scenario: ScenarioName) -> None:
     """For a part that uses what another scenario is about."""
-    if any(scenario in item.scenario for item in fixture.specimen.entry.not_applicable):
+    if scenario in fixture.specimen.recipe.not_applicable:
         raise Refused(f"its entry says that `{scenario}` does not apply")
 
 

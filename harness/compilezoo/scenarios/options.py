@@ -8,12 +8,20 @@ from typing import Any
 import torch
 
 from compilezoo.compat.features import Refused, need_package
-from compilezoo.engine.calls import Call, Context, NotOffered, Observation, Part, Violation
-from compilezoo.engine.extras import own_tokenizer, word
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import (
+    DEFAULT_CACHE,
+    STATIC_CACHE,
+    UNCOMPILED,
+    Driver,
+)
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import Observation, Violation
+from compilezoo.engine.steps import Step
 from compilezoo.engine.trace import returned
 from compilezoo.scenarios.drafting import drafting
 from compilezoo.scenarios.needs import (
+    FEW_TOKENS,
     if_offered,
     need_applicable,
     need_cache,
@@ -24,10 +32,9 @@ from compilezoo.scenarios.needs import (
 )
 from compilezoo.scenarios.numerics import in_half_precision
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
+from compilezoo.scenarios.tokenizer import pass_tokenizer, word
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
-from compilezoo.terms import UNCOMPILED, PathName
 
-_NEW_TOKENS = 4
 _QUANTIZATION = {"backend": "hqq", "nbits": 8, "q_group_size": 4, "residual_length": 4}  # flushed twice in a call
 # Each reads the prompt, where padding must not count.
 _PENALTIES: dict[str, Any] = {
@@ -43,11 +50,16 @@ def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
     for option in _PENALTIES:
         yield if_offered(option, partial(_penalty, fixture))
     yield if_offered("penalties_unpadded", partial(_penalties_unpadded, fixture))
-    for build in (
-        *(_token_rules, _forced_tokens, _max_length, _guidance, _watermark, _stop_strings, _token_healing),
-        *(_quantized_cache, _offloaded_cache, _offloaded_static_cache),
-    ):
-        yield if_offered(build.__name__.removeprefix("_"), partial(build, fixture))
+    yield if_offered("token_rules", partial(_token_rules, fixture))
+    yield if_offered("forced_tokens", partial(_forced_tokens, fixture))
+    yield if_offered("max_length", partial(_max_length, fixture))
+    yield if_offered("guidance", partial(_guidance, fixture))
+    yield if_offered("watermark", partial(_watermark, fixture))
+    yield if_offered("stop_strings", partial(_stop_strings, fixture))
+    yield if_offered("token_healing", partial(_token_healing, fixture))
+    yield if_offered("quantized_cache", partial(_quantized_cache, fixture))
+    yield if_offered("offloaded_cache", partial(_offloaded, fixture, "offloaded", DEFAULT_CACHE))
+    yield if_offered("offloaded_static_cache", partial(_offloaded, fixture, "offloaded_static", STATIC_CACHE))
     yield from drafting(fixture)
 
 
@@ -56,9 +68,9 @@ def _penalty(fixture: Fixture, option: str) -> Part:
     need_applicable(fixture, "padding")
     prompt = fixture.prompt(-1)
     row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmin())
-    call = Call(prompt, _NEW_TOKENS, {option: _PENALTIES[option]}, compares_scores=True)
+    call = Call(prompt, FEW_TOKENS, {option: _PENALTIES[option]}, compares_scores=True)
     alone = replace(call, inputs=unpadded(take_rows(prompt, [row])), row=row)
-    return Part(option, [replace(call, references=[alone])], paths=UNCOMPILED)
+    return Part(option, [replace(call, references=[alone])], drivers=UNCOMPILED)
 
 
 def _penalties_unpadded(fixture: Fixture, name: str) -> Part:
@@ -68,36 +80,36 @@ def _penalties_unpadded(fixture: Fixture, name: str) -> Part:
     row = int(token_inputs(prompt)["attention_mask"].sum(dim=1).argmax())
     # Bans of single tokens would leave the repetition penalties nothing to act on.
     penalties = _PENALTIES | {"no_repeat_ngram_size": 2, "encoder_no_repeat_ngram_size": 2}
-    call = Call(prompt, _NEW_TOKENS, penalties, compares_scores=True)
+    call = Call(prompt, FEW_TOKENS, penalties, compares_scores=True)
     alone = replace(call, inputs=take_rows(prompt, [row]), row=row)
-    return Part(name, [replace(call, references=[alone])], paths=UNCOMPILED)
+    return Part(name, [replace(call, references=[alone])], drivers=UNCOMPILED)
 
 
 def _token_rules(fixture: Fixture, name: str) -> Part:
     """Each strikes a token that plain decoding chooses, or the one after it."""
-    first, second, third, fourth = fixture.decoded(prompt := fixture.prompt(), _NEW_TOKENS).tokens[0].tolist()
+    first, second, third, fourth = fixture.decoded(prompt := fixture.prompt(), FEW_TOKENS).tokens[0].tolist()
     end = fixture.specimen.original.generation_config.pad_token_id + 1  # a special token, which is never chosen
     rules = {
         "sequence_bias": [[[first, second], -1.0]],
         "bad_words_ids": [[first, third]],
-        "suppress_tokens": [fourth, *fixture.specimen.entry.adapter.arguments.get("suppress_tokens", [])],
+        "suppress_tokens": [fourth, *fixture.specimen.recipe.calling.arguments.get("suppress_tokens", [])],
         "begin_suppress_tokens": [second],
         "eos_token_id": end,
         "min_new_tokens": 2,
         "exponential_decay_length_penalty": (2, 1.5),
     }
-    return Part(name, [Call(prompt, _NEW_TOKENS, rules, compares_scores=True)])
+    return Part(name, [Call(prompt, FEW_TOKENS, rules, compares_scores=True)])
 
 
 def _forced_tokens(fixture: Fixture, name: str) -> Part:
     first, last = fixture.tokens(2)[0].tolist()
     forced = {"forced_bos_token_id": first, "forced_eos_token_id": last}
-    return Part(name, [Call(fixture.prompt(), _NEW_TOKENS, forced)], paths=UNCOMPILED)
+    return Part(name, [Call(fixture.prompt(), FEW_TOKENS, forced)], drivers=UNCOMPILED)
 
 
 def _max_length(fixture: Fixture, name: str) -> Part:
     """It sizes the static cache in place of max_new_tokens."""
-    call = Call(fixture.prompt(), _NEW_TOKENS, keeps="output")
+    call = Call(fixture.prompt(), FEW_TOKENS, keeps="output")
     if "inputs_embeds" in call.inputs:
         raise Refused("its prompt is embeddings, which count for max_length and are not returned")
     length = _length_of(fixture, call)
@@ -106,7 +118,7 @@ def _max_length(fixture: Fixture, name: str) -> Part:
 
 
 def _length_of(fixture: Fixture, call: Call) -> int:
-    output = fixture.references.run(fixture.specimen, call, fixture.plain_cache, Context()).generation.output
+    output = fixture.references.run(fixture.specimen, call, fixture.plain).generation.output
     return int(returned(output, "sequences").shape[-1])
 
 
@@ -122,22 +134,22 @@ def _guidance(fixture: Fixture, name: str) -> Part:
     if fixture.has_encoder:
         raise Refused("the processor of guidance_scale passes no decoder inputs")
     text_alone(fixture)
-    return Part(name, [Call(fixture.prompt(), _NEW_TOKENS, {"guidance_scale": 1.5}, compares_scores=True)])
+    return Part(name, [Call(fixture.prompt(), FEW_TOKENS, {"guidance_scale": 1.5}, compares_scores=True)])
 
 
 def _watermark(fixture: Fixture, name: str) -> Part:
-    call = Call(fixture.prompt(), _NEW_TOKENS, {"watermarking_config": {"bias": 2.0}}, compares_scores=True)
-    return Part(name, [call], paths=UNCOMPILED)
+    call = Call(fixture.prompt(), FEW_TOKENS, {"watermarking_config": {"bias": 2.0}}, compares_scores=True)
+    return Part(name, [call], drivers=UNCOMPILED)
 
 
 def _stop_strings(fixture: Fixture, name: str) -> Part:
     """The string spans two tokens, and ends the row one token early."""
     need_tokenizer(fixture)
-    tokens = fixture.decoded(prompt := take_rows(fixture.prompt(), [0]), _NEW_TOKENS - 1).tokens[0].tolist()
-    shorter = Call(prompt, _NEW_TOKENS - 1, keeps="output")
+    tokens = fixture.decoded(prompt := take_rows(fixture.prompt(), [0]), FEW_TOKENS - 1).tokens[0].tolist()
+    shorter = Call(prompt, FEW_TOKENS - 1, keeps="output")
     stop, rule = {"stop_strings": " ".join(map(word, tokens[-2:]))}, partial(_has_length, _length_of(fixture, shorter))
-    call = shorter.varied(new_tokens=_NEW_TOKENS, options=stop, brings=own_tokenizer, rules=[rule])
-    return Part(name, [call], paths=UNCOMPILED)
+    call = shorter.varied(new_tokens=FEW_TOKENS, options=stop, steps=(Step(pass_tokenizer),), rules=[rule])
+    return Part(name, [call], drivers=UNCOMPILED)
 
 
 def _token_healing(fixture: Fixture, name: str) -> Part:
@@ -149,7 +161,9 @@ def _token_healing(fixture: Fixture, name: str) -> Part:
     prompt = text_alone(fixture)
     short_word = torch.full_like(prompt["input_ids"][:, :1], SPECIAL_TOKENS)
     prompt = take_rows(extended(prompt, short_word, decoder=False), [1])
-    return Part(name, [Call(prompt, _NEW_TOKENS, healing, brings=own_tokenizer, is_steered=False)], paths=UNCOMPILED)
+    return Part(
+        name, [Call(prompt, FEW_TOKENS, healing, steps=(Step(pass_tokenizer),), is_steered=False)], drivers=UNCOMPILED
+    )
 
 
 def _quantized_cache(fixture: Fixture, name: str) -> Part:
@@ -160,20 +174,12 @@ def _quantized_cache(fixture: Fixture, name: str) -> Part:
     need_package("hqq")
     part = in_half_precision(name, fixture, torch.bfloat16)
     quantized = {"cache_implementation": "quantized", "cache_config": _QUANTIZATION}
-    return replace(part, calls=[part.calls[0].varied(options=quantized, rules=())], paths=("dynamic_cache",))
+    return replace(part, calls=[part.calls[0].varied(options=quantized, rules=())], drivers=[DEFAULT_CACHE])
 
 
-def _offloaded(fixture: Fixture, name: str, implementation: str, path: PathName) -> Part:
+def _offloaded(fixture: Fixture, implementation: str, driver: Driver, name: str) -> Part:
     if fixture.specimen.device == "cpu":
         raise Refused("offloading needs a GPU")
     need_cache(fixture)
-    call = Call(fixture.prompt(), _NEW_TOKENS).varied(options={"cache_implementation": implementation})
-    return Part(name, [call], paths=(path,))
-
-
-def _offloaded_cache(fixture: Fixture, name: str) -> Part:
-    return _offloaded(fixture, name, "offloaded", "dynamic_cache")
-
-
-def _offloaded_static_cache(fixture: Fixture, name: str) -> Part:
-    return _offloaded(fixture, name, "offloaded_static", "static_cache")
+    call = Call(fixture.prompt(), FEW_TOKENS).varied(options={"cache_implementation": implementation})
+    return Part(name, [call], drivers=[driver])

@@ -5,11 +5,14 @@ from typing import Any
 
 import torch
 
-from compilezoo.engine.calls import Call, Context, Observation, Part, Violation
+from compilezoo.engine.calls import Call, Part
 from compilezoo.engine.compare import TOLERANCE
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.rules import Observation, Violation
+from compilezoo.engine.steps import Step
 from compilezoo.engine.trace import returned
 from compilezoo.scenarios.needs import need_one_loop
+from compilezoo.scenarios.numerics import use_attention
 
 _STEPS = 5
 _FIELDS = ("scores", "logits", "attentions", "hidden_states")
@@ -19,7 +22,8 @@ def outputs(fixture: Fixture) -> Iterator[Part]:
     need_one_loop(fixture)
     flags = {f"output_{name}": True for name in _FIELDS}
     call = Call(fixture.prompt(), _STEPS, flags, rules=[_keeps_earlier_outputs, returns_equal_outputs], keeps="output")
-    yield Part("all_outputs", [call], Context("eager"), reference_context=Context("eager"))
+    eager = [Step(use_attention, "eager")]
+    yield Part("all_outputs", [call], eager, reference_set_up=eager)
 
 
 def _keeps_earlier_outputs(seen: Observation) -> Violation | None:
@@ -32,7 +36,9 @@ def _keeps_earlier_outputs(seen: Observation) -> Violation | None:
 def returns_equal_outputs(seen: Observation) -> Violation | None:
     assert seen.expected
     returned(seen.expected.output, "logits")
-    for name, steps in seen.expected.output.items() if seen.is_right_so_far else ():  # wrong logits say it already
+    if not seen.is_right_so_far:  # wrong logits say it already
+        return None
+    for name, steps in seen.expected.output.items():
         is_by_step = name.endswith(_FIELDS) and "encoder" not in name
         if is_by_step and (problem := _difference(name, steps, seen.generation.output.get(name))):
             message, assertion = f"the returned {name} {problem}", f"compare_field({name!r})"

@@ -2,26 +2,35 @@
 
 import copy
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from compilezoo.compat.checkpoints import is_quantized
-from compilezoo.engine.calls import Call, Context, Part
+from compilezoo.compat.compiling import without_recompile_limit
+from compilezoo.engine.calls import Call, Part
+from compilezoo.engine.drivers import DEFAULT_CACHE, LADDER, Driver
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import compiles_every_step
+from compilezoo.engine.steps import Session, Step
+from compilezoo.scenarios.own_caches import BY_HAND_WITHOUT_CUDA_GRAPHS
 from compilezoo.specimens.generation_config import DRAFTING, NEED_A_CACHE
 from compilezoo.specimens.own_calls import OwnCall, OwnCalls
-from compilezoo.terms import ReferenceCache
 
 
 def own_calls(fixture: Fixture) -> Iterator[Part]:
     own, specimen = fixture.own_calls, fixture.specimen
     assert own
     calls = [_call(fixture, own, each) for each in own.calls]
-    context = Context(recompiles_freely=True)
-    if any((each.options.get("num_beams") or own.saved.num_beams or 1) > 1 for each in own.calls):
-        context = replace(context, compiled="forward", cuda_graphs=False)  # generate() does not compile beam search
-    part = partial(Part, calls=calls, context=context, reference_caches=[_reference_cache(fixture)], excuses="nothing")
+    has_beams = any((each.options.get("num_beams") or own.saved.num_beams or 1) > 1 for each in own.calls)
+    part = partial(
+        Part,
+        calls=calls,
+        set_up=[Step(lift_recompile_limit)],
+        drivers=BY_HAND_WITHOUT_CUDA_GRAPHS if has_beams else LADDER,
+        reference=[_reference(fixture)],
+        excuses="nothing",
+    )
     if _peft_type(fixture) != "LORA":
         yield part("your_calls")
         return
@@ -52,8 +61,14 @@ def _peft_type(fixture: Fixture) -> str | None:
     return config and str(config.peft_type.value)
 
 
-def _reference_cache(fixture: Fixture) -> ReferenceCache:
+def _reference(fixture: Fixture) -> Driver:
     if _peft_type(fixture) != "PREFIX_TUNING":
         return fixture.checkpoint_reference()
     fixture.references.notes["prefix tuning lives in the cache, so the default cache is the reference"] = None
-    return "default_cache"
+    return DEFAULT_CACHE
+
+
+@contextmanager
+def lift_recompile_limit(_session: Session) -> Iterator[None]:
+    with without_recompile_limit():
+        yield

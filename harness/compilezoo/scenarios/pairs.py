@@ -6,11 +6,14 @@ from functools import partial
 from itertools import combinations, product
 
 from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, Context, NotOffered, Part
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import LADDER, UNCOMPILED
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.steps import Step
 from compilezoo.scenarios.conversations import conversation
 from compilezoo.scenarios.decoding import BEAMS, SAMPLING, against_each_row, embedded
 from compilezoo.scenarios.needs import (
+    FEW_TOKENS,
     if_offered,
     need_applicable,
     need_cache,
@@ -22,7 +25,6 @@ from compilezoo.scenarios.needs import (
 from compilezoo.scenarios.own_caches import own_cache
 from compilezoo.scenarios.prompts import take_rows, with_second_image
 from compilezoo.specimens.media import Prompt
-from compilezoo.terms import PATHS, UNCOMPILED
 
 # A call has one feature of each factor at most. Padding, and a model's media, are in all of them.
 FACTORS = {
@@ -34,7 +36,6 @@ FACTORS = {
 # generate() repeats the rows of the prompt, and leaves those of a filled cache to the caller.
 INVALID = {("samples", "filled_cache"), ("beams", "filled_cache")}
 
-_NEW_TOKENS = 4
 _ASKED = 6  # more than a chunk
 _CHUNK = 4
 _SPARE = 24  # slots that a caller's cache has and never uses
@@ -52,9 +53,9 @@ def pairs(fixture: Fixture) -> Iterator[Part | NotOffered]:
 
 def _part(fixture: Fixture, features: set[str], name: str) -> Part:
     prompt = _prompt(fixture, features)
-    context = _context(fixture, features, prompt)
+    set_up = _set_up(fixture, features, prompt)
     if "filled_cache" in features:
-        *earlier, call = conversation(fixture, prompt, [(0, 1), (_ASKED, _NEW_TOKENS)])
+        *earlier, call = conversation(fixture, prompt, [(0, 1), (_ASKED, FEW_TOKENS)])
     else:
         if fixture.has_encoder:
             prompt = with_decoder_prompt(fixture, fixture.tokens(_ASKED), prompt)
@@ -66,7 +67,7 @@ def _part(fixture: Fixture, features: set[str], name: str) -> Part:
         # No token is chosen twice, so a strategy that chooses by itself must see the prompt's tokens too.
         keeps_tokens = not fixture.has_encoder and features & set(FACTORS["strategy"])
         call = replace(call, inputs=(call.inputs if keeps_tokens else {}) | embedded(fixture, call.inputs))
-    return Part(name, [*earlier, call], context, paths=UNCOMPILED if "beams" in features else PATHS)
+    return Part(name, [*earlier, call], set_up, UNCOMPILED if "beams" in features else LADDER)
 
 
 def _prompt(fixture: Fixture, features: set[str]) -> Prompt:
@@ -80,29 +81,29 @@ def _prompt(fixture: Fixture, features: set[str]) -> Prompt:
     return prompt
 
 
-def _context(fixture: Fixture, features: set[str], prompt: Prompt) -> Context:
+def _set_up(fixture: Fixture, features: set[str], prompt: Prompt) -> list[Step]:
     if not features & set(FACTORS["cache"]):
-        return Context()
+        return []
     need_reusable_cache(fixture)
     cache = own_cache(fixture, _SPARE + (prompt["input_ids"].shape[1] if "two_images" in features else 0))
     if "long_cross_cache" not in features:
-        return Context(cache=cache)
+        return [cache.use()]
     if not cache.encoder_length:
         raise Refused("it has no cache for cross-attention")
-    return Context(cache=replace(cache, encoder_length=cache.encoder_length + _SPARE))
+    return [replace(cache, encoder_length=cache.encoder_length + _SPARE).use()]
 
 
 def _first_call(fixture: Fixture, prompt: Prompt, features: set[str]) -> Call:
     if "beams" in features:
         need_applicable(fixture, "beam")
-        call = Call(prompt, _NEW_TOKENS, BEAMS)
+        call = Call(prompt, FEW_TOKENS, BEAMS)
         try:
             return against_each_row(fixture, call)
         except Refused:
             return call.varied()
     if "samples" not in features:
-        return Call(prompt, _NEW_TOKENS).varied()
+        return Call(prompt, FEW_TOKENS).varied()
     need_applicable(fixture, "sample")
     # Every cache would repeat a row's media wrongly alike, so the reference gets its rows repeated beforehand.
-    repeated = Call(take_rows(prompt, [0, 0, 1, 1]), _NEW_TOKENS, SAMPLING | {"num_return_sequences": 1})
+    repeated = Call(take_rows(prompt, [0, 0, 1, 1]), FEW_TOKENS, SAMPLING | {"num_return_sequences": 1})
     return repeated.varied(inputs=prompt, options=SAMPLING)

@@ -4,11 +4,13 @@ from functools import partial
 from typing import Any
 
 from compilezoo.compat.caches import cache_parts, layer_states
-from compilezoo.engine.calls import Observation
 from compilezoo.engine.compare import TOLERANCE, Trace, gaps, is_informative
+from compilezoo.engine.drivers import (
+    STATIC_CACHE,
+)
 from compilezoo.engine.fixture import Fixture
-from compilezoo.engine.rules import uses_static_cache
-from compilezoo.engine.trace import REFERENCE_OPTIONS, STATIC_CACHE, generate
+from compilezoo.engine.rules import Observation, uses_static_cache
+from compilezoo.engine.trace import generate
 from compilezoo.errors import HarnessError
 from compilezoo.specimens.inputs import NEW_TOKENS
 from compilezoo.specimens.media import Prompt
@@ -24,7 +26,7 @@ def require_sound_reference(fixture: Fixture) -> None:
 
 def _require_sound_reference(fixture: Fixture) -> None:
     specimen, traces = fixture.specimen, list(map(fixture.decoded, fixture.plain_prompts()))
-    steps = NEW_TOKENS * max(len(specimen.entry.adapter.decoders), 1)
+    steps = NEW_TOKENS * max(len(specimen.recipe.calling.decoders), 1)
     for trace in traces:
         if trace.tokens.shape[1] != steps:
             raise HarnessError(f"the tiny model stopped after {trace.tokens.shape[1]} of {steps} tokens")
@@ -34,7 +36,7 @@ def _require_sound_reference(fixture: Fixture) -> None:
     for modality, index in first_uses.items():
         if modality != "text":
             prompt = specimen.prompt(index, fixture.draw_without_ties(index), redrawn=modality)
-            other = generate(specimen.subject(), prompt, REFERENCE_OPTIONS[fixture.plain_cache], along=traces[index])
+            other = generate(specimen.subject(), prompt, fixture.plain.options, along=traces[index])
             _require_visible(traces[index], other.trace, f"another {modality}")
 
 
@@ -74,5 +76,6 @@ def _run(fixture: Fixture, prompt: Prompt, wiped: str | None) -> tuple[Trace, li
                 for state in layer_states(layer):
                     state.zero_()
 
-    steps = NEW_TOKENS if specimen.entry.adapter.decoders else _STEPS  # later stages need all of the earlier ones
-    return generate(specimen.subject(), prompt, STATIC_CACHE, fixture.decoded(prompt), steps, wipe).trace, list(names)
+    steps = NEW_TOKENS if specimen.recipe.calling.decoders else _STEPS  # later stages need all of the earlier ones
+    generation = generate(specimen.subject(), prompt, STATIC_CACHE.options, fixture.decoded(prompt), steps, wipe)
+    return generation.trace, list(names)

@@ -9,11 +9,15 @@ from typing import Any
 from compilezoo.compat.checkpoints import declared_values
 from compilezoo.compat.features import Refused
 from compilezoo.compat.sources import compared_strings
-from compilezoo.engine.calls import Call, Context, NotOffered, Part
+from compilezoo.engine.calls import Call, NotOffered, Part
 from compilezoo.engine.compare import first_divergence, is_informative
+from compilezoo.engine.drivers import (
+    DEFAULT_CACHE,
+    NO_CACHE,
+)
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import ModelRaised
-from compilezoo.scenarios.needs import if_offered, need_one_loop
+from compilezoo.scenarios.needs import FEW_TOKENS, if_offered, need_one_loop
 from compilezoo.specimens.build import Specimen, with_text_config
 
 Settings = dict[str, Any]
@@ -28,7 +32,6 @@ _CAP = re.compile(r".*(soft_?cap|clip|clamp|swiglu_limit).*")
 _SCALE = re.compile(r".*(scale|scaling|scalar|multiplier)(_.*)?")
 _CAPS = (0.5, 0.02)  # the first that changes the logits
 _FACTOR = 1.5
-_NEW_TOKENS = 4
 
 
 def switches(fixture: Fixture) -> Iterator[Part | NotOffered]:
@@ -62,7 +65,7 @@ def switches_of(config: Mapping[str, Any], strings: Mapping[str, set[str]]) -> d
 
 
 def _switched(fixture: Fixture, choices: Sequence[Settings], name: str) -> Part:
-    call = Call(fixture.prompt(-1), _NEW_TOKENS)
+    call = Call(fixture.prompt(-1), FEW_TOKENS)
     for settings in choices:
         try:
             specimen = with_text_config(fixture.specimen, settings)
@@ -75,10 +78,10 @@ def _switched(fixture: Fixture, choices: Sequence[Settings], name: str) -> Part:
 
 def _changes_logits(fixture: Fixture, switched: Specimen, call: Call) -> bool:
     """Without a cache first: a switch that only the caches raise on is a finding."""
-    for cache in ("no_cache", "default_cache"):
+    for driver in (NO_CACHE, DEFAULT_CACHE):
         with suppress(ModelRaised):
             before, after = (
-                fixture.references.run(specimen, call, cache, Context()).generation.trace
+                fixture.references.run(specimen, call, driver).generation.trace
                 for specimen in (fixture.specimen, switched)
             )
             if is_informative(after):

@@ -8,11 +8,14 @@ import torch
 
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import (
+    LADDER,
+    UNCOMPILED,
+)
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.needs import need_own_prompt, text_alone, with_decoder_prompt
 from compilezoo.specimens.media import Prompt
 from compilezoo.specimens.sizes import is_count
-from compilezoo.terms import PATHS, UNCOMPILED
 
 # The first pattern that matches the whole key names the limit.
 _LIMITS = {
@@ -49,7 +52,7 @@ def thresholds(fixture: Fixture) -> Iterator[Part | NotOffered]:
             if side.startswith("crossed") and not _has_positions_for(fixture, length + beyond + new_tokens - 1):
                 yield NotOffered(name, "it has no positions beyond the limit")
             else:
-                yield Part(name, [call], paths=PATHS if side.endswith("decode") else UNCOMPILED)
+                yield Part(name, [call], drivers=LADDER if side.endswith("decode") else UNCOMPILED)
         yield from _after_a_longer_call(fixture, limit, length)
 
 
@@ -61,7 +64,7 @@ def _after_a_longer_call(fixture: Fixture, limit: str, length: int) -> Iterator[
     longer = Call(_prompt_of(fixture, length + beyond), new_tokens, references=[])
     for side, (beyond, new_tokens) in _AFTER_LONGER.items():
         call = Call(_prompt_of(fixture, length + beyond), new_tokens)
-        yield Part(f"{limit}_{side}", [longer, call], paths=UNCOMPILED)
+        yield Part(f"{limit}_{side}", [longer, call], drivers=UNCOMPILED)
 
 
 def limits_of(config: Mapping[str, Any]) -> dict[str, int]:

@@ -11,7 +11,8 @@ from transformers import GenerationMixin
 
 from compilezoo.compat.instances import base_of, copy_of
 from compilezoo.errors import HarnessError
-from compilezoo.registry.schema import Adapter, Entry
+from compilezoo.registry.recipe import Recipe
+from compilezoo.registry.schema import Calling
 from compilezoo.specimens.builders import builders_for
 from compilezoo.specimens.config import tiny_config
 from compilezoo.specimens.inputs import PROMPT_LENGTHS, lay_out
@@ -27,17 +28,21 @@ class Subject:
     """A model, and how its generate() is called."""
 
     model: Any
-    adapter: Adapter
+    calling: Calling
+
+    @property
+    def decoder_names(self) -> list[str]:
+        return ["" if path == "self" else path for path in self.calling.decoders]
 
     @property
     def decoders(self) -> list[Any]:
-        return [self.model.get_submodule("" if path == "self" else path) for path in self.adapter.decoders]
+        return [self.model.get_submodule(name) for name in self.decoder_names]
 
 
 @dataclass(frozen=True)
 class Specimen:
     original: Any
-    entry: Entry
+    recipe: Recipe
     device: Device
     seed: int
     media_scale: int = 1  # how many times as large, where an input builder has a choice
@@ -46,11 +51,11 @@ class Specimen:
 
     @property
     def calls(self) -> range:
-        return range(len(PROMPT_LENGTHS[self.entry.kind]))
+        return range(len(PROMPT_LENGTHS[self.recipe.kind]))
 
     def subject(self) -> Subject:
         """A copy that nothing has run on: models keep state between calls."""
-        return Subject(copy_of(self.original).to(self.device), self.entry.adapter)
+        return Subject(copy_of(self.original).to(self.device), self.recipe.calling)
 
     def prompt(self, call: int, draw: int = 0, redrawn: Modality | None = None) -> Prompt:
         """With `redrawn`, the same prompt but for the media of that modality."""
@@ -77,19 +82,19 @@ class Specimen:
     def _media(self, call: int, draw: int, salt: int = 0) -> list[Media]:
         spec = self._spec(call, draw)
         spec = replace(spec, generator=torch.Generator().manual_seed(hash((self.seed, call, draw, salt))))
-        return [builder(spec) for builder in builders_for(spec, self.entry.inputs)]
+        return [builder(spec) for builder in builders_for(spec, self.recipe.inputs)]
 
     def _spec(self, call: int, draw: int) -> PromptSpec:
-        model, kind = base_of(self.original), self.entry.kind
-        if "input" in inspect.signature(model.forward).parameters and self.entry.adapter.decoders:
-            model = Subject(model, self.entry.adapter).decoders[0]  # a pipeline of models has no forward()
+        model, kind = base_of(self.original), self.recipe.kind
+        if "input" in inspect.signature(model.forward).parameters and self.recipe.calling.decoders:
+            model = Subject(model, self.recipe.calling).decoders[0]  # a pipeline of models has no forward()
         generator = torch.Generator().manual_seed(hash((self.seed, call, draw)))
         return PromptSpec(model, kind, call, PROMPT_LENGTHS[kind][call], generator, self.media_scale)
 
 
 def build_specimen(
     model_class: Any,
-    entry: Entry,
+    recipe: Recipe,
     device: Device = "cpu",
     seed: int = 0,
     *,
@@ -98,32 +103,32 @@ def build_specimen(
     config_class: Any = None,
 ) -> Specimen:
     """`full_size` is a config to shrink, in place of the class's default one."""
-    config = tiny_config(config_class or model_class.config_class, entry.kind, entry.config, full_size)
+    config = tiny_config(config_class or model_class.config_class, recipe.kind, recipe.config, full_size)
     torch.manual_seed(seed)
     model = model_class(config).eval()
     _require_tiny(model)
     if not default_weights:
         redraw_weights(model, seed)
-    return as_specimen(model, entry, device, seed)
+    return as_specimen(model, recipe, device, seed)
 
 
 def with_text_config(specimen: Specimen, settings: Mapping[str, Any]) -> Specimen:
     """Built anew, with these settings in the config of its decoder."""
-    config, overrides = specimen.original.config, specimen.entry.config
+    config, overrides = specimen.original.config, specimen.recipe.config
     decoder = config.get_text_config(decoder=True)
     if name := next((name for name, part in vars(config).items() if part is decoder), None):
         settings = {name: overrides.get(name, {}) | dict(settings)}
-    entry = specimen.entry.model_copy(update={"config": overrides | dict(settings)})
-    return build_specimen(type(specimen.original), entry, specimen.device, specimen.seed)
+    recipe = replace(specimen.recipe, config={**overrides, **settings})
+    return build_specimen(type(specimen.original), recipe, specimen.device, specimen.seed)
 
 
-def as_specimen(model: Any, entry: Entry, device: Device, seed: int) -> Specimen:
+def as_specimen(model: Any, recipe: Recipe, device: Device, seed: int) -> Specimen:
     """Takes `model` over, and sets it to plain greedy decoding."""
     for module in model.modules():
         if isinstance(module, GenerationMixin) and module.can_generate():
             module.generation_config = _plain_greedy(module.generation_config)
-    _set_attributes(model, entry.adapter)
-    return Specimen(model, entry, device, seed)
+    _set_attributes(model, recipe.calling)
+    return Specimen(model, recipe, device, seed)
 
 
 def _require_tiny(model: Any) -> None:
@@ -147,8 +152,8 @@ def _plain_greedy(defaults: Any) -> Any:
     )
 
 
-def _set_attributes(model: Any, adapter: Adapter) -> None:
-    for path, value in adapter.attributes.items():
+def _set_attributes(model: Any, calling: Calling) -> None:
+    for path, value in calling.attributes.items():
         *owners, name = path.split(".")
         owner = model
         for step in owners:

@@ -11,12 +11,14 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from transformers import PreTrainedModel
 
+from compilezoo.catalogue import scenario_named
 from compilezoo.compat.instances import base_of, load_object
 from compilezoo.errors import UsageError, cause_of, near_match
 from compilezoo.extensions import import_own
 from compilezoo.protocol.config_file import CONFIG_NAME, read_config
 from compilezoo.protocol.source import Source, is_on_hub
-from compilezoo.registry.schema import Adapter, Entry
+from compilezoo.registry.recipe import Recipe
+from compilezoo.registry.schema import Calling
 from compilezoo.results.result import Case
 from compilezoo.specimens.build import Specimen, as_specimen, build_specimen
 from compilezoo.specimens.checkpoints import UNQUANTIZED, fit_for_checking, in_dtype, load_adapter, load_weights
@@ -25,7 +27,7 @@ from compilezoo.specimens.generation_config import decoding_options, free_for_th
 from compilezoo.specimens.own_calls import OwnCalls
 from compilezoo.specimens.saved_config import load_saved_config
 from compilezoo.specimens.switches import changed_switches
-from compilezoo.terms import AS_SHIPPED, Dtype, ModelKind, device_type
+from compilezoo.terms import Dtype, ModelKind, device_type
 
 
 @dataclass
@@ -36,23 +38,23 @@ class OwnModel:
     instance: Any = None
     notes: list[str] = field(default_factory=list)  # how what is checked differs from what was given
 
-    def specimen(self, entry: Entry, case: Case) -> Specimen:
+    def specimen(self, recipe: Recipe, case: Case) -> Specimen:
         device, options = device_type(case.device), decoding_options(self.generation_config) if self.config else {}
         if not self.source.real_weights:
-            specimen = build_specimen(self.model_class, entry, device, case.seed, full_size=self.config)
+            specimen = build_specimen(self.model_class, recipe, device, case.seed, full_size=self.config)
             self.notes += changed_switches(self.config, specimen.original.config) if self.config else []
             if getattr(self.config, "quantization_config", None):
                 self.notes.append(f"{UNQUANTIZED}: that takes --real-weights")
             return replace(specimen, saved_options=options)
         torch.manual_seed(case.seed)
-        is_real = case.scenario in AS_SHIPPED
+        is_real = scenario_named(case.scenario).as_shipped
         model = self._load(getattr(torch, case.dtype) if is_real else torch.float32)
         if self.calls:  # nothing is fitted to the check: the window, the vocabulary and the generation config stay
             options = free_for_the_paths(base_of(model).generation_config)
-            specimen = Specimen(model, entry.model_copy(update={"adapter": Adapter()}), device, case.seed)
+            specimen = Specimen(model, replace(recipe, calling=Calling()), device, case.seed)
         else:
             self.notes += fit_for_checking(model)
-            specimen = as_specimen(model, entry, device, case.seed)
+            specimen = as_specimen(model, recipe, device, case.seed)
         return replace(specimen, is_real=is_real, saved_options=options)
 
     def _load(self, dtype: torch.dtype) -> Any:

@@ -7,6 +7,7 @@ import warnings
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 import transformers
@@ -26,12 +27,12 @@ from compilezoo.engine.blame import where_in_dump
 from compilezoo.errors import HarnessError
 from compilezoo.processes import adopt_orphans
 from compilezoo.protocol.environment import current_environment
-from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Survey
-from compilezoo.results.result import Failure, Imports, Measurement
+from compilezoo.protocol.requests import Compilation, Limits, Reply, Request, Survey, Unanswered
+from compilezoo.results.result import Failure, Imports
 from compilezoo.specimens.discovery import generating_architectures
 from compilezoo.worker import watchdog
 from compilezoo.worker.functions import FunctionLog
-from compilezoo.worker.handlers import handle
+from compilezoo.worker.handlers import answer
 from compilezoo.worker.imports import ImportLog
 
 # Most models import and run these, so no fork should have to.
@@ -64,7 +65,7 @@ def serve(device: str, client: Connection, functions: FunctionLog) -> None:
 
     asked: list[Compilation | None] = []
     while True:
-        request: Request = client.recv()
+        request: Request[Any] = client.recv()
         preloaded = None
         if (times := asked.count(request.compilation)) < 2:
             with watchdog.ending_with(client), inductor_options(request.compilation):
@@ -108,26 +109,23 @@ def _prepare(compilation: Compilation | None, device: str) -> None:
     gc.set_threshold(100_000)  # tracing makes many short-lived objects, in a process that is itself short-lived
 
 
-def _answer(request: Request, device: str, client: Connection, functions: FunctionLog) -> Reply:
-    def work(send: watchdog.Send) -> Reply:
+def _answer(request: Request[Any], device: str, client: Connection, functions: FunctionLog) -> Reply[Any]:
+    def work(send: watchdog.Send) -> Reply[Any]:
         log, inherited = ImportLog(), functions.used()
         make_current(device)
         if device == "cpu" and request.compilation and request.compilation.backend == "inductor":
             build_kernels_in_parallel()
         with inductor_options(request.compilation):
-            reply = handle(request, send)
-        return replace(reply, footprint=functions.footprint(log.imports(), MODULES_READ, inherited))
+            found = answer(request, send)
+        return Reply(found, functions.footprint(log.imports(), MODULES_READ, inherited))
 
     ending = watchdog.run_forked(work, request.limits, client)
     if (death := ending.death) is None:
-        reply: Reply = ending.result
+        reply: Reply[Any] = ending.result
         return reply
     last_words = [line for line in death.output.splitlines() if line.strip() and not line.startswith(_DUMP_LINES)]
     message = "\n".join([death.message, *last_words[-3:]])
     failure = Failure(kind=death.kind, stage=None, message=message, where=where_in_dump(death.output))
     if ending.progress is None:  # the tiny model had not generated yet
-        return Reply(Measurement(outcome="error", failure=failure))
-    running = ending.progress.running
-    stage = request.compilation.stage if request.compilation and running.path == "compiled" else running.path
-    failure = failure.model_copy(update={"stage": stage, "part": running.name})
-    return Reply(ending.progress.so_far, death=running.with_failures([failure]))
+        return Reply(Unanswered(failure))
+    return Reply(ending.progress.ended_by(failure))

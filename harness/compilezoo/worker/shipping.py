@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from compilezoo.compat.compiling import recompile_limit
+from compilezoo.engine.drivers import compile_forward
 from compilezoo.engine.path_run import PathRun
 from compilezoo.results.result import Shipping
 from compilezoo.specimens.own_calls import OwnCalls
@@ -40,7 +41,7 @@ def _recompiles(run: PathRun, index: int) -> Iterator[str]:
     if cache.window and unexplained and any("cumulative_length" in guard for guard in counts.failed_guards):
         times = counted(unexplained, "time")
         yield f"the sliding window's length is a Python number, so it compiled {times} more. No setting avoids that"
-    elif not changes and run.part.context.compiled == "forward" and not index:
+    elif not changes and run.driver.takes(compile_forward) and not index:
         yield "prefill and decoding are compiled apart. That happens once"
     elif not changes:
         yield f"a guard failed: {one_line(counts.failed_guards[-1])[:200]}"
@@ -51,7 +52,7 @@ def _changes(run: PathRun, index: int) -> Iterator[str]:
     rows, slots = [len(trace.tokens) for trace in run.traces], [cache.slots for cache in run.caches]
     encoded = [cache.encoder_tokens for cache in run.caches]
     masks = [call.inputs.get("attention_mask") for call in run.part.calls[: len(rows)]]
-    prompts = [0 if mask is None or run.part.context.compiled != "forward" else mask.shape[-1] for mask in masks]
+    prompts = [0 if mask is None or not run.driver.takes(compile_forward) else mask.shape[-1] for mask in masks]
     padding = 'Encode with padding="max_length", max_length={}'
     for what, sizes, remedy in (
         ("the batch", rows, "Fill every batch up to {} rows, or compile with dynamic=True"),

@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from compilezoo.compat.checkpoints import is_native
+from compilezoo.engine.drivers import compile_forward
 from compilezoo.engine.path_run import PathRun
 from compilezoo.protocol.requests import Compilation
 from compilezoo.protocol.source import is_on_hub
@@ -21,7 +22,9 @@ def snippet(run: PathRun, own: OwnCalls, device: Device, dtype: Dtype, recompile
     call, compilation = own.calls[0], run.counter.compilation
     module, _, attribute = compilation.backend.partition(":")
     backend = f"{module}.{attribute}" if attribute else repr(module)
-    lines = ["import torch", "import transformers", *[f"import {module}"] * bool(attribute)]
+    lines = ["import torch", "import transformers"]
+    if attribute:
+        lines.append(f"import {module}")
     lines += [*_model(own, device, dtype), *_inputs(own, call)]
     if recompile_limit:
         lines.append(f"torch._dynamo.config.recompile_limit = {recompile_limit}")
@@ -29,19 +32,18 @@ def snippet(run: PathRun, own: OwnCalls, device: Device, dtype: Dtype, recompile
     arguments.append("cache_implementation='static'")
     if call.encoding and "tokenizer" in call.inputs:
         arguments.append(f"tokenizer={_tokenizer(own)}")
-    if run.part.context.compiled == "forward":
+    if run.driver.takes(compile_forward):
         inner = "model.get_base_model()" if run.part.name == "unmerged" else "model"
         lines.append(f"{inner}.forward = torch.compile({inner}.forward, backend={backend}{_tuning(compilation)})")
         arguments.append("disable_compile=True")
     else:
         tracing = f"fullgraph={compilation.fullgraph}, dynamic={compilation.dynamic}"
-        tuning = (
-            _tuning(compilation)
-            if compilation.mode and not compilation.options
-            else f", mode=None{_tuning(compilation)}"
-        )
+        tuning = _tuning(compilation)
+        if compilation.options or not compilation.mode:
+            tuning = f", mode=None{tuning}"
         lines.append(f"compiled = transformers.CompileConfig(backend={backend}, {tracing}{tuning})")
-        lines += ["compiled._compile_all_devices = True  # or the CPU is left uncompiled"] * (device == "cpu")
+        if device == "cpu":
+            lines.append("compiled._compile_all_devices = True  # or the CPU is left uncompiled")
         arguments.append("compile_config=compiled")
     lines.sort(key=lambda line: not line.startswith("import "))
     return "\n".join([*lines, f"output = model.generate(**inputs, {', '.join(arguments)})"])
@@ -52,7 +54,9 @@ def _tuning(compilation: Compilation) -> str:
     mode, options = compilation.mode, dict(compilation.options)
     if mode and options and compilation.backend == "inductor":
         options = torch._inductor.list_mode_options(mode) | options
-    return f", options={options!r}" if options else f", mode={mode!r}" if mode else ""
+    if options:
+        return f", options={options!r}"
+    return f", mode={mode!r}" if mode else ""
 
 
 def _model(own: OwnCalls, device: Device, dtype: Dtype) -> list[str]:
@@ -91,6 +95,6 @@ def _place(name: str) -> str:
     """The arguments of from_pretrained() for a target."""
     if is_on_hub(name):
         repository, _, revision = name.partition("@")
-        return repr(repository) + f", revision={revision!r}" * bool(revision)
+        return f"{repository!r}, revision={revision!r}" if revision else repr(repository)
     path = Path(name).expanduser()
     return repr(str(path.parent if path.is_file() else path))

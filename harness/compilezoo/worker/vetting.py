@@ -1,38 +1,25 @@
 """Finds bad input that only torch and transformers can tell, before any case runs."""
 
-from collections.abc import Callable
-
 from compilezoo.compat.checkpoints import is_native
 from compilezoo.compat.compiling import find_backend, require_inductor_settings
-from compilezoo.engine.blame import failure_from
 from compilezoo.errors import UsageError
 from compilezoo.protocol.requests import Compilation, VetRequest
-from compilezoo.protocol.source import Identified, Source, Vetted
+from compilezoo.protocol.source import Identified, Source
 from compilezoo.results.result import Case
-from compilezoo.scenarios.catalogue import scenario_function
+from compilezoo.scenarios.preparing import scenario_function
 from compilezoo.specimens.checkpoints import require_adapter, require_weights
 from compilezoo.specimens.discovery import model_type_of
 from compilezoo.specimens.own import open_source
 from compilezoo.terms import BUILT_IN_BACKENDS
 
 
-def vetted(vet: Callable[[], Vetted]) -> Vetted:
-    try:
-        return vet()
-    except UsageError as error:
-        return Vetted(outcome="error", bad_input=str(error))
-    except Exception as error:
-        return Vetted(outcome="error", failure=failure_from(error, stage=None))
-
-
-def vet_case(request: VetRequest) -> Vetted:
+def vet_case(request: VetRequest) -> None:
     case = request.case
     scenario_function(case.scenario)
     if case.backend not in BUILT_IN_BACKENDS:
         find_backend(case.backend, request.import_folders)
     if case.compile:
         _vet_settings(case)
-    return Vetted(outcome="pass")
 
 
 def _vet_settings(case: Case) -> None:
@@ -56,7 +43,6 @@ def identify(source: Source) -> Identified:
     if own.config is not None:
         _ = own.generation_config, own.calls and own.calls.calls  # each raises where it is bad
     return Identified(
-        outcome="pass",
         architecture=own.model_class.__name__,
         lineage=tuple(base.__name__ for base in own.model_class.__mro__ if is_native(base)),
         model_type=model_type_of(own.model_class),

@@ -1,4 +1,4 @@
-"""Turns the targets of `check` into cases, each with the runner that can measure it."""
+"""Turns the targets of `check` into cases, each with the run that can measure it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,15 +6,15 @@ from pathlib import Path
 
 import psutil
 
+from compilezoo.catalogue.built_in import OWN_CALLS
 from compilezoo.errors import COULD_NOT_RUN, FAILED, HarnessError, UsageError
-from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
+from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, IdentifyRequest, Limits
 from compilezoo.protocol.source import Identified, Source
 from compilezoo.registry.loading import Listing, Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import ALL, Selection, plan_cases
-from compilezoo.runner.zoo import Zoo
-from compilezoo.terms import OWN_CALLS
+from compilezoo.runner.run import Run
 from compilezoo.workflows.locating import with_weights
 
 REAL_WEIGHTS_TIMEOUT = 1800.0
@@ -37,8 +37,8 @@ class Allowance:
 
 
 def plan_targets(
-    zoo: Zoo, targets: Sequence[Source | str], selection: Selection, allowance: Allowance, *, own_dtype: bool
-) -> list[tuple[Zoo, Case]]:
+    run: Run, targets: Sequence[Source | str], selection: Selection, allowance: Allowance, *, own_dtype: bool
+) -> list[tuple[Run, Case]]:
     """With `own_dtype`, real weights are checked as they were saved, where the scenario allows."""
     names = [target for target in targets if isinstance(target, str)]
     own = [target for target in targets if isinstance(target, Source)]
@@ -48,39 +48,38 @@ def plan_targets(
         )
     if own and selection.cause:
         raise UsageError(f"{own[0].name}: --cause chooses among the registry's classes, and takes no model of your own")
-    of_registry = plan_cases(zoo, replace(selection, architectures=names or None)) if names or selection.cause else []
-    planned = [(zoo, case) for case in of_registry]
+    of_registry = plan_cases(run, replace(selection, architectures=names or None)) if names or selection.cause else []
+    planned = [(run, case) for case in of_registry]
     for source in dict.fromkeys(own):
         limits = allowance.limits(real_weights=source.real_weights)
-        found = _identify(zoo.about(source, zoo.registry, limits), source)
-        registry = _registry_for(found, zoo.registry)
+        found = _identify(run, source, limits)
+        settings = replace(run.settings, source=source, limits=limits)
+        runner = Run(_registry_for(found, run.registry), settings, run.servers)
         alone = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
         if source.calls:
             if selection.scenarios != ["forward"]:
                 raise UsageError(f"{source.name}: an adapter or calls of your own take the place of a scenario")
-            alone = replace(alone, scenarios=[OWN_CALLS])
+            alone = replace(alone, scenarios=[OWN_CALLS.name])
         if own_dtype and source.real_weights and selection.scenarios == ["forward"]:
             alone = replace(alone, dtype=found.dtype)
-        cases = plan_cases(zoo.about(source, registry, limits), alone)  # may refuse, so before any download
-        runner = zoo.about(with_weights(source), registry, limits)
+        cases = plan_cases(runner, alone)  # may refuse, so before any download
+        runner = replace(runner, settings=replace(settings, source=with_weights(source)))
         planned += [(runner, case.model_copy(update={"variant": source.variant})) for case in cases]
     return planned
 
 
-def _identify(zoo: Zoo, source: Source) -> Identified:
-    found = zoo.identify(source)
-    assert isinstance(found, Identified)
-    if (needed := found.parameters * _BYTES_PER_PARAMETER / 2**30) > zoo.limits.memory_gb:
+def _identify(run: Run, source: Source, limits: Limits) -> Identified:
+    found = run.servers.require(IdentifyRequest(source=source, limits=limits), about=source.name)
+    if (needed := found.parameters * _BYTES_PER_PARAMETER / 2**30) > limits.memory_gb:
         raise HarnessError(
             f"{source.name}: too large for memory: checking {found.parameters:,} parameters takes about "
-            f"{needed:.3g} GB, and the limit is {zoo.limits.memory_gb:g} GB. Check its shrunk config instead"
+            f"{needed:.3g} GB, and the limit is {limits.memory_gb:g} GB. Check its shrunk config instead"
         )
     return found
 
 
 def _registry_for(found: Identified, registry: Registry) -> Registry:
     """Lists the model alone, with the entry and rows of the nearest class that it descends from."""
-    assert found.kind
     listings = {**registry.hidden, **registry.listings}
     base = next((listings[name] for name in found.lineage if name in listings), None)
     entry = (base and registry.resolved(base.architecture)) or Entry(kind=found.kind, supports_static_cache=True)
@@ -93,5 +92,7 @@ def _registry_for(found: Identified, registry: Registry) -> Registry:
 def exit_code(results: Sequence[Result]) -> int:
     """By what was measured, whatever the registry expects."""
     outcomes = {result.outcome for result in results}
+    if "fail" in outcomes:
+        return FAILED
     is_whole = not outcomes & {"error", "not_run"} and any(result.passed for result in results)
-    return FAILED if "fail" in outcomes else 0 if is_whole else COULD_NOT_RUN
+    return 0 if is_whole else COULD_NOT_RUN

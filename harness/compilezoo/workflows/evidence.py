@@ -13,8 +13,9 @@ from compilezoo.reports import text
 from compilezoo.reports.findings import signature
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Result
+from compilezoo.runner.cases import run_case
+from compilezoo.runner.run import Run
 from compilezoo.runner.verdict import judge
-from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import some
 from compilezoo.workflows.recording import by_run
 
@@ -97,11 +98,13 @@ def overrides_change(settings: Sequence[str]) -> Change:
     return change
 
 
-def with_overrides(zoo: Zoo, case: Case, overrides: Change) -> Registry:
+def with_overrides(run: Run, case: Case, overrides: Change) -> Registry:
     """The registry in which to try overrides. They reach a file only with a verdict."""
-    edit, model_type, stub = RegistryEdit(zoo.registry), "", {}
-    if case.architecture not in zoo.registry.listings:
-        probe, _ = zoo.run(Case(architecture=case.architecture, backend="none"))  # tells the kind even if it fails
+    edit, model_type, stub = RegistryEdit(run.registry), "", {}
+    if case.architecture not in run.registry.listings:
+        probe, _ = run_case(
+            run, Case(architecture=case.architecture, backend="none")
+        )  # tells the kind even if it fails
         if probe.kind is None:
             raise HarnessError(probe.failure.message if probe.failure else "; ".join(probe.notes))
         model_type, stub = probe.model_type or "", {"kind": probe.kind, "reason": "Not measured yet."}

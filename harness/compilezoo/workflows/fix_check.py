@@ -12,10 +12,11 @@ from compilezoo.patching.tree import Tree, module_of
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import Row
 from compilezoo.results.result import Case, Result
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import cases_of_cause
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.terminal import one_line
-from compilezoo.terms import STAGES, path_of
+from compilezoo.terms import depth_of, path_of
 from compilezoo.workflows.fix import Mending, mend
 
 _CASES_TRIED = 3  # another release may lack a class, or fail its case for another cause
@@ -51,7 +52,7 @@ def is_cured(result: Result, registry: Registry, cause: str) -> bool:
         skips = (part.skip.reason for part in result.parts if part.skip)
         return any(fix.refusal in said for said in (*(failure.message for failure in result.failures), *skips))
     rows = rows_of_cause(registry, cause, result)
-    passed = {(part.name, part.path) for part in result.parts if part.outcome == "pass"}
+    passed = {(part.name, path_of(part.stage or part.path)) for part in result.parts if part.outcome == "pass"}
     return any((name, path_of(row.stage)) in passed for row in rows for name in row.part)
 
 
@@ -60,8 +61,8 @@ def _problems(tree: Tree, registry: Registry, files: dict[str, list[str]]) -> It
         Tree(tree.package).copy_into(Path(plain))
         tree.copy_into(Path(mended))
         is_broken = _import_error(Path(mended), [file for each in files.values() for file in each]) is not None
-        zoo = Zoo(registry, retries=0)
-        with zoo.on_tree(Path(plain)) as before, zoo.on_tree(Path(mended)) as after:
+        run = Run(registry, RunSettings(retries=0))
+        with run.on_tree(Path(plain)) as before, run.on_tree(Path(mended)) as after:
             for cause in files:
                 if is_broken and (error := _import_error(Path(mended), files[cause])):
                     yield cause, f"with it, transformers does not import: {error}"
@@ -79,12 +80,12 @@ def _import_error(folder: Path, files: Sequence[str]) -> str | None:
     return (last_line or f"exit status {ended.returncode}") if ended.returncode else None
 
 
-def _case_problem(before: Zoo, after: Zoo, cause: str) -> str | None:
+def _case_problem(before: Run, after: Run, cause: str) -> str | None:
     problem = None
     for case in _cheapest_cases(before.registry, cause):
         name = f"{case.name} in {case.scenario}"
         try:
-            old, new = before.run(case)[0], after.run(case)[0]
+            old, new = run_case(before, case)[0], run_case(after, case)[0]
         except HarnessError as error:
             return f"{name} cannot be run: {one_line(str(error))}"
         if spoiled := _spoiled(old, new, before.registry, cause):
@@ -99,7 +100,7 @@ def _case_problem(before: Zoo, after: Zoo, cause: str) -> str | None:
 
 def _cheapest_cases(registry: Registry, cause: str) -> list[Case]:
     def cost(case: Case) -> tuple[int, bool]:
-        return STAGES.index(case.checked_stages[-1]), not case.is_core
+        return depth_of(case.checked_stages[-1]), not case.is_core
 
     certain = {(name, row.scenario) for name, row in registry.rows_by_cause.get(cause, ()) if not row.by_chance}
     cases = [case for case in cases_of_cause(registry, cause) if (case.architecture, case.scenario) in certain]

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,11 +10,11 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.patching.flags import Classes, ModelClass
 from compilezoo.patching.source import DoesNotApply
 from compilezoo.patching.tree import Tree, module_of
-from compilezoo.protocol.requests import ImportedFlags
+from compilezoo.protocol.requests import FlagsRequest, Limits, Unanswered
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.queries import failing_variants
 from compilezoo.runner.releases import version_in
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.servers import Servers
 from compilezoo.terminal import one_line, some
 from compilezoo.workflows.fix import is_mended
 
@@ -89,17 +90,15 @@ def _is_gone(cause: str, tree: Tree, registry: Registry) -> bool:
     return is_retired or (cause in registry.fix_files and is_mended(tree, registry, cause))
 
 
-def confirm_by_import(tree: Tree, correction: Correction, registry: Registry) -> None:
+def confirm_by_import(tree: Tree, correction: Correction) -> None:
     """Reading source can be fooled, so a changed copy is imported, and every class near a change is asked."""
     if not correction.expected:
         return
     expected = {(module_of(cls.file), cls.name): flag for cls, flag in correction.expected.items()}
-    with tempfile.TemporaryDirectory() as folder, Zoo(registry).on_tree(Path(folder)) as zoo:
+    with tempfile.TemporaryDirectory() as folder, closing(Servers(Path(folder))) as servers:
         tree.copy_into(Path(folder))
-        answer = zoo.upstream_flags(list(expected))
-    if not isinstance(answer, ImportedFlags):
-        raise HarnessError(f"the changed checkout does not import: {answer.failure and answer.failure.message}")
-    if wrong := [
-        name for ((_, name), flag), found in zip(expected.items(), answer.flags, strict=True) if flag != found
-    ]:
+        answer = servers.ask(FlagsRequest(classes=list(expected), limits=Limits()))
+    if isinstance(answer, Unanswered):
+        raise HarnessError(f"the changed checkout does not import: {answer.reason}")
+    if wrong := [name for ((_, name), flag), found in zip(expected.items(), answer, strict=True) if flag != found]:
         raise HarnessError(f"once imported, {some(wrong, 6)} would not have the intended flag. Nothing was changed")

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from statistics import pstdev
 
 from compilezoo.protocol.probes import Probed, Work
-from compilezoo.results.result import Measurement
+from compilezoo.protocol.requests import Compilation, ProbeRequest, Unanswered
+from compilezoo.results.result import Case
+from compilezoo.runner.run import Run
 
 ROUNDING = 1e-4  # of the spread, as in the core check
 _BANNED = -1e30  # models ban tokens with -inf or the lowest float
@@ -21,12 +23,17 @@ class Effects:
     moved: dict[str, float] = field(default_factory=dict)  # by probe, in spreads. Only its fix can say that it is meant
 
 
-def compare(before: Measurement, after: Measurement) -> Effects:
+def probe(run: Run, case: Case) -> Probed | Unanswered:
+    compilation = Compilation.up_to("dynamo")
+    return run.servers.ask(ProbeRequest(target=run.target(case), limits=run.settings.limits, compilation=compilation))
+
+
+def compare(before: Probed | Unanswered, after: Probed | Unanswered) -> Effects:
     effects = Effects()
     if not isinstance(before, Probed):
         return effects
     if not isinstance(after, Probed):
-        return Effects([f"its tiny model no longer runs: {after.failure and after.failure.message}"])
+        return Effects([f"its tiny model no longer runs: {after.reason}"])
     for name, old in before.outputs.items():
         if old.raised:
             continue

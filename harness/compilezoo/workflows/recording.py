@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from compilezoo.catalogue import scenario_named
 from compilezoo.registry.editing import RegistryEdit, set_keys
 from compilezoo.registry.expected import is_headline
 from compilezoo.registry.format1 import row_of
@@ -12,7 +13,7 @@ from compilezoo.registry.rows import Expectations, Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Entry, Explained, Pin
 from compilezoo.results.result import Case, Environment, Failure, Result
 from compilezoo.runner.expectations import CaseExpectations, matches, recorded_as
-from compilezoo.terms import BUILT_IN_BACKENDS, BY_CHANCE, device_type
+from compilezoo.terms import BUILT_IN_BACKENDS, device_type
 
 Scope = Mapping[str, Any]
 
@@ -147,7 +148,8 @@ class Recording:
     def _row(self, failure: Failure, explanation: Explained, scope: Scope) -> Row:
         assert failure.pin
         fields = {"scenario": recorded_as(self._case), "variant": self._case.variant, **scope}
-        fields |= {"reason": explanation.reason, "cause": explanation.cause, "by_chance": failure.part in BY_CHANCE}
+        fields |= {"reason": explanation.reason, "cause": explanation.cause}
+        fields["by_chance"] = failure.part in scenario_named(self._case.scenario).by_chance
         is_exact = self._has_every_call and failure.part is not None
         return Row.of(failure.pin, **fields) if is_exact else row_of(failure.pin, **fields)
 

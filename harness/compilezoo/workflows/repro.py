@@ -4,18 +4,19 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import write_keeping_earlier
 from compilezoo.patching.tree import Tree
+from compilezoo.protocol.requests import Compilation, ReproRequest, Unanswered
 from compilezoo.registry.loading import Registry
 from compilezoo.reports.issue import issue_report
 from compilezoo.reports.text import failure_title
 from compilezoo.results.result import Failure, Result
+from compilezoo.runner.run import Run
 from compilezoo.runner.verdict import Verdict
-from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import encodable, printable
 from compilezoo.workflows.fix import mend
 
@@ -29,7 +30,7 @@ class Reproduction:
     files: list[str]  # that it loads
 
 
-def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
+def reproduce(run: Run, result: Result, target: Path) -> Reproduction:
     """Prefers the script that draws its own weights to the one that needs them in a file."""
     if not result.was_checked:
         raise HarnessError("the check reached no verdict, so there is nothing to reproduce")
@@ -39,17 +40,31 @@ def reproduce(zoo: Zoo, result: Result, target: Path) -> Reproduction:
         raise UsageError("that is a prediction, which only a GPU can show: use --scenario forward --device cuda")
     with tempfile.TemporaryDirectory() as scratch:
         scripts = [Path(scratch, folder, target.name) for folder in ("drawn", "saved")]
-        zoo.write_scripts(result, result.failure, f"{result.name}: {failure_title(result, result.failure)}", *scripts)
-        if not scripts[0].exists():
-            raise HarnessError("the failure did not come back, so no script was written")
+        _write_scripts(run, result, result.failure, *scripts)
         for script in scripts:
-            printed, is_alike = _run(script, result.failure, zoo.limits.seconds)
+            printed, is_alike = _run(script, result.failure, run.settings.limits.seconds)
             if is_alike:
                 break
         for path in (written := sorted(script.parent.iterdir())):
             write_keeping_earlier(target.with_name(path.name), path.read_bytes())
     files = [path.name for path in written if path != script]
     return Reproduction(printed.replace(str(script), str(target)), is_alike, files)
+
+
+def _write_scripts(run: Run, result: Result, failure: Failure, drawn: Path, saved: Path) -> None:
+    request = ReproRequest(
+        target=replace(run.target(result), layout=failure.layout),
+        failure=failure,
+        title=f"{result.name}: {failure_title(result, failure)}",
+        drawn=drawn,
+        saved=saved,
+        limits=run.settings.limits,
+        compilation=Compilation.of(result, failure.stage or "static_cache"),
+    )
+    answer = run.servers.ask(request, result.device)  # after a fatal failure there is none, but there are scripts
+    if not drawn.exists():
+        why = answer.reason if isinstance(answer, Unanswered) else "the failure did not come back"
+        raise HarnessError(f"{why}, so no script was written")
 
 
 def write_issue(

@@ -8,17 +8,19 @@ from typing import Any
 from packaging.version import Version
 
 from compilezoo.errors import COULD_NOT_RUN, FAILED, UsageError
-from compilezoo.registry.editing import RegistryEdit, set_keys
+from compilezoo.registry.editing import RegistryEdit, editing, set_keys
 from compilezoo.registry.loading import LIKE, Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Reference
 from compilezoo.reports.findings import Judged, case_name, judge_all
 from compilezoo.reports.text import describe_environment
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Environment, Result
-from compilezoo.runner.plan import Selection, cases_of_cause, plan_cases
+from compilezoo.runner.plan import ALL, Selection, cases_of_cause, parse_scenarios, plan_cases
+from compilezoo.runner.run import Run
+from compilezoo.runner.tools import require_tools_for
 from compilezoo.runner.verdict import judge
-from compilezoo.runner.zoo import Zoo
 from compilezoo.terminal import some
+from compilezoo.terms import Backend
 from compilezoo.workflows.proposals import Proposals
 from compilezoo.workflows.recording import Recording, by_run, defines_flag, is_flagged_run
 
@@ -37,12 +39,40 @@ class Upgrade:
     not_run: list[str] = field(default_factory=list)
     unmeasured: list[str] = field(default_factory=list)  # the run holds no verdict on their flag
     open: list[Judged] = field(default_factory=list)  # where the edited registry still disagrees
+    advanced: tuple[Reference, Reference] | None = None  # the old and the new reference versions
+    is_installed: bool = True  # whether the run's transformers is, so that its classes are known
 
     @property
     def exit_code(self) -> int:
         if self.needed or any(item.result.was_checked for item in self.open):
             return FAILED
         return COULD_NOT_RUN if self.open or self.unmeasured else 0
+
+
+def selection_to_sync(
+    targets: Sequence[str] | None, scenarios: str | None, backend: Backend | None, cause: str | None
+) -> Selection:
+    """By default it is the run that defines the flags. A cause brings its own scenarios and backends."""
+    if cause is None:
+        scenarios, backend = scenarios or "forward", backend or "inductor"
+    return Selection(
+        targets or None, "cpu", backend, scenarios=parse_scenarios(scenarios or ALL), variant=ALL, cause=cause
+    )
+
+
+def synchronise(
+    run: Run, record: RunRecord, selection: Selection, *, accepts: bool, writes: bool
+) -> tuple[RegistryEdit, Upgrade]:
+    discovered = run.discovered() if is_installed(run, record) else None
+    if targets := selection.architectures:
+        record = only_of(record, targets, run)
+    if cause := selection.cause:
+        record = only_of_cause(record, cause, run.registry)
+    with editing(run.registry) as edit:
+        upgrade = apply_upgrade(edit, record, discovered, whole=not targets, needs_flags=not cause, accepts=accepts)
+        if writes:
+            edit.write()
+    return edit, upgrade
 
 
 def apply_upgrade(
@@ -54,7 +84,7 @@ def apply_upgrade(
     accepts: bool = False,
 ) -> Upgrade:
     """`discovered` holds the classes of the record's transformers, where that is the installed one."""
-    before, environment, upgrade = edit.registry, record.environment, Upgrade()
+    before, environment, upgrade = edit.registry, record.environment, Upgrade(is_installed=discovered is not None)
     listed = {name for name, listing in before.listings.items() if listing.entry.module == "transformers"}
     in_record = {result.architecture for result in record.results}
     whole = whole and needs_flags
@@ -87,6 +117,7 @@ def apply_upgrade(
         versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
         if (reference := Reference(**versions)) != before.reference:
             edit.set_reference(reference)
+            upgrade.advanced = before.reference, reference
     judged = judge_all(record.model_copy(update={"results": results}), edit.registry)
     upgrade.open = [item for item in judged if not item.verdict.agrees or _still_lacks_an_entry(item)]
     return upgrade
@@ -175,15 +206,15 @@ def is_regression(item: Judged) -> bool:
     return was_measured and item.verdict.status == "unexpected failure"
 
 
-def is_installed(zoo: Zoo, record: RunRecord, with_torch: bool = False) -> bool:
-    theirs, ours = record.environment, zoo.environment()
+def is_installed(run: Run, record: RunRecord, with_torch: bool = False) -> bool:
+    theirs, ours = record.environment, run.environment()
     same = (theirs.transformers, theirs.transformers_commit) == (ours.transformers, ours.transformers_commit)
     return same and (not with_torch or theirs.torch == ours.torch)
 
 
-def only_of(record: RunRecord, targets: Sequence[str], zoo: Zoo) -> RunRecord:
+def only_of(record: RunRecord, targets: Sequence[str], run: Run) -> RunRecord:
     in_record = {result.architecture for result in record.results}
-    names = {name for target in targets for name in ([target] if target in in_record else zoo.resolve([target]))}
+    names = {name for target in targets for name in ([target] if target in in_record else run.resolve([target]))}
     if lacking := sorted(names - in_record):
         raise UsageError(f"the run record has no result for {some(lacking, 12)}")
     return record.model_copy(update={"results": [each for each in record.results if each.architecture in names]})
@@ -196,15 +227,15 @@ def only_of_cause(record: RunRecord, cause: str, registry: Registry) -> RunRecor
     return record.model_copy(update={"results": results})
 
 
-def cases_to_measure(zoo: Zoo, selection: Selection, earlier: RunRecord | None) -> list[Case]:
-    if earlier and not is_installed(zoo, earlier, with_torch=True):
-        theirs, ours = describe_environment(earlier.environment), describe_environment(zoo.environment())
+def cases_to_measure(run: Run, selection: Selection, earlier: RunRecord | None) -> list[Case]:
+    if earlier and not is_installed(run, earlier, with_torch=True):
+        theirs, ours = describe_environment(earlier.environment), describe_environment(run.environment())
         raise UsageError(f"--measure cannot add to a run on {theirs} with {ours}")
     done = {result.key for result in earlier.results} if earlier else set()
     # Only Inductor can vouch for a flag.
     cases = (
-        each.model_copy(update={"backend": "inductor"}) if each.is_core else each for each in plan_cases(zoo, selection)
+        each.model_copy(update={"backend": "inductor"}) if each.is_core else each for each in plan_cases(run, selection)
     )
     left = [case for case in dict.fromkeys(cases) if case.key not in done]
-    zoo.require_tools_for(left)
+    require_tools_for(run, left)
     return left

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from compilezoo.reports.findings import Judged, judge_all
 from compilezoo.reports.text import describe_environment, label
 from compilezoo.results.merging import merge_files
 from compilezoo.results.result import Case, Environment, Failure, Result, pins_of
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import one_case
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.verdict import Verdict, judge
-from compilezoo.runner.zoo import Zoo
 from compilezoo.terms import BUILT_IN_BACKENDS
 from compilezoo.workflows.evidence import Change, results_to_tag, with_overrides
 from compilezoo.workflows.recording import Recording, Scope, defines_flag, is_flagged_run
@@ -51,17 +52,19 @@ class Tagging:
     def measured(self, limits: Limits) -> list[Judged]:
         asked = Case(architecture=self.architecture, **self.run)
         self._require_backend(asked)
-        with Zoo(self.registry, limits) as zoo:
+        with Run(self.registry, RunSettings(limits)) as zoo:
             case = one_case(zoo, asked)
             self._require_taggable(case, zoo.environment(case.device))
-            zoo.registry = with_overrides(zoo, case, self.overrides) if self.overrides else self.registry
-            result, _ = zoo.run(case)
+            registry = with_overrides(zoo, case, self.overrides) if self.overrides else self.registry
+            result, _ = run_case(replace(zoo, registry=registry), case)
             return [Judged(result, judge(result, result, self.registry, zoo.environment(case.device)), self.registry)]
 
     def is_contradicted_by(self, item: Judged) -> bool:
         """A run that fails only as recorded still shows which recorded failures are gone."""
         if not item.result.was_checked:
-            advice = ". If the tiny config is at fault, add --config KEY=VALUE" * (item.result.outcome == "error")
+            advice = (
+                ". If the tiny config is at fault, add --config KEY=VALUE" if item.result.outcome == "error" else ""
+            )
             raise HarnessError(f"the check reached no verdict, so the registry is unchanged{advice}")
         is_healed_in_part = item.result.outcome == "fail" and item.verdict.status == "unexpected pass"
         return self.explanation is None and item.result.outcome != "pass" and not is_healed_in_part

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from transformers import CompileConfig, LlamaConfig, LlamaForCausalLM
 import compilezoo
 from compilezoo.results.record import RunRecord
 from helpers import broken_entry, false, write_registry
+from one_server import share_server
 from pages import ROOT, code_blocks, commands
 
 SCRIPT = """
@@ -36,7 +36,7 @@ assert report.passed and report.results[0].graphs == 1, report
 
 @pytest.fixture
 def on_shared_server(zoo, monkeypatch):
-    monkeypatch.setattr("compilezoo.api.checking.Zoo", lambda *_: nullcontext(zoo))
+    share_server(monkeypatch, zoo)
 
 
 @pytest.fixture

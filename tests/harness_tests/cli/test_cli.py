@@ -128,7 +128,7 @@ def test_check_that_checked_nothing_is_not_green(cli):
 @pytest.mark.parametrize("command", ["check", "audit", "repeat"])
 def test_a_switched_off_compiler_is_named(cli, monkeypatch, variable, command):
     monkeypatch.setenv(variable, "1")
-    monkeypatch.setattr("compilezoo.runner.zoo.Zoo.environment", None)  # no server may start with the variable set
+    monkeypatch.setattr("compilezoo.runner.run.Run.environment", None)  # no server may start with the variable set
     code, output = cli(command, "gpt2")
     assert (code, f"{variable}=1" in output) == (2, True)
 

@@ -17,18 +17,20 @@ from compilezoo.compat.cuda import requested_bytes
 from compilezoo.compat.features import has_flash_attention, padded_flex_attention, plain_flex_attention
 from compilezoo.compat.profiling import reading_allocations
 from compilezoo.engine import memory
-from compilezoo.engine.calls import Call, NotOffered, Observation, Part
+from compilezoo.engine.calls import Call, NotOffered, Part
+from compilezoo.engine.drivers import LADDER, STATIC_CACHE
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.graphs import GraphCounter, rerecords
 from compilezoo.engine.measuring import measure
-from compilezoo.engine.rules import replays_a_cuda_graph
+from compilezoo.engine.rules import Observation, replays_a_cuda_graph
 from compilezoo.engine.run import Engine
 from compilezoo.errors import HarnessError
 from compilezoo.protocol.requests import Compilation
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import CallCounts, Case
-from compilezoo.scenarios.catalogue import FUNCTIONS
+from compilezoo.runner.cases import run_case
 from compilezoo.scenarios.numerics import flash
+from compilezoo.scenarios.preparing import scenario_function
 from compilezoo.specimens.build import build_specimen
 from helpers import broken_entry, write_registry
 
@@ -38,7 +40,7 @@ DYNAMO = Compilation.up_to("dynamo")
 @pytest.fixture
 def for_gpu(bundled):
     def for_gpu(name, model_class=None):
-        specimen = build_specimen(model_class or getattr(transformers, name), bundled.resolved(name))
+        specimen = build_specimen(model_class or getattr(transformers, name), bundled.recipe(name))
         return Fixture(specimen, for_cuda_graphs=True)
 
     threads = torch.get_num_threads()
@@ -62,7 +64,7 @@ def test_the_first_call_s_cache_is_dead_before_the_second_begins(for_gpu):
     calls = [Call(fixture.specimen.prompt(index), 3, references=[]) for index in (0, 1)]
     gc.disable()  # as good as in a worker
     try:
-        measure(Engine(fixture, DYNAMO), lambda _: [Part("two_calls", calls, paths=["static_cache", "compiled"])])
+        measure(Engine(fixture, DYNAMO), lambda _: [Part("two_calls", calls, drivers=LADDER[1:])])
     finally:
         gc.enable()
     assert were_alive[-1] is False
@@ -112,8 +114,9 @@ def test_two_buffers_that_change_places_are_at_new_addresses():
 
 def test_grouped_experts_get_no_cuda_graphs(for_gpu):
     stages = {
-        part.name: part.context.compilation(Compilation.up_to("cudagraphs")).stage
-        for part in FUNCTIONS["experts"](for_gpu("MixtralForCausalLM"))
+        part.name: part.drivers[-1].compilation(Compilation.up_to("cudagraphs")).stage
+        for part in scenario_function("experts")(for_gpu("MixtralForCausalLM"))
+        if part.name != "eager_experts"
     }
     assert (stages["batched_mm"], stages["grouped_mm"]) == ("cudagraphs", "inductor")
 
@@ -123,7 +126,7 @@ def test_grouped_experts_get_no_cuda_graphs(for_gpu):
 def test_capture_traces_the_experts_that_a_gpu_would_run(for_gpu, chosen, symptoms):
     fixture = for_gpu("MixtralForCausalLM")
     fixture.specimen.original.set_experts_implementation(chosen)
-    found = measure(Engine(fixture, DYNAMO), FUNCTIONS["capture"])
+    found = measure(Engine(fixture, DYNAMO), scenario_function("capture"))
     assert ({failure.symptom for failure in found.failures}, found.graphs) == (symptoms, 1)
 
 
@@ -149,7 +152,9 @@ def test_some_step_runs_three_times_on_one_cache_where_a_replay_is_required(for_
 
     counted, fixture = GraphCounter.counted, for_gpu(name)
     monkeypatch.setattr(GraphCounter, "counted", keyed)
-    (required,) = (each for each in FUNCTIONS["forward"](fixture) if replays_a_cuda_graph in each.calls[-1].rules)
+    (required,) = (
+        each for each in scenario_function("forward")(fixture) if replays_a_cuda_graph in each.calls[-1].rules
+    )
     assert required.name == part
     assert measure(Engine(fixture, DYNAMO), lambda _: [required]).outcome == "pass"
     assert max(runs.values()) >= 3
@@ -166,15 +171,15 @@ def test_a_forward_compiled_by_hand_makes_no_cache_buffer(for_gpu, monkeypatch, 
         initialise(layer, keys, values)
 
     fixture = for_gpu(name)
-    part = next(iter(FUNCTIONS[scenario](fixture)))
+    part = next(iter(scenario_function(scenario)(fixture)))
     monkeypatch.setattr(transformers.StaticLayer, "lazy_initialization", outside_the_graph)
     result = measure(Engine(fixture, DYNAMO), lambda _: [part])
     assert [each.outcome for each in result.parts] == ["pass"] * 3
 
 
 def test_a_cache_that_cannot_be_allocated_beforehand_gets_no_cuda_graphs(for_gpu):
-    (part,) = FUNCTIONS["prefill"](for_gpu("MambaForCausalLM"))
-    assert part.context.compilation(Compilation.up_to("cudagraphs")) == Compilation.up_to("inductor")
+    (part,) = scenario_function("prefill")(for_gpu("MambaForCausalLM"))
+    assert part.drivers[-1].compilation(Compilation.up_to("cudagraphs")) == Compilation.up_to("inductor")
 
 
 @pytest.mark.skipif(has_flash_attention(), reason="it is about a machine without")
@@ -233,11 +238,11 @@ class KeepsItsLogits(Healthy):
 )
 def test_the_memory_rules_hold_under_cuda_s_rounding(for_gpu, monkeypatch, name, model_class, symptoms):
     fixture = for_gpu(name, model_class)
-    greedy = next(iter(FUNCTIONS["memory"](fixture)))
+    greedy = next(iter(scenario_function("memory")(fixture)))
     monkeypatch.setattr(memory, "recording_allocations", lambda _device: reading_allocations(as_cuda_would_hold_it))
     gc.freeze()
     try:
-        result = measure(Engine(fixture), lambda _: [replace(greedy, paths=["static_cache"])])
+        result = measure(Engine(fixture), lambda _: [replace(greedy, drivers=[STATIC_CACHE])])
     finally:
         gc.unfreeze()
     found = {failure.symptom for failure in result.failures}
@@ -250,7 +255,7 @@ def test_a_device_side_assert_is_an_index_error_and_costs_only_its_process(zoo, 
     flag = f'supports_static_cache = false\nreason = "Planted."\nfailure = {{ {pin}, part = "short_prompts" }}'
     entry = broken_entry("AssertsInShortPrompts", flag).replace("broken_models", "stateful_models")
     zoo.registry = load_registry(write_registry(tmp_path, entry))
-    result, verdict = zoo.run(Case(architecture="AssertsInShortPrompts", backend="eager"))
+    result, verdict = run_case(zoo, Case(architecture="AssertsInShortPrompts", backend="eager"))
     assert (verdict.status, result.failure.symptom) == (status, "device_assert")
     assert [(part.name, part.outcome) for part in result.parts][1:] == [
         ("short_prompts", "fail"),

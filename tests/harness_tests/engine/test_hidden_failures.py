@@ -5,15 +5,16 @@ import torch
 import transformers
 from transformers import GenerationMixin
 
+from compilezoo.catalogue.layouts import Life
 from compilezoo.engine.calls import Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.measuring import measure
 from compilezoo.engine.run import Engine
-from compilezoo.protocol.layout import Life
 from compilezoo.results.result import Case, Environment
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.verdict import judge
-from compilezoo.scenarios.catalogue import FUNCTIONS
 from compilezoo.scenarios.lives import part_for
+from compilezoo.scenarios.preparing import scenario_function
 from compilezoo.specimens.build import build_specimen
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
@@ -25,7 +26,7 @@ ENVIRONMENT = Environment(python="3.11", torch="2.13.0", transformers="5.27.1")
 @pytest.fixture
 def fixture_of(bundled):
     def fixture_of(name, variant="default"):
-        return Fixture(build_specimen(getattr(transformers, name), bundled.resolved(name, variant)))
+        return Fixture(build_specimen(getattr(transformers, name), bundled.recipe(name, variant)))
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
@@ -40,7 +41,7 @@ def check(fixture_of, bundled):
     def check(name, scenario, *parts, variant="default"):
         fixture = fixture_of(name, variant)
         found = measure(
-            Engine(fixture), lambda _: (each for each in FUNCTIONS[scenario](fixture) if each.name in parts)
+            Engine(fixture), lambda _: (each for each in scenario_function(scenario)(fixture) if each.name in parts)
         )
         assert {part.name for part in found.parts} == set(parts)
         case = Case(architecture=name, variant=variant, scenario=scenario, backend="none")
@@ -160,7 +161,7 @@ def test_a_penalty_is_checked_beside_the_padding_that_it_counts(check, monkeypat
 @pytest.mark.parametrize("name", [LLAMA, T5, "LlavaForConditionalGeneration"])
 def test_no_batch_holds_a_row_twice(fixture_of, name):
     fixture = fixture_of(name)
-    parts = [part for scenario in ("shapes", "state", "export") for part in FUNCTIONS[scenario](fixture)]
+    parts = [part for scenario in ("shapes", "state", "export") for part in scenario_function(scenario)(fixture)]
     parts.append(part_for(fixture, Life(("three_rows", "continue"))))
     calls = [call for part in parts if isinstance(part, Part) for call in part.calls]
     assert sum(call.rows == 3 for call in calls) == 6
@@ -180,11 +181,13 @@ def test_a_kernel_that_the_machine_lacks_is_not_run_and_its_row_is_not_missed(ch
 
 def test_a_transducer_is_green_whatever_kernels_the_processor_has(zoo):
     for scenario, status in (("context", "known failure"), ("life", "not applicable")):
-        assert zoo.run(Case(architecture="ParakeetForRNNT", scenario=scenario, backend="none"))[1].status == status
+        assert (
+            run_case(zoo, Case(architecture="ParakeetForRNNT", scenario=scenario, backend="none"))[1].status == status
+        )
 
 
 def test_steps_of_growing_logits_before_an_exception_are_no_harness_error(zoo):
-    result, verdict = zoo.run(Case(architecture="ParakeetForRNNT", scenario="whole_generate", backend="none"))
+    result, verdict = run_case(zoo, Case(architecture="ParakeetForRNNT", scenario="whole_generate", backend="none"))
     assert verdict.agrees, result.failure
 
 

@@ -92,10 +92,10 @@ def test_import_confirms_the_flag_and_can_refute_it(bundled):
         del registry.listings[name]
     correction = correct_flags(tree, registry)
     assert correction.lowered == ["Llama4ForCausalLM"]
-    confirm_by_import(tree, correction, bundled)
+    confirm_by_import(tree, correction)
     tree["models/llama4/modeling_llama4.py"] += "Llama4ForCausalLM._can_compile_fullgraph = True\n"
     with pytest.raises(HarnessError, match="Llama4ForCausalLM would not have the intended flag"):
-        confirm_by_import(tree, correction, bundled)
+        confirm_by_import(tree, correction)
 
 
 @pytest.mark.slow

@@ -9,9 +9,9 @@ import pytest
 from compilezoo.patching.tree import Tree
 from compilezoo.protocol.probes import Output, Probed, Work
 from compilezoo.results.result import Case
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run
 from compilezoo.workflows.fix import mend
-from compilezoo.workflows.harm import compare
+from compilezoo.workflows.harm import compare, probe
 
 HARMFUL = Path(__file__).with_name("harmful")
 STEP = Work(operations=100, flops=10**9, allocated_bytes=10**6, host_reads=1)
@@ -19,7 +19,7 @@ STEP = Work(operations=100, flops=10**9, allocated_bytes=10**6, host_reads=1)
 
 def probed(values=(0.0, 2.0), raised=None, **work):
     gaps = {path: "it raised" for path in ("eager", "compiled") if path not in work}
-    return Probed(outcome="pass", outputs={"plain": Output(values=values, raised=raised)}, work=work, gaps=gaps)
+    return Probed(outputs={"plain": Output(values=values, raised=raised)}, work=work, gaps=gaps)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_harmful_fix_is_caught(bundled, tmp_path, cause, architecture, finding
     registry, tree = replace(bundled, fix_files={cause: HARMFUL / f"{cause}.toml"}), Tree.installed()
     assert mend(tree, registry, [cause]).applied == [cause]
     tree.copy_into(tmp_path)
-    with Zoo(registry) as before, before.on_tree(tmp_path) as after:
-        effects = compare(*(zoo.probe(Case(architecture=architecture)) for zoo in (before, after)))
+    with Run(registry) as before, before.on_tree(tmp_path) as after:
+        effects = compare(*(probe(run, Case(architecture=architecture)) for run in (before, after)))
     print(effects)
     assert any(finding in each for each in [*effects.harms, *effects.moved])

@@ -16,7 +16,7 @@ from compilezoo.errors import UsageError
 from compilezoo.processes import usable_cores
 from compilezoo.reports.text import describe
 from compilezoo.results.result import Case, Environment, Failure
-from compilezoo.runner.tools import require_inductor_tools
+from compilezoo.runner.tools import require_inductor_tools, require_tools_for
 from compilezoo.runner.verdict import Verdict
 from compilezoo.workflows.gpu import workers_for
 from helpers import TRUE
@@ -40,11 +40,11 @@ def compiler_without_python(folder, real):
 
 def test_a_missing_header_stops_the_run_before_any_case(zoo, tmp_path, monkeypatch):
     inductor, traced = Case(architecture="LlamaForCausalLM"), Case(architecture="LlamaForCausalLM", backend="aot_eager")
-    zoo.require_tools_for([inductor])
+    require_tools_for(zoo, [inductor])
     monkeypatch.setenv("CXX", compiler_without_python(tmp_path, "g++"))
-    zoo.require_tools_for([traced, inductor.model_copy(update={"scenario": "export"})])
+    require_tools_for(zoo, [traced, inductor.model_copy(update={"scenario": "export"})])
     with pytest.raises(UsageError, match=r"Inductor needs the header Python\.h.*python3-dev"):
-        zoo.require_tools_for([traced, inductor])
+        require_tools_for(zoo, [traced, inductor])
 
 
 def test_a_gpu_needs_triton_and_its_c_compiler_too(tmp_path, monkeypatch):

@@ -59,7 +59,7 @@ def test_split_run(tmp_path):
 
 def test_new_scenario_runs_on_both_caches(bundled):
     exec(code_blocks("code.md", "python")[0], names := {})
-    fixture = Fixture(build_specimen(LlamaForCausalLM, bundled.resolved("LlamaForCausalLM")))
+    fixture = Fixture(build_specimen(LlamaForCausalLM, bundled.recipe("LlamaForCausalLM")))
     assert [part.outcome for part in measure(Engine(fixture), names["penalty"]).parts] == ["pass", "pass"]
 
 

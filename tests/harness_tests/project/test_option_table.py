@@ -8,11 +8,10 @@ import pytest
 from transformers import GenerationConfig, GenerationMixin, LlamaForCausalLM
 
 from compilezoo.engine.measuring import measure
-from compilezoo.engine.run import Engine
 from compilezoo.protocol.requests import Compilation
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
-from compilezoo.scenarios.catalogue import prepare
+from compilezoo.scenarios.preparing import prepare
 from compilezoo.specimens.build import build_specimen
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
@@ -37,7 +36,7 @@ def test_the_named_scenario_passes_the_fields_to_generate(name, monkeypatch):
         return generate(model, **arguments)
 
     monkeypatch.setattr(GenerationMixin, "generate", noting)
-    specimen = build_specimen(LlamaForCausalLM, load_registry().entry("LlamaForCausalLM"))
-    scenario, fixture = prepare(specimen, Case(architecture="LlamaForCausalLM", scenario=name))
-    measure(Engine(fixture, Compilation("eager") if name == "forward" else None), scenario)
+    specimen = build_specimen(LlamaForCausalLM, load_registry().recipe("LlamaForCausalLM"))
+    compilation = Compilation("eager") if name == "forward" else None
+    measure(*prepare(specimen, Case(architecture="LlamaForCausalLM", scenario=name), compilation))
     assert passed >= set(FIELDS[name])

@@ -20,7 +20,7 @@ def follow(cli, zoo, monkeypatch, tmp_path):
     """In a zoo whose transformers has Llama alone. Returns the registry that the page's commands leave."""
     base = write_registry(tmp_path / "base", '[reference]\ntransformers = "5.0.0"\ntorch = "2.0.0"\n', "_registry.toml")
     monkeypatch.setattr(load_registry, "__defaults__", (None, base))
-    monkeypatch.setattr(zoo, "discovered", lambda: {LLAMA: ["llama"]})
+    monkeypatch.setattr("compilezoo.runner.run.Run.discovered", lambda _: {LLAMA: ["llama"]})
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     share_server(monkeypatch, zoo)
     failures = [result(LLAMA, NO_CUDA_GRAPH, device="cuda"), result(LLAMA, MISMATCH, scenario="beam")]

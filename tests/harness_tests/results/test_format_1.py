@@ -4,7 +4,6 @@ import json
 import runpy
 import shutil
 import tomllib
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -12,9 +11,11 @@ import pytest
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Failure
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.expectations import matches
 from compilezoo.runner.verdict import judge
 from helpers import TRUE, broken_entry, write_registry
+from one_server import share_server
 from records import BREAK, result, save
 
 FILES = Path(__file__).with_name("format_1")
@@ -133,14 +134,14 @@ def test_sync_moves_an_entrys_pins_into_rows_and_loses_none(cli, tmp_path):
 )
 def test_pin_matches_what_it_matched(zoo, name, scenario, backend):
     zoo.registry = load_registry(base=FILES / "registry")
-    found, verdict = zoo.run(Case(architecture=name, scenario=scenario, backend=backend))
+    found, verdict = run_case(zoo, Case(architecture=name, scenario=scenario, backend=backend))
     assert found.failures[0] not in verdict.unexpected
     assert not verdict.missed
 
 
 @pytest.mark.parametrize("example", ["api_support.py", "api_check.py"])
 def test_api_example_runs(zoo, monkeypatch, capsys, example):
-    monkeypatch.setattr("compilezoo.api.checking.Zoo", lambda *_: nullcontext(zoo))
+    share_server(monkeypatch, zoo)
     runpy.run_path(str(FILES / example))
     assert ("LEDDecoder.forward" if example == "api_support.py" else "compile_seconds") in capsys.readouterr().out
 

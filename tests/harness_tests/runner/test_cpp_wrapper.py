@@ -1,21 +1,24 @@
 """The commit tier's quick way through Inductor proves passes only."""
 
+from dataclasses import replace
+
 import pytest
 
-from compilezoo.protocol.requests import CPP_WRAPPER, CheckRequest, Compilation
+from compilezoo.protocol.requests import CPP_WRAPPER, Compilation
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
+from compilezoo.runner.cases import request_for, run_case
 from compilezoo.runner.stages import measure_whole
-from helpers import broken_entry, write_registry
+from helpers import broken_entry, configure, write_registry
 
 
 @pytest.fixture
-def run(zoo, tmp_path, monkeypatch):
-    monkeypatch.setattr(zoo, "cpp_wrapper", True)
+def run(zoo, tmp_path):
+    configure(zoo, takes_shortcuts=True)
 
     def run(name):
         zoo.registry = load_registry(write_registry(tmp_path, broken_entry(name)))
-        return zoo.run(Case(architecture=name, backend="inductor"))[0]
+        return run_case(zoo, Case(architecture=name, backend="inductor"))[0]
 
     return run
 
@@ -24,9 +27,9 @@ def run(zoo, tmp_path, monkeypatch):
 @pytest.mark.usefixtures("reference_versions")
 def test_it_catches_the_bug_that_only_inductor_has(zoo):
     case = Case(architecture="T5Gemma2ForConditionalGeneration")
-    about = zoo._about(case, "inductor", compilation=Compilation("inductor", options=CPP_WRAPPER))
-    found = measure_whole(zoo._sandboxes["cpu"], CheckRequest(**about))
-    assert {expected.cause for _, expected in zoo._judge(case, found).explained} == {"inductor_reuses_window_buffer"}
+    request = replace(request_for(zoo, case, "inductor"), compilation=Compilation("inductor", options=CPP_WRAPPER))
+    found = measure_whole(zoo.servers, request)
+    assert {expected.cause for _, expected in zoo.judge(case, found).explained} == {"inductor_reuses_window_buffer"}
 
 
 @pytest.mark.slow

@@ -11,11 +11,13 @@ import psutil
 import pytest
 import transformers  # noqa: F401 - once imported, its search path holds Path objects
 
-from compilezoo.protocol.requests import CheckRequest, Limits
+from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case, Imports
+from compilezoo.runner.cases import request_for
 from compilezoo.runner.fingerprint import Sources
-from compilezoo.runner.reuse import RememberingZoo
+from compilezoo.runner.reuse import ResultCache
+from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.store import Store
 from edited_transformers import edited, importing_from, link_transformers, with_a_line_in
 from helpers import broken_entry, false, write_registry
@@ -42,19 +44,24 @@ class Workspace:
         self.folder, self.transformers = folder, folder / "src" / "transformers"
         link_transformers(self.transformers)
         self.registry = load_registry(write_registry(folder / "registry", ENTRIES))
-        with self.zoo() as zoo:
-            self.results = {name: zoo.run(case(name))[0] for name in NAMES}
+        with self.cache() as cache:
+            self.results = {name: cache.run_case(case(name))[0] for name in NAMES}
 
     @contextmanager
-    def zoo(self, registry=None, store="store", **options):
-        with importing_from(self.transformers):
-            options = {"store": Store(self.folder / store), "tier": "commit", "retries": 0} | options
-            with RememberingZoo(registry or self.registry, **options) as zoo:
-                yield zoo
+    def cache(self, registry=None, store="store", **settings):
+        with (
+            importing_from(self.transformers),
+            Run(registry or self.registry, RunSettings(retries=0, **settings)) as run,
+        ):
+            yield ResultCache(run, Store(self.folder / store))
 
     def reused(self, **options):
-        with self.zoo(**options) as zoo:
-            return {name for name in NAMES if zoo.reuse(case(name))}
+        with self.cache(**options) as cache:
+            return reused_by(cache)
+
+
+def reused_by(cache):
+    return {name for name in NAMES if isinstance(cache.reuse(case(name)), tuple)}
 
 
 @pytest.fixture(scope="module")
@@ -64,19 +71,19 @@ def workspace(tmp_path_factory):
 
 def test_only_expected_results_are_reused_and_no_process_starts(workspace):
     before = set(psutil.Process().children())
-    with workspace.zoo() as zoo:
-        assert {name for name in NAMES if zoo.reuse(case(name))} == REUSABLE
-        assert zoo.reuse(case(LLAMA))[0] == workspace.results[LLAMA].model_copy(update={"reused": True})
-        assert zoo.reuse(case("WrongOnSecondCall"))[1].status == "known failure"
-        assert zoo.reuse(case(LLAMA, seed=1)) is None
+    with workspace.cache() as cache:
+        assert reused_by(cache) == REUSABLE
+        assert cache.reuse(case(LLAMA))[0] == workspace.results[LLAMA].model_copy(update={"reused": True})
+        assert cache.reuse(case("WrongOnSecondCall"))[1].status == "known failure"
+        assert cache.reuse(case(LLAMA, seed=1)) == "there was no earlier result"
         assert set(psutil.Process().children()) <= before
 
 
 @pytest.fixture
 def same_survey(workspace, monkeypatch):
     """Spares an import of torch for each edit."""
-    with workspace.zoo() as zoo:
-        survey = zoo.survey()
+    with workspace.cache() as cache:
+        survey = cache.run.servers.survey()
     monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)
 
 
@@ -93,9 +100,9 @@ def same_survey(workspace, monkeypatch):
 )
 def test_an_edit_to_a_function_reruns_the_cases_that_ran_it(workspace, file, function, still_reused):
     path = workspace.transformers / file
-    with edited(path, with_a_line_in(path, function)), workspace.zoo() as zoo:
-        assert {name for name in NAMES if zoo.reuse(case(name))} == still_reused
-        assert {zoo.why_not_reused(case(name)) for name in REUSABLE - still_reused} <= {f"{function} changed"}
+    with edited(path, with_a_line_in(path, function)), workspace.cache() as cache:
+        assert reused_by(cache) == still_reused
+        assert {cache.reuse(case(name)) for name in REUSABLE - still_reused} <= {f"{function} changed"}
 
 
 @pytest.mark.slow
@@ -117,8 +124,8 @@ def test_a_line_in_an_auto_mapping_reruns_the_models_that_it_names(workspace, en
 
 def test_a_function_that_only_dynamo_reads_counts(zoo, tmp_path):
     zoo.registry = load_registry(write_registry(tmp_path, broken_entry("CallsOnlyWhenTraced")))
-    about = zoo._about(Case(architecture="CallsOnlyWhenTraced", backend="eager"), "dynamo")
-    functions = zoo._sandboxes["cpu"].ask(CheckRequest(**about)).footprint.functions
+    request = request_for(zoo, Case(architecture="CallsOnlyWhenTraced", backend="eager"), "dynamo")
+    functions = zoo.servers["cpu"].ask(request).footprint.functions
     assert "QuickGELUActivation.forward" in functions["transformers.activations"]
 
 
@@ -146,27 +153,28 @@ def test_an_edit_at_the_top_level_reruns_the_models_that_import_the_file(workspa
 @pytest.mark.usefixtures("same_survey", "reference_versions")
 def test_a_module_whose_bytes_changed_is_imported_afresh(workspace):
     path = workspace.transformers / "models/gpt2/modeling_gpt2.py"
-    with edited(path, "# A comment.\n" + path.read_text()), workspace.zoo() as zoo:
-        assert zoo.reuse(case(GPT2))
+    with edited(path, "# A comment.\n" + path.read_text()), workspace.cache() as cache:
+        assert cache.reuse(case(GPT2))[0].reused
     # GPT-2's forward builds its docstring from that of its output, in a module that itself still imports.
     path, start = workspace.transformers / "modeling_outputs.py", "class CausalLMOutputWithCrossAttentions"
     before, _, after = path.read_text().partition(start)
     emptied = re.sub(r'""".*?"""', '"""What it returns."""', after, count=1, flags=re.DOTALL)
     shutil.copytree(workspace.folder / "store", workspace.folder / "prose")
-    with edited(path, before + start + emptied), workspace.zoo(store="prose") as zoo:
-        assert (zoo.reuse(case(GPT2)), bool(zoo.reuse(case(LLAMA)))) == (None, True)
-        assert zoo.why_not_reused(case(GPT2)) == "an edited module no longer imports"
-        assert zoo.run(case(GPT2))[1].status == "harness error"
+    with edited(path, before + start + emptied), workspace.cache(store="prose") as cache:
+        assert cache.reuse(case(LLAMA))[0].reused
+        assert cache.reuse(case(GPT2)) == "an edited module no longer imports"
+        assert cache.run_case(case(GPT2))[1].status == "harness error"
 
 
 def test_a_change_to_the_compilers_state_around_the_decode_step_is_compiled_again(workspace):
     traced, path = Case(architecture=LLAMA, backend="eager"), workspace.transformers / "generation/utils.py"
     step = "outputs = model_forward(**model_inputs, return_dict=True)"
-    with workspace.zoo(store="traced") as zoo:
-        assert zoo.run(traced)[0].outcome == "pass"
+    with workspace.cache(store="traced") as cache:
+        assert cache.run_case(traced)[0].outcome == "pass"
     eager_step = "outputs = torch.compiler.set_stance('force_eager')(model_forward)(**model_inputs, return_dict=True)"
-    with edited(path, path.read_text().replace(step, eager_step)), workspace.zoo(store="traced") as zoo:
-        assert (zoo.reuse(traced), zoo.run(traced)[0].failure.symptom) == (None, "no_graph")
+    with edited(path, path.read_text().replace(step, eager_step)), workspace.cache(store="traced") as cache:
+        assert cache.reuse(traced) == "GenerationMixin._prefill changed"
+        assert cache.run_case(traced)[0].failure.symptom == "no_graph"
 
 
 def test_a_file_written_again_with_the_same_content_is_no_change(workspace):
@@ -180,7 +188,12 @@ def test_an_entry_reruns_its_own_cases(workspace, tmp_path):
     assert workspace.reused(registry=registry) == {LLAMA, GPT2, MISTRAL}
 
 
-@pytest.mark.parametrize("options", [{"limits": Limits(seconds=5)}, {"tier": "nightly"}])
+def test_a_new_reason_reruns_nothing(workspace, tmp_path):
+    registry = load_registry(write_registry(tmp_path, ENTRIES.replace("Planted.", "Reworded.")))
+    assert workspace.reused(registry=registry) == REUSABLE
+
+
+@pytest.mark.parametrize("options", [{"limits": Limits(seconds=5)}, {"takes_shortcuts": True}])
 def test_other_options_rerun_all(workspace, options):
     assert workspace.reused(**options) == set()
 
@@ -222,10 +235,10 @@ def test_a_damaged_store_costs_only_a_rerun(workspace, part):
 
 
 def test_resuming_keeps_red_verdicts_but_not_what_a_full_disk_could_cause(workspace):
-    with workspace.zoo() as zoo:
-        assert {name for name in NAMES if zoo.may_keep(workspace.results[name])} == set(NAMES) - {"Raises"}
-    with workspace.zoo(limits=Limits(seconds=5)) as zoo:
-        assert not any(map(zoo.may_keep, workspace.results.values()))
+    with workspace.cache() as cache:
+        assert {name for name in NAMES if cache.may_keep(workspace.results[name])} == set(NAMES) - {"Raises"}
+    with workspace.cache(limits=Limits(seconds=5)) as cache:
+        assert not any(map(cache.may_keep, workspace.results.values()))
 
 
 def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
@@ -246,11 +259,10 @@ def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_
     registry = load_registry(write_registry(tmp_path / "registry", entry))
 
     def with_store(name):
-        return RememberingZoo(registry, store=Store(tmp_path / name), tier="commit")
+        return ResultCache(run, Store(tmp_path / name))
 
-    with with_store("first") as zoo:
-        result, survey = zoo.run(case("Healthy"))[0], zoo.survey()
-    monkeypatch.setattr("compilezoo.runner.sandbox.Sandbox.survey", lambda _: survey)  # spares an import of torch
+    with Run(registry) as run:
+        result, _ = with_store("first").run_case(case("Healthy"))
     assert with_store("empty").may_keep(result)
     helper.write_text("SCALE = 2\n")
     assert not with_store("also empty").may_keep(result)
@@ -260,6 +272,7 @@ def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_
 def test_kernels_that_inductor_builds_are_no_source(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     registry = load_registry(write_registry(tmp_path / "registry", broken_entry("Healthy")))
-    with RememberingZoo(registry, store=Store(tmp_path / "store"), tier="commit") as zoo:
-        result, _ = zoo.run(Case(architecture="Healthy", backend="inductor"))
-        assert (result.imports.files, zoo.may_keep(result), bool(zoo.reuse(result))) == ([], True, True)
+    with Run(registry, RunSettings(takes_shortcuts=True)) as run:
+        cache = ResultCache(run, Store(tmp_path / "store"))
+        result, _ = cache.run_case(Case(architecture="Healthy", backend="inductor"))
+        assert (result.imports.files, cache.may_keep(result), cache.reuse(result)[0].reused) == ([], True, True)

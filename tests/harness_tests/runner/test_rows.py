@@ -8,13 +8,14 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import compilezoo
+from compilezoo.catalogue import scenario_named
 from compilezoo.registry.bugs import bugs
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case, Environment, Failure, Measurement
 from compilezoo.runner.expectations import NOT_MEASURED
 from compilezoo.runner.plan import cases_of_cause
 from compilezoo.runner.verdict import judge
-from compilezoo.terms import BUILT_IN_BACKENDS, BY_CHANCE, STAGES, FailureKind, Symptom
+from compilezoo.terms import BUILT_IN_BACKENDS, STAGES, FailureKind, Symptom
 from helpers import TRUE, write_registry
 from measurements import failure_of, measurement
 
@@ -66,7 +67,11 @@ def test_every_bundled_row_is_exact_and_comes_from_a_measured_scenario():
     assert [(name, row) for name, row in rows if not row.is_exact or not row.cause] == []
     tables = ((name, row, bundled.expected(name, row.variant)) for name, row in rows)
     assert [(name, row) for name, row, table in tables if not table.has_measured(row.scenario, row.stage)] == []
-    assert [(name, row) for name, row in rows if row.by_chance and not set(row.part) <= BY_CHANCE] == []
+    assert [
+        (name, row)
+        for name, row in rows
+        if row.by_chance and not set(row.part) <= set(scenario_named(row.scenario).by_chance)
+    ] == []
 
 
 def test_no_bundled_rule_lists_classes(bundled):

@@ -102,12 +102,13 @@ def judged(tmp_path, entry, *parts, causes="", traits=("full_layer",), **case):
     write_registry(tmp_path, causes, "_causes.toml")
     registry = load_registry(base=write_registry(tmp_path, broken_entry("Toy", entry)))
     results = [
-        PartResult(name=name, path=path, outcome="pass").with_failures(
+        PartResult(name=name, path=path, stage=path, outcome="pass").with_failures(
             each.model_copy(update={"part": name}) for each in failures
         )
         for name, path, *failures in parts
     ]
-    measurement = Measurement(outcome="error", traits=list(traits)).with_parts(results, "static_cache")
+    measurement = Measurement(outcome="error", traits=list(traits), parts=results)
+    measurement.conclude("static_cache")
     return judge(Case(architecture="Toy", **case), measurement, registry, ENVIRONMENT)
 
 

@@ -6,12 +6,13 @@ import pytest
 
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, completeness_problems, plan_cases
 from helpers import TRUE, write_registry
 
 
 def run(zoo, architecture):
-    return zoo.run(Case(architecture=architecture, backend="aot_eager"))[0]
+    return run_case(zoo, Case(architecture=architecture, backend="aot_eager"))[0]
 
 
 def without(registry, architecture):
@@ -73,8 +74,8 @@ def test_tiers(zoo):
 
 
 def test_gpu_adds_inductor_cases(zoo, monkeypatch):
-    monkeypatch.setattr(zoo, "has_gpu", lambda: True)
-    monkeypatch.setattr(zoo, "require_tools_for", lambda _cases: None)
+    monkeypatch.setattr(zoo.servers, "has_gpu", lambda: True)
+    monkeypatch.setattr("compilezoo.runner.plan.require_tools_for", lambda *_: None)
     on_gpu = [case for case in plan_cases(zoo, Selection()) if case.device == "cuda"]
     assert {case.backend for case in on_gpu} == {"inductor"}
     assert all(zoo.registry.entry(case.architecture).covers for case in on_gpu)

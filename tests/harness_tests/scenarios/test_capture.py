@@ -12,11 +12,13 @@ from compilezoo.errors import HarnessError
 from compilezoo.registry.loading import load_registry
 from compilezoo.reports.text import describe
 from compilezoo.results.result import Case
+from compilezoo.runner.by_products import capture_from_core
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, plan_cases
-from compilezoo.runner.reuse import RememberingZoo, as_capture
-from compilezoo.runner.schedule import Durations, take_shard
+from compilezoo.runner.reuse import ResultCache
+from compilezoo.runner.schedule import Durations, longest_first, take_shard
 from compilezoo.runner.store import Store
-from helpers import broken_entry, write_registry
+from helpers import broken_entry, configure, write_registry
 
 LINES = Path(capture_models.__file__).read_text().splitlines()
 OBSTACLES = {
@@ -41,7 +43,7 @@ def entry(name):
 def run(zoo, tmp_path):
     def run(name, scenario="capture", backend="eager"):
         zoo.registry = load_registry(write_registry(tmp_path, entry(name) if hasattr(capture_models, name) else ""))
-        return zoo.run(Case(architecture=name, scenario=scenario, backend=backend))
+        return run_case(zoo, Case(architecture=name, scenario=scenario, backend=backend))
 
     return run
 
@@ -67,7 +69,7 @@ def test_a_buffer_may_also_move_outside_the_graph(run):
 )
 def test_the_core_check_passes_but_its_trace_proves_no_capture(run, name):
     result, _ = run(name, "forward", "aot_eager")
-    assert (result.outcome, as_capture(result)) == ("pass", None)
+    assert (result.outcome, capture_from_core(result)) == ("pass", None)
 
 
 def test_a_pass_is_called_a_prediction(run, zoo):
@@ -95,24 +97,25 @@ def test_it_stands_in_for_no_gpu(cli):
     assert (code in (2, 3), "would capture" in output) == (True, False)
 
 
-def test_the_commit_tier_takes_a_pass_from_the_trace_of_its_own_run_only(tmp_path):
-    registry = load_registry(write_registry(tmp_path / "registry", entry("UsesTheHostHarmlessly")))
+def test_the_commit_tier_takes_a_pass_from_the_trace_of_its_own_run_only(zoo, tmp_path):
+    zoo.registry = load_registry(write_registry(tmp_path / "registry", entry("UsesTheHostHarmlessly")))
+    configure(zoo, takes_shortcuts=True)
     core = Case(architecture="UsesTheHostHarmlessly", backend="aot_eager")
     capture = core.model_copy(update={"scenario": "capture", "backend": "eager"})
-    first, other_worker = (RememberingZoo(registry, store=Store(tmp_path / "store"), tier="commit") for _ in range(2))
-    with first, other_worker:
-        first.run(core)
-        shared, _ = other_worker.run(capture)
-        assert (shared.outcome, shared.notes) == ("pass", ["from the core check's trace"])
-        assert other_worker.reuse(capture)
-    later = RememberingZoo(registry, store=Store(tmp_path / "store"), tier="commit")
-    assert later._quick_pass(capture) is None
+    first, other_worker = (ResultCache(zoo, Store(tmp_path / "store")) for _ in range(2))
+    first.run_case(core)
+    shared, _ = other_worker.run_case(capture)
+    assert (shared.outcome, shared.notes) == ("pass", ["from the core check's trace"])
+    later = ResultCache(zoo, Store(tmp_path / "store"))
+    assert later.reuse(capture)[0].reused
+    assert later.run_case(capture)[0].notes == []
 
 
 def test_it_comes_after_the_core_check_and_in_its_shard(zoo):
     cases = plan_cases(zoo, Selection(["llama", "opt", "t5", "gpt2"], "cpu", scenarios=None))
     for index in (1, 2, 3):
         shard, _ = take_shard(cases, Durations.bundled(), index, 3)
+        shard = longest_first(shard, Durations.bundled())
         for position, case in enumerate(shard):
             if case.scenario == "capture":
                 assert any(each.is_core and each.name == case.name for each in shard[:position])

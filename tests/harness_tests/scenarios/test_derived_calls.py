@@ -11,9 +11,10 @@ from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.measuring import measure
 from compilezoo.engine.run import Engine
 from compilezoo.errors import UsageError
-from compilezoo.protocol.layout import parse_layout
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
+from compilezoo.runner.cases import run_case
+from compilezoo.runner.plan import parse_layout
 from compilezoo.scenarios.context import context
 from compilezoo.scenarios.drafting import drafting
 from compilezoo.scenarios.prompts import collated, token_inputs
@@ -47,7 +48,7 @@ def test_a_clip_as_long_as_the_prompt_is_not_taken_for_tokens():
 @pytest.mark.usefixtures("reference_versions")
 def test_a_fault_that_needs_two_features_shows_in_their_pair(zoo, tmp_path):
     zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("WrongInChunksOfBeams")))
-    _, verdict = zoo.run(Case(architecture="WrongInChunksOfBeams", scenario="pairs", backend="none"))
+    _, verdict = run_case(zoo, Case(architecture="WrongInChunksOfBeams", scenario="pairs", backend="none"))
     assert {failure.part for failure in verdict.unexpected} == {"beams_with_chunks"}
 
 
@@ -73,7 +74,7 @@ def test_switches_are_found_by_their_values_and_names():
     ],
 )
 def test_each_cap_and_scale_gets_a_value_that_changes_the_logits(name, keys):
-    specimen = build_specimen(getattr(transformers, name), load_registry().entry(name))
+    specimen = build_specimen(getattr(transformers, name), load_registry().recipe(name))
     parts = {part.name: part for part in switches(Fixture(specimen))}
     with torch.no_grad():
         usual = specimen.original(**specimen.prompt(0)).logits
@@ -103,7 +104,7 @@ def test_each_way_of_drafting_makes_drafts(name, part, generator, monkeypatch):
         return tokens, logits
 
     monkeypatch.setattr(kind, "get_candidates", noting)
-    specimen = build_specimen(getattr(transformers, name), load_registry().entry(name))
+    specimen = build_specimen(getattr(transformers, name), load_registry().recipe(name))
     ((with_default_cache, _),) = Engine(Fixture(specimen)).run(drafting, part.__eq__)
     assert with_default_cache.result().outcome == "pass"
     assert max(drafted) > 0
@@ -127,7 +128,7 @@ def test_rows_are_collated_as_a_processor_does():
 @pytest.mark.parametrize(("name", "life"), [("ForgetsCrop", "short,crop"), ("KeepsPaddingOnItself", "threads")])
 def test_a_failing_life_shrinks_to_the_steps_that_show_it(zoo, tmp_path, name, life):
     zoo.registry = load_registry(write_registry(tmp_path, scenario_entry(name)))
-    result, _ = zoo.run(Case(architecture=name, scenario="life", backend="none"))
+    result, _ = run_case(zoo, Case(architecture=name, scenario="life", backend="none"))
     assert (result.failure.symptom, result.failure.layout) == ("wrong_logits", life)
 
 
@@ -140,7 +141,7 @@ def test_a_life_with_an_unknown_step_is_refused():
 @pytest.mark.usefixtures("reference_versions")
 def test_parts_whose_extra_is_missing_are_not_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "peft", None)
-    specimen = build_specimen(transformers.LlamaForCausalLM, load_registry().entry("LlamaForCausalLM"))
+    specimen = build_specimen(transformers.LlamaForCausalLM, load_registry().recipe("LlamaForCausalLM"))
     outcomes = {part.name: part.outcome for part in measure(Engine(Fixture(specimen)), context).parts}
     assert (outcomes["training"], outcomes["lora"], outcomes["prompt_tuning"]) == ("pass", "not_run", "not_run")
 

@@ -8,21 +8,26 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compilezoo.catalogue import scenario_names
+from compilezoo.catalogue.layouts import Sizes
 from compilezoo.errors import UsageError
-from compilezoo.protocol.layout import Layout
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
 from compilezoo.runner import releases
+from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, plan_cases
-from compilezoo.terms import COMPILED_ONLY, DRAWN, SCENARIOS
-from helpers import TRUE, broken_entry, scenario_entry, write_registry
+from helpers import TRUE, broken_entry, configure, scenario_entry, write_registry
+
+SCENARIOS = scenario_names()
+COMPILED_ONLY = {"prefill", "dynamic", "export", "export_onnx", "export_generate", "capture"}
+DRAWN = {"search", "life"}
 
 
 @pytest.fixture
 def run(zoo, tmp_path):
     def run(name, scenario, backend="none", entries="", **case):
         zoo.registry = load_registry(write_registry(tmp_path / "registry", entries))
-        return zoo.run(Case(architecture=name, scenario=scenario, backend=backend, **case))
+        return run_case(zoo, Case(architecture=name, scenario=scenario, backend=backend, **case))
 
     return run
 
@@ -85,7 +90,7 @@ def test_each_implementation_of_experts_is_a_part(run):
     [("BlipForConditionalGeneration", "from text alone"), ("HeliumForCausalLM", "none of the layouts")],
 )
 def test_the_search_blames_no_model_for_a_call_that_it_never_took(run, zoo, name, reason):
-    zoo.layout = "prompt=2,heads=2,kv_heads=1"
+    configure(zoo, layout="prompt=2,heads=2,kv_heads=1")
     result, _ = run(name, "search")
     assert (result.outcome, reason in result.skip.reason) == ("not_applicable", True)
 
@@ -185,9 +190,9 @@ def test_search_shrinks_a_failure_and_the_command_replays_it(cli, tmp_path):
     assert cli(*check, "--layout=batch=3,prompt=4")[0] == 0
 
 
-@given(st.builds(Layout, *[st.integers(2, 48)] * 3, st.integers(0, 1), *[st.integers(0, 48)] * 4))
+@given(st.builds(Sizes, *[st.integers(2, 48)] * 3, st.integers(0, 1), *[st.integers(0, 48)] * 4))
 def test_layout_survives_the_command_line(layout):
-    assert Layout.parse(str(layout)) == layout
+    assert Sizes.parse(str(layout)) == layout
 
 
 @pytest.mark.parametrize(

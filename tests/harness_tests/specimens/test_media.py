@@ -7,9 +7,11 @@ from typing import get_args
 import pytest
 import torch
 
-from compilezoo.engine.trace import STATIC_CACHE, generate
+from compilezoo.engine.drivers import STATIC_CACHE
+from compilezoo.engine.trace import generate
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
+from compilezoo.runner.cases import run_case
 from compilezoo.specimens.build import build_specimen
 from compilezoo.specimens.builders import find_builder
 from compilezoo.specimens.discovery import load_class
@@ -20,13 +22,13 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 
 
 def specimen(name):
-    return build_specimen(load_class(name), load_registry().resolved(name))
+    return build_specimen(load_class(name), load_registry().recipe(name))
 
 
 def run_llava_like(zoo, folder, name):
     entry = f'[{name}]\nkind = "decoder-only"\n{TRUE}\nmodule = "broken_models"'
     zoo.registry = load_registry(write_registry(folder, entry))
-    return zoo.run(Case(architecture=name, backend="none"))[0]
+    return run_case(zoo, Case(architecture=name, backend="none"))[0]
 
 
 @pytest.mark.parametrize("name", sorted(set(get_args(InputBuilder)) - {"text"}))
@@ -58,14 +60,14 @@ def test_whisper_computes_its_cross_attention_once_and_the_trace_keeps_no_cache(
     whisper, projections, caches = specimen("WhisperForConditionalGeneration"), [], weakref.WeakSet()
     subject = whisper.subject()
     subject.model.model.decoder.layers[0].encoder_attn.k_proj.register_forward_hook(lambda *_: projections.append(1))
-    generation = generate(subject, whisper.prompt(0), STATIC_CACHE, after_step=caches.add)
+    generation = generate(subject, whisper.prompt(0), STATIC_CACHE.options, after_step=caches.add)
     assert (len(projections), generation.decode_steps, len(caches)) == (1, 11, 0)
     assert generation.caches[0].encoder_tokens > generation.caches[0].tokens
 
 
 @pytest.mark.slow
 def test_new_audio_compiles_nothing_in_whisper(zoo):
-    result, _ = zoo.run(Case(architecture="WhisperForConditionalGeneration", backend="eager"))
+    result, _ = run_case(zoo, Case(architecture="WhisperForConditionalGeneration", backend="eager"))
     assert (result.outcome, result.inputs) == ("pass", ["audio"])
     assert [(call.graphs, call.executions) for call in result.calls] == [(1, 11), (0, 11)]
 
@@ -81,7 +83,7 @@ def test_new_audio_compiles_nothing_in_whisper(zoo):
     ],
 )
 def test_loop_of_a_models_own_generate_is_followed(zoo, architecture, inputs, steps):
-    result, _ = zoo.run(Case(architecture=architecture, backend="eager"))
+    result, _ = run_case(zoo, Case(architecture=architecture, backend="eager"))
     assert (result.outcome, result.inputs, result.calls[1].executions) == ("pass", inputs, steps)
 
 
@@ -99,10 +101,13 @@ def test_encoder_output_that_fits_the_decoders_cache_is_refused(zoo, tmp_path):
     name = "WhisperForConditionalGeneration"
     entry = f'[{name}]\nkind = "encoder-decoder"\n{TRUE}\nconfig = {{ max_source_positions = 8 }}'
     zoo.registry = load_registry(write_registry(tmp_path, entry))
-    assert "8 outputs fit in the decoder's cache" in zoo.run(Case(architecture=name, backend="none"))[0].failure.message
+    assert (
+        "8 outputs fit in the decoder's cache"
+        in run_case(zoo, Case(architecture=name, backend="none"))[0].failure.message
+    )
 
 
 @pytest.mark.usefixtures("reference_versions")
 def test_a_q_former_before_an_encoder_decoder_gets_text_too(zoo):
-    result, _ = zoo.run(Case(architecture="Blip2ForConditionalGeneration", variant="t5", backend="none"))
+    result, _ = run_case(zoo, Case(architecture="Blip2ForConditionalGeneration", variant="t5", backend="none"))
     assert (result.outcome, result.inputs) == ("pass", ["text", "image"])

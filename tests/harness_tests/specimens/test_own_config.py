@@ -39,7 +39,7 @@ def shrunk(tmp_path, bundled):
         )
         own = open_source(Source(origin="config", name="mine", path=path))
         name = own.model_class.__name__
-        return own.specimen(bundled.resolved(name), Case(architecture=name)).original, own.notes
+        return own.specimen(bundled.recipe(name), Case(architecture=name)).original, own.notes
 
     return shrink
 

@@ -8,6 +8,7 @@ from compilezoo.compat.configs import config_values, exported_modules, upstream_
 from compilezoo.errors import HarnessError
 from compilezoo.protocol.requests import CheckRequest, Limits, Target
 from compilezoo.registry.loading import load_registry
+from compilezoo.registry.recipe import Recipe
 from compilezoo.registry.schema import Entry
 from compilezoo.results.result import Case
 from compilezoo.specimens.build import build_specimen
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 REGISTRY = load_registry()
 LISTINGS = REGISTRY.listings
 MEASURED = [name for name, listing in LISTINGS.items() if listing.entry.supports_static_cache is not None]
-PLAIN = Entry(kind="decoder-only", supports_static_cache=True)
+PLAIN = Recipe("decoder-only")
 
 
 def configs(name):
@@ -96,7 +97,7 @@ def test_override_of_a_key_that_the_config_lacks_is_refused():
 
 def test_model_that_is_not_tiny_is_refused():
     with pytest.raises(HarnessError, match=r"the largest is model\.embed_tokens\.weight"):
-        build_specimen(transformers.LlamaForCausalLM, PLAIN.model_copy(update={"config": {"vocab_size": 400_000}}))
+        build_specimen(transformers.LlamaForCausalLM, Recipe("decoder-only", config={"vocab_size": 400_000}))
 
 
 def test_no_weight_is_left_constant_and_the_seed_decides_all():
@@ -109,7 +110,7 @@ def test_no_weight_is_left_constant_and_the_seed_decides_all():
 
 @pytest.mark.parametrize(("name", "padded_column"), [("LlamaForCausalLM", 0), ("BartForConditionalGeneration", -1)])
 def test_calls_differ_and_pad_one_row_on_the_proper_side(name, padded_column):
-    specimen = build_specimen(load_class(name), LISTINGS[name].entry)
+    specimen = build_specimen(load_class(name), Recipe.of(LISTINGS[name].entry))
     first, second = specimen.prompt(0), specimen.prompt(1)
     assert not torch.equal(first["input_ids"], second["input_ids"])
     assert first["attention_mask"][:, padded_column].tolist() == [0, 1]
@@ -127,5 +128,5 @@ def test_older_overrides_serve_only_an_older_release_that_needs_them(monkeypatch
     }  # 3 is wrong
     entry = Entry.model_validate({"kind": "decoder-only", "supports_static_cache": True} | heads)
     case = Case(architecture="LlamaForCausalLM", backend="none")
-    request = CheckRequest(case=case, target=Target(case.architecture, entry), limits=Limits())
-    assert handlers.handle(request, print).answer.outcome == outcome
+    request = CheckRequest(target=Target(case, Recipe.of(entry)), limits=Limits())
+    assert handlers.answer(request, print).measurement.outcome == outcome

@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from compilezoo.engine.extras import tiny_tokenizer, word
+from compilezoo.scenarios.tokenizer import tiny_tokenizer, word
 from compilezoo.specimens.weights import redraw_weights
 
 SIZES = {"vocab_size": 200, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}

@@ -1,6 +1,7 @@
 """Registry files and process checks that several test modules use."""
 
 import time
+from dataclasses import replace
 
 import psutil
 
@@ -9,6 +10,10 @@ from compilezoo.results.result import Environment
 from compilezoo.workflows.recording import Recording
 
 TRUE = "supports_static_cache = true"
+
+
+def configure(run, **settings):
+    run.settings = replace(run.settings, **settings)
 
 
 def false(kind, stage):

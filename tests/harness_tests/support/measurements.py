@@ -14,9 +14,11 @@ def measurement(*failures, passing=(), traits=("full_layer",)):
     """`passing` holds further parts, each as a name and a path."""
     places = dict.fromkeys([*((each.part, path_of(each.stage)) for each in failures), *passing, ("other", "compiled")])
     parts = [
-        PartResult(name=name, path=path, outcome="pass").with_failures(
+        PartResult(name=name, path=path, stage=path, outcome="pass").with_failures(
             each for each in failures if (each.part, path_of(each.stage)) == (name, path)
         )
         for name, path in places
     ]
-    return Measurement(outcome="error", traits=list(traits)).with_parts(parts, "compiled")
+    found = Measurement(outcome="error", traits=list(traits), parts=parts)
+    found.conclude("compiled")
+    return found

@@ -1,15 +1,15 @@
 """Lets the commands that measure use the session's fork server, since starting one takes seconds."""
 
-from contextlib import nullcontext
-
-from compilezoo.runner.zoo import Zoo
+from compilezoo.runner.run import Run
 
 
 def share_server(monkeypatch, zoo):
-    class Borrowed(Zoo):
-        def __new__(cls, registry, limits, retries=0):
-            zoo.registry, zoo.limits, zoo.retries = registry, limits, retries
-            return nullcontext(zoo)
+    start, end = Run.__init__, Run.__exit__
 
-    for user in ("workflows.tag", "cli.sync", "cli.check", "cli.repro", "api.checking"):
-        monkeypatch.setattr(f"compilezoo.{user}.Zoo", Borrowed)
+    def borrowing(run, *arguments, **fields):
+        start(run, *arguments, **fields)
+        if len(arguments) < 3 and "servers" not in fields:
+            run.servers = zoo.servers
+
+    monkeypatch.setattr(Run, "__init__", borrowing)
+    monkeypatch.setattr(Run, "__exit__", lambda run, *_: None if run.servers is zoo.servers else end(run))

@@ -4,9 +4,9 @@ from functools import cache
 from itertools import islice, product
 from pathlib import Path
 
+from compilezoo.catalogue import scenario_names
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Environment, Failure, Result
-from compilezoo.terms import SCENARIOS
 from pages import ROOT
 
 WHOLE_ZOO = ROOT / "reports" / "inductor-cpu.json"
@@ -42,7 +42,7 @@ def whole_zoo():
 
 def many_results(count):
     """Those of the committed run, copied over scenarios and devices."""
-    runs = product(("cpu", "cuda"), SCENARIOS, whole_zoo())
+    runs = product(("cpu", "cuda"), scenario_names(), whole_zoo())
     return [
         each.model_copy(update={"device": device, "scenario": scenario})
         for device, scenario, each in islice(runs, count)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from compilezoo.catalogue import all_scenarios
 from compilezoo.registry.loading import load_registry
-from compilezoo.terms import COMPILED_ONLY, CORE_FAULTS, DRAWN, SCENARIOS
-from compilezoo.worker.audit.scenario_faults import SCENARIO_FAULTS
+from compilezoo.terms import CORE_FAULTS
+from compilezoo.workflows.audit import audit_architecture
 from helpers import TRUE, scenario_entry, write_registry
 
 UNCOMPILED = [kind for kind in CORE_FAULTS if kind != "compiled_rounding"]
@@ -23,27 +24,29 @@ ATTENTION = {"lost_write", "stale_write", "shifted_positions", "swapped_rows"}
     ],
 )
 def test_faults_count_only_where_they_execute_and_are_caught(zoo, architecture, kinds):
-    audit = zoo.audit(architecture, UNCOMPILED, seed=0)
+    audit = audit_architecture(zoo, architecture, UNCOMPILED, seed=0)
     assert {trial.kind for trial in audit.trials} == kinds
     assert all(trial.caught for trial in audit.trials)
 
 
 def test_every_scenario_has_a_fault():
-    assert sorted(fault.scenario for fault in SCENARIO_FAULTS.values()) == sorted(set(SCENARIOS) - {"forward"})
+    assert [scenario.name for scenario in all_scenarios() if not scenario.fault] == ["forward"]
 
 
-SLOW_SCENARIOS = {*COMPILED_ONLY, *DRAWN, "whole_generate"}
+def is_slow(scenario):
+    return scenario.needs_compiler or scenario.parse_layout or scenario.name == "whole_generate"
 
 
 @pytest.mark.usefixtures("reference_versions")
 @pytest.mark.parametrize(
-    "kind",
+    "scenario",
     [
-        pytest.param(kind, marks=pytest.mark.slow) if fault.scenario in SLOW_SCENARIOS else kind
-        for kind, fault in SCENARIO_FAULTS.items()
+        pytest.param(each, id=each.fault_name, marks=pytest.mark.slow if is_slow(each) else ())
+        for each in all_scenarios()
+        if each.fault
     ],
 )
-def test_scenario_catches_its_fault(zoo, tmp_path, kind):
+def test_scenario_catches_its_fault(zoo, tmp_path, scenario):
     # The scenario must pass without the fault, and the fault must have something to strike.
     others = {
         "attention": "GPT2LMHeadModel",
@@ -53,7 +56,9 @@ def test_scenario_catches_its_fault(zoo, tmp_path, kind):
         "export_generate": "TraceableGenerate",
     }
     zoo.registry = load_registry(write_registry(tmp_path, scenario_entry("TraceableGenerate")))
-    (trial,) = zoo.audit(others.get(SCENARIO_FAULTS[kind].scenario, "LlamaForCausalLM"), [kind], seed=0).trials
+    (trial,) = audit_architecture(
+        zoo, others.get(scenario.name, "LlamaForCausalLM"), [scenario.fault_name], seed=0
+    ).trials
     assert trial.caught
 
 
@@ -68,11 +73,11 @@ def test_scenario_catches_its_fault(zoo, tmp_path, kind):
     ],
 )
 def test_scenario_fault_is_caught_wherever_it_changes_something(zoo, architecture, kind, caught):
-    assert [trial.caught for trial in zoo.audit(architecture, [kind], seed=0).trials] == caught
+    assert [trial.caught for trial in audit_architecture(zoo, architecture, [kind], seed=0).trials] == caught
 
 
 def test_rounding_when_compiled_is_caught_but_flips_no_token(zoo):
-    (trial,) = zoo.audit("LlamaForCausalLM", ["compiled_rounding"], seed=0).trials
+    (trial,) = audit_architecture(zoo, "LlamaForCausalLM", ["compiled_rounding"], seed=0).trials
     assert (trial.caught, trial.caught_by_tokens) == (True, False)
     assert trial.gap < 0.1
 

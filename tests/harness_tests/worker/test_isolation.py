@@ -5,7 +5,8 @@ import pytest
 from compilezoo.protocol.requests import Limits
 from compilezoo.registry.loading import load_registry
 from compilezoo.results.result import Case
-from helpers import false, is_alive, recorded_pids, write_registry
+from compilezoo.runner.cases import run_case
+from helpers import configure, false, is_alive, recorded_pids, write_registry
 from pytest_process import entry
 
 
@@ -18,17 +19,19 @@ def test_segfault_is_a_result_and_the_next_case_runs(run_broken):
 
 @pytest.mark.parametrize(("name", "device"), [("PoisonsItsProcess", "cpu"), ("AssertsOnTheDevice", "cuda")])
 def test_device_side_assert_poisons_only_its_own_case(zoo, tmp_path, name, device):
-    if device == "cuda" and not zoo.has_gpu():
+    if device == "cuda" and not zoo.servers.has_gpu():
         pytest.skip("needs a GPU")
     zoo.registry = load_registry(write_registry(tmp_path / "registry", entry(name) + entry("Healthy")))
-    poisoned, following = (zoo.run(Case(architecture=it, backend="none", device=device))[0] for it in (name, "Healthy"))
+    poisoned, following = (
+        run_case(zoo, Case(architecture=it, backend="none", device=device))[0] for it in (name, "Healthy")
+    )
     assert (poisoned.outcome, poisoned.failure.stage) == ("fail", "static_cache")
     assert "device-side assert" in poisoned.failure.message
     assert following.outcome == "pass"
 
 
 def test_hang_is_a_timeout_that_leaves_no_process(run_broken, zoo, scratch):
-    zoo.limits = Limits(seconds=2)
+    configure(zoo, limits=Limits(seconds=2))
     failure = run_broken("Hangs", "none")[0].failure
     assert (failure.kind, failure.stage, failure.message) == (
         "timeout",
@@ -41,19 +44,19 @@ def test_hang_is_a_timeout_that_leaves_no_process(run_broken, zoo, scratch):
 
 
 def test_the_time_limit_counts_cpu_time(run_broken, zoo):
-    zoo.limits = Limits(seconds=3)
+    configure(zoo, limits=Limits(seconds=3))
     assert run_broken("Spins", "none")[0].failure.message == "no result within 3 s of CPU time"
     assert run_broken("Naps", "none")[0].outcome == "pass"  # it sleeps for more than 5 s
 
 
 def test_each_part_has_the_whole_time_limit(zoo, tmp_path):
     zoo.registry = load_registry(write_registry(tmp_path, entry("Dawdles")))
-    zoo.limits = Limits(seconds=5.5)
-    assert zoo.run(Case(architecture="Dawdles", scenario="no_cache", backend="none"))[0].outcome == "pass"
+    configure(zoo, limits=Limits(seconds=5.5))
+    assert run_case(zoo, Case(architecture="Dawdles", scenario="no_cache", backend="none"))[0].outcome == "pass"
 
 
 def test_runaway_allocation_is_stopped(run_broken, zoo):
-    zoo.limits = Limits(memory_gb=0.5)
+    configure(zoo, limits=Limits(memory_gb=0.5))
     failure = run_broken("Leaks")[0].failure
     assert (failure.kind, failure.stage) == ("memory", "static_cache")
 
@@ -64,7 +67,7 @@ def test_dead_server_is_an_error_and_is_replaced(run_broken):
 
 
 def test_failing_once_is_flaky(run_broken, zoo, scratch):
-    zoo.retries = 1
+    configure(zoo, retries=1)
     result, _ = run_broken("FailsOnce")
     assert (result.outcome, result.attempts, result.failure) == ("flaky", 2, None)
     assert [failure.kind for failure in result.earlier_failures] == ["mismatch"]
@@ -76,18 +79,18 @@ def test_without_retries_failing_once_is_red(run_broken):
 
 
 def test_mismatch_that_repeats_never_turns_green(run_broken, zoo):
-    zoo.retries = 5
+    configure(zoo, retries=5)
     result, _ = run_broken("FailsTwice")
     assert (result.outcome, result.attempts) == ("fail", 2)
 
 
 def test_retry_has_the_same_seed(run_broken, zoo):
-    zoo.retries = 1
+    configure(zoo, retries=1)
     result, _ = run_broken("WrongStaticCache")
     assert result.earlier_failures == [result.failure]
 
 
 def test_recorded_failure_is_not_retried(run_broken, zoo):
-    zoo.retries = 3
+    configure(zoo, retries=3)
     result, _ = run_broken("NeverCompiles", flag=false("never_compiled", "dynamo"))
     assert (result.outcome, result.expected, result.attempts) == ("fail", True, 1)

@@ -1,6 +1,7 @@
 """The scripts of `compilezoo repro` run without compilezoo, and fail as the check did."""
 
 import ast
+import sys
 
 import pytest
 
@@ -45,7 +46,7 @@ def test_script_needs_only_torch_and_transformers_and_fails_alike(cli, tmp_path,
     nodes = list(ast.walk(ast.parse(script)))
     imported = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
     imported |= {node.module.partition(".")[0] for node in nodes if isinstance(node, ast.ImportFrom)}
-    assert imported <= {"torch", "transformers", "copy", "functools", "gc", "math", "pathlib", "tempfile"}
+    assert imported <= {"torch", "transformers", *sys.stdlib_module_names}
     assert (tmp_path / "out" / "bug_inputs.pt").exists() == arguments.startswith(("Whisper", "Rag"))
 
 

@@ -13,8 +13,9 @@ from PIL import Image
 
 import compilezoo
 from checkpoints import WrongLate, save_checkpoint, small_model, words
-from compilezoo.engine.extras import peft_settings, tiny_tokenizer
 from compilezoo.results.record import RunRecord
+from compilezoo.scenarios.context import peft_settings
+from compilezoo.scenarios.tokenizer import tiny_tokenizer
 from one_server import share_server
 from pages import code_blocks, commands
 from pytest_process import run_command
@@ -140,7 +141,9 @@ def test_real_weights_keep_their_dtype_and_a_prompt_keeps_the_window(check, tmp_
 )
 def test_an_adapter_is_checked_with_its_base(check, tmp_path, method, parts):
     model = transformers.LlamaForCausalLM.from_pretrained(save_checkpoint(tmp_path / "base"))
-    peft.get_peft_model(model, getattr(peft, f"{method}Config")(**peft_settings(model, method))).save_pretrained("a")
+    peft.get_peft_model(
+        model, getattr(peft, f"{method}Config")(**peft_settings(model, f"{method}Config"))
+    ).save_pretrained("a")
     _, output, result = check("./a", f"--prompt={words(4)}", "--backend=none")
     assert [part.name for part in result.parts if (part.path, part.outcome) == ("dynamic_cache", "pass")] == parts, (
         output
@@ -155,7 +158,7 @@ def test_an_adapter_is_checked_with_its_base(check, tmp_path, method, parts):
 @pytest.mark.slow
 def test_a_peft_model_and_tensors_from_python(zoo, monkeypatch):
     share_server(monkeypatch, zoo)
-    model = peft.get_peft_model(base := small_model(), peft.LoraConfig(**peft_settings(base, "Lora"))).eval()
+    model = peft.get_peft_model(base := small_model(), peft.LoraConfig(**peft_settings(base, "LoraConfig"))).eval()
     inputs = {"input_ids": torch.tensor([[20, 21, 22]])}
     report = compilezoo.check(model, calls=[inputs | {"num_beams": 2}], backend="eager")
     assert report.passed, report

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -16,6 +15,7 @@ from transformers import LlamaConfig, LlamaForCausalLM, MistralConfig, MistralFo
 
 from compilezoo.results.record import RunRecord
 from helpers import broken_entry, write_registry
+from one_server import share_server
 from pages import ROOT, code_blocks, commands
 from pytest_process import PYTHONPATH, run_command
 
@@ -55,16 +55,12 @@ class OldStyleForCausalLM(LlamaForCausalLM):
 def check(cli, zoo, monkeypatch, tmp_path):
     """The command, on the tests' shared fork server."""
 
-    def borrowed(registry, limits):
-        zoo.registry, zoo.limits = registry, limits
-        return nullcontext(zoo)
-
     def run(*arguments):
         code, output = cli("check", *arguments, "--json=run.json")
         record = tmp_path / "run.json"
         return code, output, RunRecord.read(record).results if record.exists() else None
 
-    monkeypatch.setattr("compilezoo.cli.check.Zoo", borrowed)
+    share_server(monkeypatch, zoo)
     return run
 
 

@@ -173,7 +173,7 @@ def test_a_file_that_was_saved_meanwhile_is_not_overwritten(command):
     ("lines", "problem"),
     [
         ('measured = { bean = "aot" }', "Did you mean 'beam'"),
-        ('measured = { beam = "compiled" }', "Toy.measured.beam: Input should be"),
+        ('measured = { beam = "compiled" }', "Toy.measured.beam: unknown stage"),
         ('failures = [{ scenario = "beam", stage = "aot", kind = "crash", reason = "Why." }]', "failures.0.part: "),
         ('failures = [{ scenario = "beam", part = "a", stage = "aot", kind = "crash" }]', "needs a `reason`"),
         ('failures = [{ scenario = "beam", part = "a", stage = "aot", kind = "crash", cause = "x" }]', "cause 'x'"),

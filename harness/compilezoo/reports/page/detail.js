@@ -19,9 +19,9 @@ function showDetail(result) {
     el("p", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
     el("pre", {}, result.description),
     ...causes.map((cause) => cause?.reason && [el("h3", {}, `Recorded reason: ${cause.title}`), el("p", {}, cause.reason)]),
-    result.parts.length > 0 && [
+    result.parts.length > 1 && [
       el("h3", {}, "Parts"),
-      table(["Part", "Default cache", "Static cache", "Compiled"], result.parts, (cells) => row(...cells), { id: "parts" }),
+      table(result.parts[0], result.parts.slice(1), (cells) => row(...cells), { id: "parts" }),
     ],
     commandToCopy(result.reproduce),
     result.divergence && [el("h3", {}, `Logit gap by step, in call ${result.divergence.call}`), plot(result.divergence)],

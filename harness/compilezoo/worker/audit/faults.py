@@ -8,7 +8,7 @@ import torch
 
 from compilezoo.compat.caches import cache_parts, holds_keys, is_rolling, layer_states, recurrent_states, window_of
 from compilezoo.compat.generating import StaticPathListener
-from compilezoo.terms import FaultKind
+from compilezoo.terms import CoreFaultKind
 
 States = tuple[torch.Tensor, torch.Tensor]
 
@@ -217,7 +217,7 @@ class CompiledRounding(Fault):
         return state.bfloat16().to(state.dtype) if strikes else state
 
 
-FAULTS: dict[FaultKind, type[Fault]] = {
+FAULTS: dict[CoreFaultKind, type[Fault]] = {
     "lost_write": LostWrite,
     "stale_write": StaleWrite,
     "shifted_positions": ShiftedPositions,

@@ -1,9 +1,7 @@
 """For each scenario, a fault of the kind that it is for, planted in what every model shares."""
 
 import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
@@ -15,42 +13,15 @@ from transformers.integrations.moe import ExpertsInterface
 
 from compilezoo.compat.caches import cache_parts, find_cache, holds_keys, is_static
 from compilezoo.compat.features import attention_of
-from compilezoo.terms import Scenario, ScenarioFaultKind, Stage
-
-Method = Callable[..., Any]
+from compilezoo.engine.planting import Method, PlantedFault
 
 _BEYOND_OTHER_SCENARIOS = 48  # tokens
-
-
-@dataclass
-class ScenarioFault:
-    """`faulty` stands in for a method. It gets this object, on which to note that it struck, and the real method."""
-
-    scenario: Scenario
-    owner: type
-    method: str
-    faulty: Method
-    stage: Stage = "static_cache"
-    may_go_unread: bool = False  # it changes what some models never read, so it counts only where the logits change
-    struck: bool = False
-
-    @contextmanager
-    def planted(self) -> Iterator[None]:
-        real = getattr(self.owner, self.method)
-        self.struck = False
-
-        @functools.wraps(real)
-        def stand_in(*arguments: Any, **keywords: Any) -> Any:
-            return self.faulty(self, real, *arguments, **keywords)
-
-        with patch.object(self.owner, self.method, stand_in):
-            yield
 
 
 def _on_write(
     strikes: Callable[[Any, torch.Tensor, int], Any], change: Callable[[torch.Tensor], torch.Tensor]
 ) -> Method:
-    def update(fault: ScenarioFault, real: Method, cache: Any, keys: Any, values: Any, *rest: Any, **named: Any) -> Any:
+    def update(fault: PlantedFault, real: Method, cache: Any, keys: Any, values: Any, *rest: Any, **named: Any) -> Any:
         if strikes(cache, keys, rest[0] if rest else named["layer_idx"]):
             fault.struck, values = True, change(values)
         return real(cache, keys, values, *rest, **named)
@@ -59,7 +30,7 @@ def _on_write(
 
 
 def _on_inputs(change: Callable[[Any, dict[str, Any]], bool]) -> Method:
-    def prepare(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    def prepare(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
         fault.struck |= change(model, keywords)
         return real(model, *arguments, **keywords)
 
@@ -67,7 +38,7 @@ def _on_inputs(change: Callable[[Any, dict[str, Any]], bool]) -> Method:
 
 
 def _on_output(change: Callable[[Any, Any], bool]) -> Method:
-    def generate(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    def generate(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
         output = real(model, *arguments, **keywords)
         fault.struck |= isinstance(output, dict) and change(model, output)
         return output
@@ -75,7 +46,7 @@ def _on_output(change: Callable[[Any, Any], bool]) -> Method:
     return generate
 
 
-def _skipped(fault: ScenarioFault, *_: Any, **__: Any) -> None:
+def _skipped(fault: PlantedFault, *_: Any, **__: Any) -> None:
     fault.struck = True
 
 
@@ -115,7 +86,7 @@ def _unmask_biased(model: Any, keywords: dict[str, Any]) -> bool:
     return is_biased and is_static(find_cache(keywords.values())) and _unmask(keywords)
 
 
-def _round_third_cache(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+def _round_third_cache(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
     """As when a model has room to remember two conversations."""
     if is_static(cache := find_cache(keywords.values())):
         seen = vars(model).setdefault("_caches_seen", {})
@@ -130,7 +101,7 @@ def _rounding_update(cache: Any, keys: Any, values: Any, *rest: Any, **named: An
     return Cache.update(cache_parts(cache)["cache"], keys, _rounded(values), *rest, **named)
 
 
-def _reverse_uneven_media(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+def _reverse_uneven_media(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
     images, tokens = keywords.get("pixel_values"), keywords.get("input_ids")
     if images is not None and tokens is not None and len(images) % len(tokens):
         fault.struck, keywords["pixel_values"] = True, images.flip(0)
@@ -141,36 +112,36 @@ def _draw_a_number(_model: Any, keywords: dict[str, Any]) -> bool:
     return is_static(find_cache(keywords.values())) and bool(torch.rand(1) >= 0)
 
 
-def _roll_embeddings(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+def _roll_embeddings(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
     if (embedded := keywords.get("inputs_embeds")) is not None:
         fault.struck, keywords["inputs_embeds"] = True, embedded.roll(1, dims=1)
     return real(model, *arguments, **keywords)
 
 
-def _roll_beam_embeddings(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+def _roll_beam_embeddings(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
     generate = functools.partial(_roll_embeddings, fault, real) if keywords.get("num_beams", 1) > 1 else real
     return generate(model, *arguments, **keywords)
 
 
-def _penalize_padding(fault: ScenarioFault, real: Method, processor: Any, *arguments: Any) -> Any:
+def _penalize_padding(fault: PlantedFault, real: Method, processor: Any, *arguments: Any) -> Any:
     if torch.is_tensor(padding := processor.prompt_ignore_length) and padding.any():
         fault.struck, processor.prompt_ignore_length = True, None
     return real(processor, *arguments)
 
 
-def _reduce_to_itself(fault: ScenarioFault, _real: Method, cache: Any, _protocol: int) -> Any:
+def _reduce_to_itself(fault: PlantedFault, _real: Method, cache: Any, _protocol: int) -> Any:
     fault.struck = True
     return lambda: cache, ()
 
 
-def _lose_start_token(fault: ScenarioFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
+def _lose_start_token(fault: PlantedFault, real: Method, model: Any, *arguments: Any, **keywords: Any) -> Any:
     config = keywords.get("generation_config")
     if config and model.config.is_encoder_decoder and config.decoder_start_token_id is None:
         fault.struck, config.decoder_start_token_id = True, model.generation_config.pad_token_id
     return real(model, *arguments, **keywords)
 
 
-def _keep_first_length(fault: ScenarioFault, real: Method, cache: Any, *arguments: Any, **keywords: Any) -> None:
+def _keep_first_length(fault: PlantedFault, real: Method, cache: Any, *arguments: Any, **keywords: Any) -> None:
     first = vars(keywords["config"]).setdefault("_first_cache_length", keywords["max_cache_len"])
     real(cache, *arguments, **keywords)
     if not keywords["config"].is_encoder_decoder:
@@ -205,7 +176,7 @@ def _read_back(states: torch.Tensor) -> torch.Tensor:
     return states + 0 * states.argmax().item()
 
 
-def _round_batched(fault: ScenarioFault, real: Method, interface: Any, name: str, default: Method) -> Method:
+def _round_batched(fault: PlantedFault, real: Method, interface: Any, name: str, default: Method) -> Method:
     forward: Method = real(interface, name, default)
     if name != "batched_mm":
         return forward
@@ -220,57 +191,42 @@ def _is_symbolic(_cache: Any, keys: torch.Tensor, _layer: int) -> bool:
 _PREPARE = "prepare_inputs_for_generation"
 _LOSE_EXPORTED_WRITE = _on_write(lambda *_: torch.compiler.is_exporting(), torch.zeros_like)
 
-SCENARIO_FAULTS: dict[ScenarioFaultKind, ScenarioFault] = {
-    "every_cache_rounds": ScenarioFault("no_cache", Cache, "update", _on_write(lambda *_: True, _rounded)),
-    "lone_row_unmasked": ScenarioFault("padding", GenerationMixin, _PREPARE, _on_inputs(_unmask_lone_row)),
-    "reset_skipped": ScenarioFault("cache_reuse", Cache, "reset", _skipped),
-    "turn_reversed": ScenarioFault("multi_turn", Cache, "update", _on_write(_is_continuation, _reversed)),
-    "chunk_reversed": ScenarioFault("chunked_prefill", Cache, "update", _on_write(_is_continuation, _reversed)),
-    "first_length_kept": ScenarioFault("shapes", StaticCache, "__init__", _keep_first_length),
-    "compiled_prefill_rounds": ScenarioFault(
-        "prefill",
-        Cache,
-        "update",
-        _on_write(lambda _cache, keys, _layer: torch.compiler.is_compiling() and keys.shape[-2] > 1, _rounded),
-        "dynamo",
-    ),
-    "reorder_skipped": ScenarioFault("beam", Cache, "reorder_cache", _skipped),
-    "random_number_drawn": ScenarioFault("sample", GenerationMixin, _PREPARE, _on_inputs(_draw_a_number)),
-    "returned_cache_damaged": ScenarioFault(
-        "stopping", GenerationMixin, "generate", _on_output(_damage_returned_cache)
-    ),
-    "crop_skipped": ScenarioFault("assisted", StaticCache, "crop", _skipped),
-    "embeddings_rolled": ScenarioFault("embeds", GenerationMixin, "generate", _roll_embeddings),
-    "outputs_overwritten": ScenarioFault("outputs", GenerationMixin, "generate", _on_output(_alias_hidden_states)),
-    "eager_attention_unmasked": ScenarioFault(
-        "attention", GenerationMixin, _PREPARE, _on_inputs(_unmask_eager), may_go_unread=True
-    ),
-    "cache_in_float8": ScenarioFault(
-        "half", StaticCache, "update", _on_write(lambda *_: True, lambda x: x.to(torch.float8_e5m2).to(x.dtype))
-    ),
-    "cache_kept": ScenarioFault("memory", GenerationMixin, "generate", _on_output(_keep_cache)),
-    "start_token_lost": ScenarioFault("whole_generate", GenerationMixin, "generate", _lose_start_token),
-    "exported_write_lost": ScenarioFault("export", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
-    "onnx_write_lost": ScenarioFault("export_onnx", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
-    "exported_generate_write_lost": ScenarioFault("export_generate", Cache, "update", _LOSE_EXPORTED_WRITE, "dynamo"),
-    "third_row_rounds": ScenarioFault(
-        "search", Cache, "update", _on_write(lambda _cache, keys, _layer: len(keys) > 2, _rounded)
-    ),
-    "scalar_read_back": ScenarioFault("capture", Cache, "update", _on_write(lambda *_: True, _read_back), "dynamo"),
-    "batched_experts_round": ScenarioFault("experts", ExpertsInterface, "get_interface", _round_batched),
-    "symbolic_write_lost": ScenarioFault(
-        "dynamic", Cache, "update", _on_write(_is_symbolic, torch.zeros_like), "dynamo"
-    ),
-    "inference_mode_rounds": ScenarioFault(
-        "context", Cache, "update", _on_write(lambda *_: torch.is_inference_mode_enabled(), _rounded)
-    ),
-    "late_write_rounds": ScenarioFault("thresholds", StaticCache, "update", _on_write(_is_late, _rounded)),
-    "penalty_counts_padding": ScenarioFault("options", RepetitionPenaltyLogitsProcessor, "__call__", _penalize_padding),
-    "beam_embeddings_rolled": ScenarioFault("pairs", GenerationMixin, "generate", _roll_beam_embeddings),
-    "cache_not_copied": ScenarioFault("state", Cache, "__reduce_ex__", _reduce_to_itself),
-    "third_cache_rounds": ScenarioFault("life", GenerationMixin, "generate", _round_third_cache),
-    "biased_attention_unmasked": ScenarioFault(
-        "switches", GenerationMixin, _PREPARE, _on_inputs(_unmask_biased), may_go_unread=True
-    ),
-    "uneven_media_reversed": ScenarioFault("media", GenerationMixin, "generate", _reverse_uneven_media),
-}
+every_cache_rounds = PlantedFault(Cache, "update", _on_write(lambda *_: True, _rounded))
+lone_row_unmasked = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_unmask_lone_row))
+reset_skipped = PlantedFault(Cache, "reset", _skipped)
+turn_reversed = PlantedFault(Cache, "update", _on_write(_is_continuation, _reversed))
+chunk_reversed = PlantedFault(Cache, "update", _on_write(_is_continuation, _reversed))
+first_length_kept = PlantedFault(StaticCache, "__init__", _keep_first_length)
+compiled_prefill_rounds = PlantedFault(
+    Cache,
+    "update",
+    _on_write(lambda _cache, keys, _layer: torch.compiler.is_compiling() and keys.shape[-2] > 1, _rounded),
+    needs_compiler=True,
+)
+reorder_skipped = PlantedFault(Cache, "reorder_cache", _skipped)
+random_number_drawn = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_draw_a_number))
+returned_cache_damaged = PlantedFault(GenerationMixin, "generate", _on_output(_damage_returned_cache))
+crop_skipped = PlantedFault(StaticCache, "crop", _skipped)
+embeddings_rolled = PlantedFault(GenerationMixin, "generate", _roll_embeddings)
+outputs_overwritten = PlantedFault(GenerationMixin, "generate", _on_output(_alias_hidden_states))
+eager_attention_unmasked = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_unmask_eager), may_go_unread=True)
+cache_in_float8 = PlantedFault(
+    StaticCache, "update", _on_write(lambda *_: True, lambda x: x.to(torch.float8_e5m2).to(x.dtype))
+)
+cache_kept = PlantedFault(GenerationMixin, "generate", _on_output(_keep_cache))
+start_token_lost = PlantedFault(GenerationMixin, "generate", _lose_start_token)
+exported_write_lost = PlantedFault(Cache, "update", _LOSE_EXPORTED_WRITE, needs_compiler=True)
+onnx_write_lost = PlantedFault(Cache, "update", _LOSE_EXPORTED_WRITE, needs_compiler=True)
+exported_generate_write_lost = PlantedFault(Cache, "update", _LOSE_EXPORTED_WRITE, needs_compiler=True)
+third_row_rounds = PlantedFault(Cache, "update", _on_write(lambda _cache, keys, _layer: len(keys) > 2, _rounded))
+scalar_read_back = PlantedFault(Cache, "update", _on_write(lambda *_: True, _read_back), needs_compiler=True)
+batched_experts_round = PlantedFault(ExpertsInterface, "get_interface", _round_batched)
+symbolic_write_lost = PlantedFault(Cache, "update", _on_write(_is_symbolic, torch.zeros_like), needs_compiler=True)
+inference_mode_rounds = PlantedFault(Cache, "update", _on_write(lambda *_: torch.is_inference_mode_enabled(), _rounded))
+late_write_rounds = PlantedFault(StaticCache, "update", _on_write(_is_late, _rounded))
+penalty_counts_padding = PlantedFault(RepetitionPenaltyLogitsProcessor, "__call__", _penalize_padding)
+beam_embeddings_rolled = PlantedFault(GenerationMixin, "generate", _roll_beam_embeddings)
+cache_not_copied = PlantedFault(Cache, "__reduce_ex__", _reduce_to_itself)
+third_cache_rounds = PlantedFault(GenerationMixin, "generate", _round_third_cache)
+biased_attention_unmasked = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_unmask_biased), may_go_unread=True)
+uneven_media_reversed = PlantedFault(GenerationMixin, "generate", _reverse_uneven_media)

@@ -13,7 +13,7 @@ import torch
 from compilezoo.compat.caches import find_cache
 from compilezoo.engine.compare import Trace
 from compilezoo.engine.fixture import Fixture
-from compilezoo.engine.trace import REFERENCE_OPTIONS, generate
+from compilezoo.engine.trace import generate
 from compilezoo.errors import cause_of
 from compilezoo.protocol.probes import Output
 from compilezoo.specimens.media import BATCH, Prompt
@@ -117,7 +117,7 @@ class _Calls:
         prompt = self.fixture.plain_prompts()[0]
         free = self.fixture.decoded(prompt)
         tokens = SPECIAL_TOKENS + torch.arange(free.tokens.numel()).view(free.tokens.shape) % _LENGTH
-        run = partial(generate, self.fixture.specimen.subject(), prompt, REFERENCE_OPTIONS[self.fixture.plain_cache])
+        run = partial(generate, self.fixture.specimen.subject(), prompt, self.fixture.plain.options)
         logits = self.fixture.once("along fixed tokens", lambda: run(Trace(tokens, free.logits)).trace.logits)
         return logits.tensor_split(2)[half]
 

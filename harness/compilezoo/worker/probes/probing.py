@@ -14,4 +14,4 @@ def probe(fixture: Fixture) -> Probed:
             work[path] = counted
         else:
             gaps[path] = counted
-    return Probed(outcome="pass", outputs=outputs, work=work, gaps=gaps)
+    return Probed(outputs=outputs, work=work, gaps=gaps)

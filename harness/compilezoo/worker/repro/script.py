@@ -5,6 +5,7 @@ import re
 import sys
 import sysconfig
 from importlib.resources import files
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ import transformers
 from transformers import GenerationMixin
 
 from compilezoo.engine.compare import TOLERANCE
-from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.path_run import Finding, PathRun
 from compilezoo.engine.references import ERROR_FACTOR
 from compilezoo.engine.run import Engine, ScenarioFunction
@@ -22,13 +22,18 @@ from compilezoo.protocol.requests import Compilation, ReproRequest
 from compilezoo.specimens.build import Specimen
 from compilezoo.terminal import one_line
 from compilezoo.terms import path_of
-from compilezoo.worker.repro.definitions import definitions, names_in
-from compilezoo.worker.repro.statements import Inputs, Writer
+from compilezoo.worker.repro.definitions import names_in
+from compilezoo.worker.repro.statements import Inputs, Name, Writer
 
 _INDENT = "\n" + " " * len("CONFIG = ")
+_BEFORE_THE_LAST_CALL = {  # by the name that the assertion reads
+    "graphs_before": "graphs_before = len(graphs)",
+    "executions": "executions.clear()",
+    "meter": "meter = Meter()",
+}
 
 
-def write_scripts(request: ReproRequest, scenario: ScenarioFunction, fixture: Fixture) -> None:
+def write_scripts(request: ReproRequest, engine: Engine, scenario: ScenarioFunction) -> None:
     wanted = request.failure
     is_fatal = wanted.symptom == "device_assert" or (
         wanted.kind in ("crash", "timeout", "memory") and not wanted.symptom
@@ -36,13 +41,14 @@ def write_scripts(request: ReproRequest, scenario: ScenarioFunction, fixture: Fi
 
     def write(run: PathRun, finding: Finding | None = None) -> None:
         for target in (request.drawn, request.saved):
-            _write(target, request, run.part.specimen or fixture.specimen, run, finding)
+            _write(target, request, run.part.specimen or engine.fixture.specimen, run, finding)
 
     def on_start(run: PathRun) -> None:
-        if is_fatal and run.path == path_of(wanted.stage or run.stage):
+        if is_fatal and path_of(run.stage) == path_of(wanted.stage or run.stage):
             write(run)  # the process will not survive the calls
 
-    for runs in Engine(fixture, request.compilation, on_start=on_start).run(scenario, lambda name: name == wanted.part):
+    engine.on_start = on_start
+    for runs in engine.run(scenario, lambda name: name == wanted.part):
         for run in runs:
             for finding in run.findings:
                 if finding.failure.signature == wanted.signature:
@@ -62,38 +68,34 @@ def _body(writer: Writer, finding: Finding | None) -> list[str]:
     blocks = []
     if violation and violation.reference:
         blocks.append("\n".join(["# The reference", *writer.reference(violation.reference, follow)]))
-    steps = None
-    if finding and finding.comparison and writer.run.error and index == len(writer.run.followed) - 1:
-        steps = writer.run.traces[index].tokens.shape[1]  # the logits were wrong before the call raised
-    set_up, *earlier, last = writer.path(index + 1, steps)
-    used = names_in(assertion)
-    set_up += ["before_first_call = live_bytes()"] * ("before_first_call" in used)
-    marks = {
-        "graphs_before": "graphs_before = len(graphs)",
-        "executions": "executions.clear()",
-        "meter": "meter = Meter()",
-    }
+    run, used = writer.run, names_in(assertion)
+    further: dict[str, Any] = {}
+    if finding and finding.comparison and run.error and index == len(run.followed) - 1:
+        steps = run.traces[index].tokens.shape[1]  # the logits were wrong before the call raised
+        further["stopping_criteria"] = Name(f"[stop_after({steps})]")
     if "meter" in used:
-        last[-1] = f"{last[-1].removeprefix('output = ').removesuffix(')')}, stopping_criteria=[meter])"
-        last.append("print('bytes at each step:', meter.steps)")
-    lines = [
-        *set_up,
-        *(line for each in earlier for line in each),
-        *(marks[name] for name in marks if name in used),
-        *last,
-    ]
-    if call.keeps == "memory":  # a kept output would count
-        lines = [line.removeprefix("output = ") for line in lines]
-    return [*blocks, "\n".join([f"# {part.name}", *lines, assertion])]
+        further["stopping_criteria"] = Name("[meter]")
+    result = None if call.keeps == "memory" else "output"  # a kept output would count
+
+    lines = [f"# {part.name}", *writer.set_up(run.driver, writer.compilation)]
+    if "before_first_call" in used:
+        lines.append("before_first_call = live_bytes()")
+    for earlier, followed in zip_longest(part.calls[:index], run.followed[:index]):
+        lines += writer.call(result, earlier, run.driver, followed)
+    lines += [line for name, line in _BEFORE_THE_LAST_CALL.items() if name in used]
+    lines += writer.call(result, call, run.driver, follow, **further)
+    if "meter" in used:
+        lines.append("print('bytes at each step:', meter.steps)")
+    return [*blocks, "\n".join([*lines, assertion])]
 
 
 def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun, finding: Finding | None) -> None:
-    violation, inputs, asked = finding and finding.violation, Inputs(specimen.device), request.compilation
+    violation, inputs = finding and finding.violation, Inputs(specimen.device)
     compares = bool(violation and (violation.reference or "output" in names_in(violation.assertion)))
-    blocks = _body(Writer(run, specimen, inputs, compares), finding)
+    compilation = run.driver.compilation(request.compilation)
+    writer = Writer(run, specimen, compilation, inputs, compares)
+    blocks = _body(writer, finding)
     body = "\n\n".join(block.strip() for block in ["\n".join(inputs.lines), *blocks]).strip()
-    helpers = definitions(names_in(body))
-    compilation = run.part.context.compilation(asked) if asked and run.path == "compiled" else None
 
     weights = specimen.original.state_dict() if target == request.saved else {}
     beside = {f"{target.stem}_{kind}.pt": content for kind, content in (("inputs", inputs.saved), ("weights", weights))}
@@ -109,20 +111,20 @@ def _write(target: Path, request: ReproRequest, specimen: Specimen, run: PathRun
         transformers_version=transformers.__version__,
         torch_version=torch.__version__,
         device=specimen.device,
-        module=specimen.entry.module,
-        module_folder=_folder_to_add(specimen.entry.module),
+        module=specimen.recipe.module,
+        module_folder=_folder_to_add(specimen.recipe.module),
         architecture=type(specimen.original).__name__,
         config=config.replace("\n", _INDENT),
         setup=_setup(specimen),
         is_half=run.part.half_dtype is not None,
         compilation=compilation,
         compiler=compilation and _compiler(compilation),
-        is_flex=run.part.context.attention == "flex_attention",
         tolerance=TOLERANCE,
         error_factor=ERROR_FACTOR,
-        helpers=helpers,
+        imports=sorted(writer.definitions.imports - {"import torch", "import transformers"}),
+        helpers=writer.definitions.text,
         body=body,
-        names=names_in(body) | names_in(config) | names_in(helpers),
+        names=names_in(body) | names_in(config),
         inputs_file=inputs_file,
         weights_file=weights_file,
     )
@@ -170,7 +172,7 @@ def _setup(specimen: Specimen) -> list[str]:
             settings = {key: value for key in keys if (value := getattr(module.generation_config, key)) is not None}
             owner = f"model.get_submodule({name!r})" if name else "model"
             statements.append(f"{owner}.generation_config = type({owner}.generation_config)(**{settings})")
-    for dotted, value in specimen.entry.adapter.attributes.items():
+    for dotted, value in specimen.recipe.calling.attributes.items():
         *owners, name = dotted.split(".")
         owner = "model" + "".join(f".{step}" for step in owners if step.isidentifier())
         statements.append(f"setattr({owner}, {name!r}, {value!r})")

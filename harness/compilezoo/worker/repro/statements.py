@@ -1,30 +1,26 @@
 """The calls of a part, as the statements that a user would type."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
-from compilezoo.compat.features import cache_argument
-from compilezoo.engine.caller import ASSISTANT_SETTINGS, generate_options, is_whole, whole_settings
-from compilezoo.engine.calls import Call, Change, Context, OwnCache
+from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import Trace
-from compilezoo.engine.extras import peft_settings
+from compilezoo.engine.drivers import Driver, plain_generate
+from compilezoo.engine.loops import chooses_freely
 from compilezoo.engine.path_run import PathRun
-from compilezoo.engine.precision import cast_media
-from compilezoo.engine.trace import DEFAULT_CACHE, REFERENCE_OPTIONS, STATIC_CACHE, call_arguments, chooses_freely
-from compilezoo.specimens.build import Specimen
+from compilezoo.engine.references import without_rounding
+from compilezoo.engine.steps import Step
+from compilezoo.protocol.requests import Compilation
+from compilezoo.specimens.build import Specimen, Subject
 from compilezoo.specimens.media import Prompt
+from compilezoo.worker.repro.definitions import Definitions
 
 _INLINE_VALUES = 120
-_CHANGES: dict[Change, str] = {
-    "reset_cache": "{cache}.reset()",
-    "crop_cache": "{cache}.crop(-1)",
-    "copy_cache": "{cache} = copy.deepcopy(cache)",
-    "copy_model": "model = copy.deepcopy(model)",
-    "change_weights": "change_weights(model)",
-}
 
 
 class Name(str):
@@ -68,133 +64,98 @@ class Inputs:
 
 @dataclass
 class Writer:
-    """Writes what a Caller does."""
+    """Writes what a Caller does. Where a part has no steps, the script has a plain `model` in place of a session."""
 
     run: PathRun
     specimen: Specimen
+    compilation: Compilation | None  # of the run's path
     inputs: Inputs
     compares: bool  # whether the script reads the logits
+    definitions: Definitions = field(default_factory=Definitions)
+
+    def __post_init__(self) -> None:
+        drivers, calls = (self.run.driver, self.run.reference), self.run.part.calls
+        calls = [*calls, *(reference for call in calls for reference in call.references or ())]
+        functions = [step.function for driver in drivers for step in driver.steps]
+        functions += [step.function for call in calls for step in call.steps]
+        functions += [driver.generate for driver in drivers if driver.generate is not plain_generate]
+        everything = Definitions()
+        for function in functions:
+            everything.name_of(function)
+        self._attributes = set(re.findall(r"session\.(\w+)", everything.text))
+        self._model = "session.model" if functions else "model"
 
     def reference(self, call: Call, follow: Trace | None) -> list[str]:
-        context, options = self.run.part.reference_context, REFERENCE_OPTIONS[self.run.reference_cache]
+        driver = self.run.reference
         if follow and call.row is not None:
             height = len(follow.tokens) // self.run.part.calls[0].rows
             follow = follow.cut(slice(call.row * height, (call.row + 1) * height))
-        lines = [*self._set_up(context, options), *self._call("expected", call, context, options, follow)]
-        if (self.run.part.half_dtype or call.autocast) and self.compares:
-            widened = replace(call, inputs=cast_media(call.inputs, torch.float32), autocast=False)
-            lines += ["model = model.float()", *self._call("exact", widened, context, options, follow)]
+        lines = [*self.set_up(driver, None), *self.call("expected", call, driver, follow)]
+        if (self.run.part.half_dtype or call.rounds) and self.compares:
+            lines.append(f"{self._model}.float()")
+            lines += self.call("exact", without_rounding(call, torch.float32), driver, follow)
         return lines
 
-    def path(self, calls: int, steps: int | None = None) -> list[list[str]]:
-        """The set-up, and then the lines of each call. The last one stops after `steps`."""
-        part, is_compiled = self.run.part, self.run.path == "compiled"
-        options = DEFAULT_CACHE if self.run.path == "dynamic_cache" else STATIC_CACHE
-        followed = [*self.run.followed, *[None] * calls]
-        made = list(part.calls[:calls])
-        if steps:
-            stopping = {"stopping_criteria": Name(f"[stop_after({steps})]")}
-            made[-1] = replace(made[-1], options={**made[-1].options, **stopping})
-        return [
-            self._set_up(part.context, options, is_compiled),
-            *(
-                self._call("output", call, part.context, options, follow, is_compiled)
-                for call, follow in zip(made, followed, strict=False)
-            ),
-        ]
+    def set_up(self, driver: Driver, compilation: Compilation | None) -> list[str]:
+        built = f"build({self.run.part.half_dtype or ''})"
+        if self._model == "model":
+            return [f"model = {built}"]
+        attributes = {
+            "build": Name("build"),
+            "options": dict(driver.options),
+            "decoders": Subject(None, self.specimen.recipe.calling).decoder_names,
+            "backend": Name("backend") if compilation else None,
+            "counted": Name("counted") if compilation else None,
+            "is_inductor": bool(compilation and compilation.backend == "inductor"),
+            "arguments": {},
+            "caches": {},
+        }
+        used = {name: value for name, value in attributes.items() if name in self._attributes}
+        self.definitions.imports.add("from types import SimpleNamespace")
+        return [f"session = SimpleNamespace({_keywords({'model': Name(built), **used})})", *self._plain(driver.steps)]
 
-    def _set_up(self, context: Context, options: Mapping[str, Any], is_compiled: bool = False) -> list[str]:
-        lines = [f"model = build({self.run.part.half_dtype or ''})"]
-        if context.attention:
-            lines.append(f"model.set_attn_implementation({context.attention!r})")
-        if context.experts:
-            lines += [
-                "for inner in model.modules():",
-                "    if isinstance(inner, transformers.PreTrainedModel) and inner._can_set_experts_implementation():",
-                f"        inner.set_experts_implementation({context.experts!r})",
-            ]
-        if is_compiled and not context.fullgraph:
-            lines.append("torch._dynamo.error_on_graph_break(True).__enter__()  # or the break would pass in silence")
-        lines += ["train_without_noise(model)"] * context.training
-        lines += ["model.gradient_checkpointing_enable()"] * context.checkpointing
-        lines += [f"model.generation_config.{name} = {value!r}" for name, value in context.generation_config]
-        if method := context.peft:
-            config = f"peft.{method}Config(**{peft_settings(self.specimen.original, method)})"
-            lines += ["torch.manual_seed(0)", f"model = peft.get_peft_model(model, {config}).eval()"]
-        if context.cache:
-            conversations = {call.conversation for call in self.run.part.calls if "copy_cache" not in call.after}
-            lines.append("decoder_config = model.config.get_text_config(decoder=True)")
-            for conversation in sorted(conversations):
-                lines += _own_cache(_cache_name(conversation), context.cache, "cache_implementation" in options)
-        if is_compiled and context.compiled == "forward":
-            lines.append("model.forward = torch.compile(model.forward, backend=backend)")
-        if is_compiled and context.compiled == "model":
-            lines.append("model = torch.compile(model, backend=backend)")
-        if is_compiled and context.export:
-            lines.append(f"export_decode_steps(model, {context.export!r}, counted)")
-        return lines
-
-    def _call(
-        self,
-        result: str,
-        call: Call,
-        context: Context,
-        cache_options: Mapping[str, Any],
-        follow: Trace | None,
-        is_compiled: bool = False,
-    ) -> list[str]:
-        adapter, cache, objects = self.specimen.entry.adapter, _cache_name(call.conversation), {}
-        lines = [_CHANGES[change].format(cache=cache) for change in call.after]
-        if is_compiled:
-            objects["compile_config"] = Name("compile_config")
-        if context.cache:
-            objects[cache_argument(self.specimen.original)] = Name(cache)
-        if call.banned_drafts is not None:
-            objects["assistant_model"] = Name("assistant")
-            lines += [
-                "assistant = build()",
-                f"assistant.generation_config.update(**{ASSISTANT_SETTINGS})",
-                f"banned = (..., {call.banned_drafts})",
-                "assistant.register_forward_hook(lambda _, __, output: output.logits.__setitem__(banned, -1e4))",
-            ]
-        if call.meanwhile:
-            inputs, settings = self.inputs.name(call.meanwhile), call_arguments(adapter, cache_options, call.new_tokens)
-            objects["stopping_criteria"] = Name(f"[interruption(lambda: model.generate(**{inputs}, **{settings}))]")
-        options = generate_options(call, context, cache_options, objects)
-        lines += ["torch.manual_seed(0)"] * bool(options.get("do_sample"))
-        if is_whole(context):
-            inputs = self.inputs.name(call.inputs | adapter.arguments)
-            lines.append(f"module = Generator(model, transformers.GenerationConfig(**{whole_settings(call, options)}))")
-            if is_compiled and context.compiled == "generate":
-                lines.append("module = torch.compile(module, backend=backend)")
-            elif is_compiled:
-                lines.append(f"module = torch.export.export(module, ({inputs},)).module()")
-            return [*lines, f"{result} = module({inputs})"]
-        arguments = call_arguments(adapter, options, call.new_tokens)
+    def call(self, result: str | None, call: Call, driver: Driver, follow: Trace | None, **further: Any) -> list[str]:
+        """`result` names the variable that gets the output, and `further` are more options."""
+        call = replace(call, options={**call.options, **further})
+        arguments = driver.arguments(call, self.specimen.recipe.calling, Name("compile_config"))
         if self.compares:
             arguments |= {"output_logits": True, "return_dict_in_generate": True}
-            if follow and call.is_steered and not chooses_freely(options):
+            if follow and call.is_steered and not chooses_freely(call.options):
                 arguments["logits_processor"] = Name(f"follow({follow.tokens.tolist()})")
-        written = "".join(f", {name}={value!r}" for name, value in arguments.items())
-        written += ", **brought" * bool(call.brings)
-        statement = f"{result} = model.generate(**{self.inputs.name(call.inputs)}{written})"
-        modes = [f"{call.brings.__name__}(model) as brought"] if call.brings else []
-        modes += ["torch.inference_mode()"] * call.inference_mode
-        modes += [f"torch.autocast({self.specimen.device!r}, torch.bfloat16)"] * call.autocast
-        lines.append(f"with {', '.join(modes)}:\n    {statement}" if modes else statement)
-        return lines + [f'{result}["logits"] = scores[-{call.new_tokens}:]'] * (self.compares and call.compares_scores)
+        written = _keywords(arguments)
+        if "arguments" in self._attributes:
+            written = f"**dict({written}) | session.arguments"
+        start = f"{self._model}.generate("
+        if driver.generate is not plain_generate:
+            start = f"{self.definitions.name_of(driver.generate)}(session, "
+        statement = f"{start}**{self.inputs.name(call.inputs)}, {written})"
+        if result:
+            statement = f"{result} = {statement}"
+        if around := [self._taken(step) for step in (*driver.steps, *call.steps) if step.surrounds_calls]:
+            statement = f"with {', '.join(around)}:\n    {statement}"
+
+        lines = self._plain(call.steps)
+        if call.options.get("do_sample"):
+            lines.append("torch.manual_seed(0)")
+        lines.append(statement)
+        if self.compares and call.compares_scores:
+            lines.append(f'{result}["logits"] = scores[-{call.new_tokens}:]')
+        return lines
+
+    def _plain(self, steps: Sequence[Step]) -> list[str]:
+        return [self._taken(step) for step in steps if not step.surrounds_calls]
+
+    def _taken(self, step: Step) -> str:
+        arguments = ["session", *map(self._literal, step.arguments)]
+        return f"{self.definitions.name_of(step.function)}({', '.join(arguments)})"
+
+    def _literal(self, value: Any) -> str:
+        if inspect.isfunction(value):
+            return self.definitions.name_of(value)
+        if isinstance(value, dict) and any(map(torch.is_tensor, value.values())):
+            return self.inputs.name(value)
+        return repr(value)
 
 
-def _cache_name(conversation: int) -> str:
-    return f"cache{conversation + 1}" if conversation else "cache"
-
-
-def _own_cache(cache: str, own: OwnCache, is_static: bool) -> list[str]:
-    lines = []
-    halves = {cache: own.length} | ({} if own.encoder_length is None else {"cross_cache": own.encoder_length})
-    for name, length in halves.items():
-        kind, size = ("Static", f", max_cache_len={length}") if is_static else ("Dynamic", "")
-        lines.append(f"{name} = transformers.{kind}Cache(config=decoder_config{size})")
-    for name, shape in zip(halves, own.early_shapes if is_static else (), strict=False):
-        lines.append(f"{name}.early_initialization(*{shape}, model.dtype, model.device)")
-    return lines + [f"{cache} = transformers.EncoderDecoderCache({cache}, cross_cache)"] * ("cross_cache" in halves)
+def _keywords(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in arguments.items())

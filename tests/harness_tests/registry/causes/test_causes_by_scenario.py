@@ -6,17 +6,14 @@ from unittest.mock import patch
 
 import pytest
 import torch
-import transformers.integrations.flex_attention
-import transformers.masking_utils
-from torch.nn.attention import flex_attention as flex
+import transformers
 
 from compilezoo.engine import blame
 from compilezoo.engine.measuring import measure
-from compilezoo.engine.run import Engine
 from compilezoo.protocol.requests import Compilation, Limits, ReproRequest
 from compilezoo.results.result import Case
 from compilezoo.runner.expectations import matches
-from compilezoo.scenarios.catalogue import prepare
+from compilezoo.scenarios.preparing import prepare
 from compilezoo.specimens.build import as_specimen
 from compilezoo.specimens.weights import redraw_weights
 from compilezoo.worker.repro.script import write_scripts
@@ -86,8 +83,9 @@ def prepared(cause, change=lambda model: None, **config):
     with torch.no_grad():
         change(model)
     case = Case(architecture=architecture, scenario=known.scenario, dtype=known.dtype or "float32")
-    scenario, fixture = prepare(as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0), case, is_own=True)
-    return case, scenario, Engine(fixture, Compilation.up_to(known.failure.stage))
+    specimen = as_specimen(model, REGISTRY.recipe(architecture), "cpu", seed=0)
+    engine, scenario = prepare(specimen, case, Compilation.up_to(known.failure.stage), is_own=True)
+    return case, scenario, engine
 
 
 def shown(cause, **changes):
@@ -117,9 +115,9 @@ def test_failure_of_a_switch_shows_without_the_shrinker(cause):
         each for each in REGISTRY.known_failures(architecture) if (each.cause, each.scenario) == (cause, "switches")
     )
     redraw_weights(model := create(architecture, config), seed=0)
-    specimen = as_specimen(model, REGISTRY.entry(architecture), "cpu", seed=0)
-    scenario, fixture = prepare(specimen, Case(architecture=architecture, scenario=name), is_own=True)
-    assert any(matches(known.anywhere(), each) for each in measure(Engine(fixture), scenario).failures)
+    specimen = as_specimen(model, REGISTRY.recipe(architecture), "cpu", seed=0)
+    found = measure(*prepare(specimen, Case(architecture=architecture, scenario=name), is_own=True))
+    assert any(matches(known.anywhere(), each) for each in found.failures)
 
 
 @pytest.mark.slow
@@ -132,18 +130,13 @@ def test_predicted_failure_shows_without_the_shrinker(cause):
 @pytest.mark.parametrize("cause", [cause for cause in EXAMPLES if cause not in PREDICTED])
 def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harness(cause, tmp_path):
     failure, *_ = shown(cause)
-    case, scenario, engine = prepared(cause)
-    about = {"case": case, "target": None, "limits": Limits(), "compilation": engine.compilation, "title": cause}
+    _, scenario, engine = prepared(cause)
+    about = {"target": None, "limits": Limits(), "compilation": engine.compilation, "title": cause}
     request = ReproRequest(**about, failure=failure, drawn=tmp_path / "drawn.py", saved=tmp_path / "saved.py")
-    write_scripts(request, scenario, engine.fixture)
+    write_scripts(request, engine, scenario)
     with (  # undoes what a script changes
-        torch.compiler.set_stance("default"),
-        torch._dynamo.error_on_graph_break(False),
         patch.object(transformers.StaticCache, "update", transformers.StaticCache.update),
         patch.object(transformers.DynamicCache, "update", transformers.DynamicCache.update),
-        patch.object(flex, "_FLEX_ATTENTION_DISABLE_COMPILE_DEBUG", False),
-        patch.dict(vars(transformers.masking_utils)),
-        patch.dict(vars(transformers.integrations.flex_attention)),
         pytest.raises(Exception, match=SCRIPT_SAYS[failure.symptom] if failure.symptom else None) as raised,
     ):
         runpy.run_path(str(request.saved))

@@ -1,19 +1,18 @@
-"""One case of `search` or `life`, as it is written on the command line. Imports no torch."""
+"""A layout is one case that Hypothesis draws, as `--layout` spells it: the sizes of `search`, or a life."""
 
 from dataclasses import asdict, dataclass, fields
 from typing import Literal, Self, get_args
 
 from compilezoo.errors import UsageError, near_match
-from compilezoo.terms import Scenario
 
-Step = Literal["short", "long", "one_row", "three_rows", "continue", "reset", "crop", "copy", "train", "threads"]
-STEPS: tuple[Step, ...] = get_args(Step)
+Event = Literal["short", "long", "one_row", "three_rows", "continue", "reset", "crop", "copy", "train", "threads"]
+EVENTS: tuple[Event, ...] = get_args(Event)
 
 _LARGEST = 48  # within the tiny models' positions, with room for the others
 
 
 @dataclass(frozen=True)
-class Layout:
+class Sizes:
     """0 means no padding, no chunks, and the tiny config's own window and heads."""
 
     batch: int = 1
@@ -40,31 +39,26 @@ class Layout:
             if not value.isdecimal() or int(value) > _LARGEST:
                 raise UsageError(f"--layout: {name}: must be a whole number up to {_LARGEST}, not {value!r}")
             sizes[name] = int(value)
-        layout = cls(**sizes)
-        if not (layout.batch and layout.new > 1 and layout.padding < layout.prompt):
+        parsed = cls(**sizes)
+        if not (parsed.batch and parsed.new > 1 and parsed.padding < parsed.prompt):
             raise UsageError("--layout: needs a row, two new tokens, and a prompt that is longer than its padding")
-        return layout
+        return parsed
 
 
 @dataclass(frozen=True)
 class Life:
-    steps: tuple[Step, ...]
+    events: tuple[Event, ...]
 
     def __str__(self) -> str:
-        return ",".join(self.steps)
+        return ",".join(self.events)
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        known, names = {str(step): step for step in STEPS}, [name.strip().lower() for name in text.split(",")]
+        known = {str(event): event for event in EVENTS}
+        names = [name.strip().lower() for name in text.split(",")]
         for name in names:
             if name not in known:
                 raise UsageError(
                     f"--layout: unknown step {name!r}; there are: {', '.join(known)}.{near_match(name, known)}"
                 )
         return cls(tuple(known[name] for name in names))
-
-
-def parse_layout(text: str | None, scenarios: list[Scenario]) -> str | None:
-    if text and scenarios not in (["search"], ["life"]):
-        raise UsageError("--layout goes with --scenario search or --scenario life")
-    return text and str(Life.parse(text) if scenarios == ["life"] else Layout.parse(text))

@@ -1,15 +1,15 @@
-"""The scenario `search`: a batch, lengths, padding, chunk size, window and head layout at which a model fails."""
+"""The scenario `search`: a batch, lengths, padding, chunk size, window and number of heads at which a model fails."""
 
 from collections.abc import Iterator
 
 import torch
 from hypothesis import strategies as st
 
+from compilezoo.catalogue.layouts import Sizes
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, Part, Search
 from compilezoo.engine.fixture import Fixture
 from compilezoo.errors import cause_of
-from compilezoo.protocol.layout import Layout
 from compilezoo.scenarios.needs import has_cache, need_plain_tokens, text_alone
 from compilezoo.scenarios.prompts import unpadded
 from compilezoo.specimens.build import Specimen, with_text_config
@@ -18,20 +18,20 @@ from compilezoo.specimens.inputs import distinct_tokens
 _NAME = "drawn_layouts"
 
 
-def layouts(fixture: Fixture) -> Iterator[Part | Search]:
+def search(fixture: Fixture) -> Iterator[Part | Search]:
     need_plain_tokens(fixture)
     text_alone(fixture)
-    yield Search(_NAME, st.just(Layout.parse(fixture.layout)) if fixture.layout else _layouts(fixture), part_for)
+    yield Search(_NAME, st.just(Sizes.parse(fixture.layout)) if fixture.layout else _layouts(fixture), part_for)
 
 
-def part_for(fixture: Fixture, layout: Layout) -> Part:
+def part_for(fixture: Fixture, layout: Sizes) -> Part:
     """The first row is padded. Each row must come out as it does alone, unpadded and unchunked."""
     try:
         specimen = fixture.once(
             (layout.window, layout.heads, layout.kv_heads, "sizes"), lambda: _rebuilt(fixture, layout)
         )
     except Exception as error:
-        raise Refused(f"the config refuses this head layout or window: {cause_of(error)}") from error
+        raise Refused(f"the config refuses these heads or this window: {cause_of(error)}") from error
     generator = torch.Generator().manual_seed(fixture.draw)
     tokens = distinct_tokens(layout.batch, layout.prompt, generator).to(specimen.device)
     mask = torch.ones_like(tokens)
@@ -47,11 +47,11 @@ def part_for(fixture: Fixture, layout: Layout) -> Part:
 
 
 @st.composite
-def _layouts(draw: st.DrawFn, fixture: Fixture) -> Layout:
+def _layouts(draw: st.DrawFn, fixture: Fixture) -> Sizes:
     """Draws only what the architecture has."""
     keys = _keys(fixture)
     prompt, heads = draw(st.integers(1, 14)), draw(st.sampled_from([2, 4, 8])) if "heads" in keys else 0
-    return Layout(
+    return Sizes(
         batch=draw(st.integers(1, 3)),
         prompt=prompt,
         new=draw(st.integers(2, 8)),
@@ -78,7 +78,7 @@ def _keys(fixture: Fixture) -> dict[str, str]:
     return keys
 
 
-def _rebuilt(fixture: Fixture, layout: Layout) -> Specimen:
+def _rebuilt(fixture: Fixture, layout: Sizes) -> Specimen:
     sizes = {key: size for name, key in _keys(fixture).items() if (size := getattr(layout, name))}
     if not sizes:
         return fixture.specimen
