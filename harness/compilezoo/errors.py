@@ -14,7 +14,7 @@ class HarnessError(Exception):
     """The harness could not run a check, which says nothing about the model. The CLI exits 3."""
 
 
-def cause_of(error: BaseException) -> str:
+def error_line(error: BaseException) -> str:
     """A library's error on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:500]
 

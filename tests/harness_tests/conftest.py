@@ -28,7 +28,7 @@ def bundled():
 
 @pytest.fixture(scope="session")
 def reference_versions(bundled):
-    if not bundled.is_reference(version("transformers"), version("torch")):
+    if not bundled.has_reference_versions(version("transformers"), version("torch")):
         pytest.skip("holds on the reference versions")
 
 

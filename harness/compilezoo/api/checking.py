@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, JsonValue
 
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.protocol.calls import GivenCalls
 from compilezoo.protocol.source import Source
 from compilezoo.reading import validate
@@ -143,6 +143,6 @@ def _hand_over(
     try:
         save_object(target, path)
     except Exception as error:
-        raise UsageError(f"{name}: cannot be copied to the process that checks it: {cause_of(error)}") from error
+        raise UsageError(f"{name}: cannot be copied to the process that checks it: {error_line(error)}") from error
     is_real = is_instance and real_weights is not False
     return Source(origin="object", name=name, path=path, real_weights=is_real, calls=calls.packed() if calls else None)

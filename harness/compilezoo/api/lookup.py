@@ -74,7 +74,7 @@ def _support(listing: Listing, registry: Registry) -> Support:
             for each in registry.known_failures(listing.architecture)
         ),
         upstream_flag=entry.upstream_flag,
-        transformers=registry.reference.transformers,
-        torch=registry.reference.torch,
+        transformers=registry.reference_versions.transformers,
+        torch=registry.reference_versions.torch,
         failing_variants=tuple(failing_variants(registry, listing.architecture)),
     )

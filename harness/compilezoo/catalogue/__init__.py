@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from compilezoo.catalogue.built_in import BUILT_IN, OWN_CALLS
 from compilezoo.catalogue.scenario import Scenario
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.terms import CORE_FAULTS, ScenarioName
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def scenario_named(name: ScenarioName) -> Scenario:
     try:
         found = entry_point.load()
     except Exception as error:
-        raise UsageError(f"the scenario {name} does not load: {cause_of(error)}") from error
+        raise UsageError(f"the scenario {name} does not load: {error_line(error)}") from error
     if isinstance(found, Scenario):
         return replace(found, name=name)
     return Scenario(name, function=f"{entry_point.module}:{entry_point.attr}")

@@ -151,7 +151,7 @@ def _upstream(listing: Listing, classes: Classes) -> str | None:
 
 
 def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
-    entry, reference = listing.entry, registry.reference
+    entry, reference = listing.entry, registry.reference_versions
     supported = (
         f"{_FLAGS[entry.supports_static_cache]} (transformers {reference.transformers}, torch {reference.torch})"
     )

@@ -20,7 +20,7 @@ def flags(tree: TreeOption, write: WriteOption = False, registry: RegistryOption
     groups = {"now True": correction.raised, "now False": correction.lowered, "given a reason": correction.explained}
     notes = [f"{name}: left as it is: {why}" for name, why in correction.left.items()]
     notes += [f"{len(names)} {title}: {some(names, _NAMES_SHOWN)}" for title, names in groups.items() if names]
-    if str(release := version_in(checkout.package)) != (reference := loaded.reference.transformers):
+    if str(release := version_in(checkout.package)) != (reference := loaded.reference_versions.transformers):
         notes.append(f"The flags were measured on transformers {reference}, and this is {release}: see `sync`.")
     if write:
         checkout.write()

@@ -20,7 +20,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from transformers import CompileConfig
 
 from compilezoo.compat.fx import name_of
-from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.errors import UsageError, error_line, near_match
 from compilezoo.extensions import import_own
 from compilezoo.protocol.requests import Compilation
 
@@ -54,7 +54,7 @@ def find_backend(name: str, folders: Sequence[Path] = ()) -> Compiler:
         known = ["none", *torch._dynamo.list_backends(exclude_tags=())]
         raise UsageError(f"backend: Dynamo has no backend {name!r}.{near_match(name, known)}") from None
     except Exception as error:
-        raise UsageError(f"the backend {name} does not import: {cause_of(error)}") from error
+        raise UsageError(f"the backend {name} does not import: {error_line(error)}") from error
     if not callable(found):
         raise UsageError(f"the backend {name} cannot be called")
     return found

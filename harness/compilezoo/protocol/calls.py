@@ -7,7 +7,7 @@ from typing import Any
 
 import cloudpickle
 
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.reading import read_json
 
 # The keys of a call that the tokenizer or processor turns into inputs. All others are arguments of generate().
@@ -26,7 +26,9 @@ class GivenCalls:
         try:
             return bytes(cloudpickle.dumps(self))
         except Exception as error:
-            raise UsageError(f"the calls cannot be copied to the process that makes them: {cause_of(error)}") from error
+            raise UsageError(
+                f"the calls cannot be copied to the process that makes them: {error_line(error)}"
+            ) from error
 
 
 def read_calls(path: Path) -> list[dict[str, Any]]:

@@ -43,5 +43,5 @@ def bugs(registry: Registry) -> list[Bug]:
         else Bug(None, Cause(reason=key), rows, has_fix=False)
         for key, rows in registry.rows_by_cause.items()
     ]
-    live = [bug for bug in found if not bug.cause.is_retired(registry.reference.transformers)]
+    live = [bug for bug in found if not bug.cause.is_retired(registry.reference_versions.transformers)]
     return sorted(live, key=lambda bug: (not bug.cause.silent, -len(bug.names), bug.name or ""))

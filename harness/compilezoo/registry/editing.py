@@ -31,7 +31,7 @@ from compilezoo.registry.loading import (
     read_format,
 )
 from compilezoo.registry.rows import Expectations
-from compilezoo.registry.schema import FORMAT, Cause, Entry, Reference
+from compilezoo.registry.schema import FORMAT, Cause, Entry, ReferenceVersions
 
 BOM = "\ufeff"
 _STRING_OR_COMMENT = re.compile(r"""(?s:"{3}.*?"{3}|'{3}.*?'{3})|"(?:\\.|[^"\\])*"|'[^']*'|(#.*)""")
@@ -150,12 +150,12 @@ class RegistryEdit:
                 raise UsageError(f"{path}: {name}: this cause has another reason already")
         self.registry = replace(self.registry, cause_tables={name: Cause(reason=reason), **self.registry.cause_tables})
 
-    def set_reference(self, reference: Reference) -> None:
+    def set_reference_versions(self, reference: ReferenceVersions) -> None:
         with self._document(self.folder / SETTINGS_FILE) as document:
             if not document:
                 document["format"] = FORMAT
             set_keys(document.setdefault("reference", tomlkit.table()), reference.model_dump())
-        self.registry = replace(self.registry, reference=reference)
+        self.registry = replace(self.registry, reference_versions=reference)
 
     def diff(self) -> str:
         return "\n".join(

@@ -23,7 +23,7 @@ from compilezoo.registry.schema import (
     Cause,
     Entry,
     Explained,
-    Reference,
+    ReferenceVersions,
     Settings,
     Variant,
 )
@@ -68,7 +68,7 @@ class Listing:
 class Registry:
     listings: Mapping[str, Listing]
     cause_tables: Mapping[str, Cause]
-    reference: Reference
+    reference_versions: ReferenceVersions
     overlay: Path | None = None
     base: Path = BUNDLED
     hidden: Mapping[str, Listing] = field(default_factory=dict)  # by a standalone overlay; still there to build on
@@ -187,9 +187,9 @@ class Registry:
         folder = self.overlay or (None if IS_INSTALLED else BUNDLED)
         return folder / f"{model_type}.toml" if folder else None
 
-    def is_reference(self, transformers: str, torch: str) -> bool:
+    def has_reference_versions(self, transformers: str, torch: str) -> bool:
         installed = (Version(transformers).public, Version(torch).public)  # 2.13.0+cpu is 2.13.0
-        return installed == (self.reference.transformers, self.reference.torch)
+        return installed == (self.reference_versions.transformers, self.reference_versions.torch)
 
     def lookup(self, name: str) -> list[str]:
         """The architectures that a class name or a model_type stands for; none if it is unknown."""
@@ -267,7 +267,7 @@ def open_registry(overlay: str | Path | None) -> Registry:
     return load_registry(Path(overlay).expanduser() if overlay else configured_overlay(Path.cwd()))
 
 
-def bundled_reference() -> Reference:
+def bundled_reference_versions() -> ReferenceVersions:
     """The releases for which the bundled overrides were written."""
     reference = _read_settings(BUNDLED / SETTINGS_FILE).reference
     assert reference

@@ -49,7 +49,7 @@ def exceptions(registry: Registry, architecture: str, variant: str = DEFAULT_VAR
     places = [(row, _place(row)) for row in registry.expected(architecture, variant).failures if not row.sets_flag]
     if variant == DEFAULT_VARIANT:
         places += [(row, f"variant {row.variant}") for row in rows_of_variants_alone(registry, architecture)]
-    retired = registry.retired_causes(registry.reference.transformers)
+    retired = registry.retired_causes(registry.reference_versions.transformers)
     found: dict[Severity, dict[str, None]] = {severity: {} for severity in SEVERITIES}
     for row, place in places:
         if place and not (row.transformers or row.torch or row.cause in retired):

@@ -359,7 +359,7 @@ class Cause(Table):
         return self.fixed_in is not None and Version(Version(transformers).base_version) >= Version(self.fixed_in)
 
 
-class Reference(Table):
+class ReferenceVersions(Table):
     """The releases on which the flags were measured."""
 
     transformers: Release
@@ -368,4 +368,4 @@ class Reference(Table):
 
 class Settings(Table):
     format: int = FORMAT
-    reference: Reference | None = None
+    reference: ReferenceVersions | None = None

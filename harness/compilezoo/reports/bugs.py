@@ -39,7 +39,7 @@ def count_by_stage(found: Sequence[Bug]) -> str:
 
 
 def bug_list(registry: Registry) -> str:
-    found, reference = bugs(registry), registry.reference
+    found, reference = bugs(registry), registry.reference_versions
     sections = [
         f"# Bugs of transformers {escape(reference.transformers)}",
         f"{count_bugs(found)}. They were measured with torch {escape(reference.torch)} on the CPU. The reasons, "

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from compilezoo.catalogue.built_in import OWN_CALLS
 from compilezoo.protocol.source import own_target
-from compilezoo.registry.loading import BUNDLED, Registry, bundled_reference
+from compilezoo.registry.loading import BUNDLED, Registry, bundled_reference_versions
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.results.result import Environment, Result
 from compilezoo.runner.releases import installed
@@ -68,7 +68,7 @@ def fix_note(cause: str | None, registry: Registry) -> str:
 
 def on_its_releases(line: str, environment: Environment) -> str:
     """Names releases other than the reference. In a checkout, it fetches a transformers that is not installed."""
-    reference, release = bundled_reference(), Version(environment.transformers)
+    reference, release = bundled_reference_versions(), Version(environment.transformers)
     others = [
         f"{library} {version}"
         for library in ("transformers", "torch")

@@ -16,7 +16,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 def junit_xml(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
     """One suite for each scenario. A case is red where pytest shows it red."""
     items = judge_all(record, registry)
-    strict = registry.is_reference(record.environment.transformers, record.environment.torch)
+    strict = registry.has_reference_versions(record.environment.transformers, record.environment.torch)
     cases: dict[str, list[Element]] = defaultdict(list)
     for item in items:
         cases[item.result.scenario].append(_case(item, strict))

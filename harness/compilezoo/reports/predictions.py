@@ -29,7 +29,7 @@ def prediction_table(record: RunRecord, registry: Registry) -> str:
         "# Would CUDA graphs capture the decode step?",
         escape(text.describe_environment(record.environment)),
         f"{counts['yes']} predictions held, {counts['NO']} did not, and {counts['']} could not be tested. "
-        f"The registry's predictions were made with transformers {escape(registry.reference.transformers)}.",
+        f"The registry's predictions were made with transformers {escape(registry.reference_versions.transformers)}.",
         table(_HEAD, sorted(rows, key=lambda row: (row[-1] != "NO", not row[-1], row[0]))),
     ]
     return "\n\n".join(sections) + "\n"

@@ -196,7 +196,7 @@ def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()
         place = f"{place}, in the reference"
     rows: list[Row] = [(name, value) for name, value in (("part", place), ("smallest", failure.layout)) if value]
     shows_type = failure.kind == "exception" and failure.exception != "HarnessError"
-    rows.append(("cause", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
+    rows.append(("message", f"{failure.exception}: {failure.message}" if shows_type else failure.message))
     if at := failure.divergence:
         path = _path_title(failure.stage or "dynamic_cache")
         tokens = f"eager chose {at.reference_token}, {path} chose {at.candidate_token}"

@@ -214,7 +214,7 @@ def completeness_problems(run: Run) -> list[str]:
         f"{path}: {name} has no entry or variant whose rows these could be. Correct or remove the table."
         for path, name in tables_without_an_entry(run.registry)
     ]
-    if run.is_reference():  # other releases may well lack a class
+    if run.has_reference_versions():  # other releases may well lack a class
         problems += [
             f"{listing.path}: {name} is no generating class of the reference transformers. Correct or remove the entry."
             for name, listing in listings.items()

@@ -49,8 +49,8 @@ class Run:
     def environment(self, device: Device = "cpu") -> Environment:
         return self.servers.environment(device)
 
-    def is_reference(self) -> bool:
-        return self.registry.is_reference(self.environment().transformers, self.environment().torch)
+    def has_reference_versions(self) -> bool:
+        return self.registry.has_reference_versions(self.environment().transformers, self.environment().torch)
 
     def judge(self, case: Case, measurement: Measurement) -> Verdict:
         return judge(case, measurement, self.registry, self.environment())

@@ -6,7 +6,7 @@ from typing import Any
 from compilezoo.catalogue import scenario_named
 from compilezoo.engine.fixture import Fixture, first_decoder_only
 from compilezoo.engine.run import Engine, ScenarioFunction
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import Case
 from compilezoo.specimens.build import Specimen
@@ -19,7 +19,7 @@ def scenario_function(name: ScenarioName) -> ScenarioFunction:
     try:
         function: ScenarioFunction = pkgutil.resolve_name(reference)
     except Exception as error:
-        raise UsageError(f"the scenario {name} does not load: {cause_of(error)}") from error
+        raise UsageError(f"the scenario {name} does not load: {error_line(error)}") from error
     return function
 
 

@@ -9,7 +9,7 @@ from compilezoo.catalogue.layouts import Sizes
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, Part, Search
 from compilezoo.engine.fixture import Fixture
-from compilezoo.errors import cause_of
+from compilezoo.errors import error_line
 from compilezoo.scenarios.needs import has_cache, need_plain_tokens, text_alone
 from compilezoo.scenarios.prompts import unpadded
 from compilezoo.specimens.build import Specimen, with_text_config
@@ -31,7 +31,7 @@ def part_for(fixture: Fixture, layout: Sizes) -> Part:
             (layout.window, layout.heads, layout.kv_heads, "sizes"), lambda: _rebuilt(fixture, layout)
         )
     except Exception as error:
-        raise Refused(f"the config refuses these heads or this window: {cause_of(error)}") from error
+        raise Refused(f"the config refuses these heads or this window: {error_line(error)}") from error
     generator = torch.Generator().manual_seed(fixture.draw)
     tokens = distinct_tokens(layout.batch, layout.prompt, generator).to(specimen.device)
     mask = torch.ones_like(tokens)

@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig
 from compilezoo.compat.checkpoints import is_quantized, uncompilable_quantizer
 from compilezoo.compat.features import MissingPackage, cast_like_a_checkpoint, need_package
 from compilezoo.compat.instances import base_of
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.specimens.sizes import VOCABULARY, WINDOW, is_count
 
 UNQUANTIZED = "quantization was not checked"
@@ -26,7 +26,7 @@ def require_weights(folder: Path) -> None:
             with safe_open(file, framework="pt"):
                 pass
         except (SafetensorError, OSError) as error:
-            raise UsageError(f"{file}: damaged, or cut short: {cause_of(error)}") from error
+            raise UsageError(f"{file}: damaged, or cut short: {error_line(error)}") from error
 
 
 def require_adapter(folder: Path) -> None:
@@ -37,7 +37,7 @@ def require_adapter(folder: Path) -> None:
     except MissingPackage as error:
         raise UsageError(f"{folder}: is an adapter, and {error}: install compilezoo[peft]") from error
     except Exception as error:
-        raise UsageError(f"{folder}: PEFT does not take its config: {cause_of(error)}") from error
+        raise UsageError(f"{folder}: PEFT does not take its config: {error_line(error)}") from error
 
 
 def load_weights(model_class: Any, config: Any, folder: Path, dtype: torch.dtype) -> tuple[Any, list[str]]:
@@ -47,7 +47,7 @@ def load_weights(model_class: Any, config: Any, folder: Path, dtype: torch.dtype
         model, found = model_class.from_pretrained(folder, config=config, dtype=dtype, output_loading_info=True)
     except Exception as error:
         if was_quantized:
-            raise MissingPackage(f"{UNQUANTIZED}, since its library does not run here: {cause_of(error)}") from error
+            raise MissingPackage(f"{UNQUANTIZED}, since its library does not run here: {error_line(error)}") from error
         raise
     if was_quantized and not is_quantized(model):
         notes.append(f"{UNQUANTIZED}: on this machine transformers loads the weights as plain floats")
@@ -62,7 +62,7 @@ def load_adapter(model: Any, folder: Path) -> Any:
     try:
         return need_package("peft").PeftModel.from_pretrained(model, folder).eval()
     except (RuntimeError, ValueError, SafetensorError) as error:
-        raise UsageError(f"{folder}: the adapter does not fit its base: {cause_of(error)}") from error
+        raise UsageError(f"{folder}: the adapter does not fit its base: {error_line(error)}") from error
 
 
 def in_dtype(model: Any, dtype: torch.dtype) -> Any:

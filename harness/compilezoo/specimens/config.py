@@ -13,7 +13,7 @@ from compilezoo.compat.checkpoints import declared_keys, declared_values
 from compilezoo.compat.configs import has_rope_sections, new_config, sub_config_class, sub_config_names
 from compilezoo.compat.sources import config_reads_keyword
 from compilezoo.errors import HarnessError, near_match
-from compilezoo.registry.loading import bundled_reference
+from compilezoo.registry.loading import bundled_reference_versions
 from compilezoo.registry.schema import NONE
 from compilezoo.specimens.layers import DECODER_DEPTH, DEPTH, main_depth_key, shrink_layers
 from compilezoo.specimens.sizes import TokenIds, shrink_sizes
@@ -32,7 +32,7 @@ class _Root:
 
 
 def is_older_release() -> bool:
-    return Version(transformers.__version__).release < Version(bundled_reference().transformers).release
+    return Version(transformers.__version__).release < Version(bundled_reference_versions().transformers).release
 
 
 def tiny_config(config_class: Any, kind: ModelKind, overrides: Mapping[str, Any], full_size: Any = None) -> Any:

@@ -9,7 +9,7 @@ import transformers
 from transformers.utils import IMAGE_PROCESSOR_NAME
 
 from compilezoo.compat.features import MissingPackage, need_package
-from compilezoo.errors import UsageError, cause_of
+from compilezoo.errors import UsageError, error_line
 from compilezoo.protocol.calls import FOR_THE_TEMPLATE
 from compilezoo.protocol.config_file import TOKENIZER_FILES
 from compilezoo.reading import read_json
@@ -46,7 +46,7 @@ class Media:
         except MissingPackage as error:
             raise UsageError(f"{self.given}: reading it {error}: install compilezoo[media]") from error
         except (OSError, RuntimeError) as error:
-            raise UsageError(f"{self.given}: cannot be read as {self.modality}: {cause_of(error)}") from error
+            raise UsageError(f"{self.given}: cannot be read as {self.modality}: {error_line(error)}") from error
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Encoding:
         try:
             inputs = dict(getattr(processor, self.method)(**arguments))
         except Exception as error:
-            raise UsageError(f"{type(processor).__name__} cannot encode it: {cause_of(error)}") from error
+            raise UsageError(f"{type(processor).__name__} cannot encode it: {error_line(error)}") from error
         if "labels" in inputs and "input_ids" not in inputs:
             raise UsageError(f"{type(processor).__name__} takes the prompt for labels, so give the media alone")
         return inputs
@@ -89,7 +89,7 @@ def find_processor(folders: Sequence[Path], *, trust_remote_code: bool) -> Saved
             found = loader.from_pretrained(folder, trust_remote_code=trust_remote_code)
         return SavedProcessor(found, folder, loader.__name__)
     except Exception as error:
-        raise UsageError(f"{folder}: its tokenizer or processor does not load: {cause_of(error)}") from error
+        raise UsageError(f"{folder}: its tokenizer or processor does not load: {error_line(error)}") from error
 
 
 def tokenizer_of(processor: Any) -> Any:

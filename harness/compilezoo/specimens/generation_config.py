@@ -10,7 +10,7 @@ from typing import Any
 from transformers import GenerationConfig
 
 from compilezoo.compat.features import CACHE_ARGUMENT, generation_defaults
-from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.errors import UsageError, error_line, near_match
 from compilezoo.reading import read_json
 
 FILE_NAME = "generation_config.json"
@@ -33,7 +33,7 @@ def saved_generation_config(config: Any, folder: Path | None) -> Any:
     try:
         return GenerationConfig(**data)
     except Exception as error:
-        raise UsageError(f"{path}: {cause_of(error)}") from error
+        raise UsageError(f"{path}: {error_line(error)}") from error
 
 
 def decoding_options(saved: Any) -> dict[str, Any]:
@@ -77,5 +77,5 @@ def vetted_arguments(arguments: Mapping[str, Any], model_class: Any, saved: Any)
     try:
         copy.deepcopy(saved).update(**{key: value for key, value in given.items() if key in settings})
     except (TypeError, ValueError) as error:
-        raise UsageError(cause_of(error)) from error
+        raise UsageError(error_line(error)) from error
     return given

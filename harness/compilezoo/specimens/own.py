@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from compilezoo.catalogue import scenario_named
 from compilezoo.compat.instances import base_of, load_object
-from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.errors import UsageError, error_line, near_match
 from compilezoo.extensions import import_own
 from compilezoo.protocol.config_file import CONFIG_NAME, read_config
 from compilezoo.protocol.source import Source, is_on_hub
@@ -134,7 +134,7 @@ def _import_class(name: str) -> Any:
     try:
         module = import_own(module_name)
     except Exception as error:
-        raise UsageError(f"{name}: cannot import {module_name}: {cause_of(error)}") from error
+        raise UsageError(f"{name}: cannot import {module_name}: {error_line(error)}") from error
     if not hasattr(module, class_name):
         names = getattr(module, "__all__", vars(module))
         raise UsageError(f"{name}: {module_name} has no {class_name!r}.{near_match(class_name, names)}")

@@ -10,7 +10,7 @@ from transformers import CONFIG_MAPPING, AutoConfig
 
 from compilezoo.compat.checkpoints import GENERATING_AUTO_CLASSES, default_class_name, known_words, remote_class
 from compilezoo.compat.configs import exported_modules
-from compilezoo.errors import UsageError, cause_of, near_match
+from compilezoo.errors import UsageError, error_line, near_match
 from compilezoo.protocol.config_file import CONFIG_NAME, read_config, remote_classes
 from compilezoo.specimens.discovery import load_class
 from compilezoo.spelling import spelled
@@ -58,7 +58,7 @@ def _remote_class(path: Path, reference: str) -> Any:
     try:
         return remote_class(reference, path.parent)
     except Exception as error:
-        raise UsageError(f"{path}: auto_map: cannot load {reference}: {cause_of(error)}") from error
+        raise UsageError(f"{path}: auto_map: cannot load {reference}: {error_line(error)}") from error
 
 
 def _construct(path: Path, load: Any, data: dict[str, Any]) -> Any:
@@ -68,7 +68,7 @@ def _construct(path: Path, load: Any, data: dict[str, Any]) -> Any:
         try:
             config = load(str(tidy))
         except Exception as error:
-            raise UsageError(f"{path}: {cause_of(error)}") from error
+            raise UsageError(f"{path}: {error_line(error)}") from error
     config.name_or_path = str(path.parent)  # a model's own code may look for files there
     return config
 

@@ -91,7 +91,7 @@ class GpuJob:
         return [self.record_path, *(self.folder / name for name in pages)]
 
     def exit_code(self) -> int:
-        results, is_strict = self.results.values(), self.zoo.is_reference()
+        results, is_strict = self.results.values(), self.zoo.has_reference_versions()
         if not self.problems and any(Verdict(result.status).is_red(is_strict) for result in results):
             return FAILED
         return COULD_NOT_RUN if self.problems or self.left or not any(each.was_checked for each in results) else 0

@@ -87,7 +87,7 @@ def report_case(cache: ResultCache, plan: Plan, policy: Policy, case: Case) -> t
         result=result,
         environment=run.environment(case.device),
         description=text.describe(result, verdict, run.registry, overclaims=overclaims),
-        is_red=overclaims or is_too_flaky or verdict.is_red(strict=policy.is_strict or run.is_reference()),
+        is_red=overclaims or is_too_flaky or verdict.is_red(strict=policy.is_strict or run.has_reference_versions()),
         why_ran=why_ran,
     )
     return report, verdict

@@ -10,7 +10,7 @@ from packaging.version import Version
 from compilezoo.errors import COULD_NOT_RUN, FAILED, UsageError
 from compilezoo.registry.editing import RegistryEdit, editing, set_keys
 from compilezoo.registry.loading import LIKE, Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT, Reference
+from compilezoo.registry.schema import DEFAULT_VARIANT, ReferenceVersions
 from compilezoo.reports.findings import Judged, case_name, judge_all
 from compilezoo.reports.text import describe_environment
 from compilezoo.results.record import RunRecord
@@ -39,7 +39,7 @@ class Upgrade:
     not_run: list[str] = field(default_factory=list)
     unmeasured: list[str] = field(default_factory=list)  # the run holds no verdict on their flag
     open: list[Judged] = field(default_factory=list)  # where the edited registry still disagrees
-    advanced: tuple[Reference, Reference] | None = None  # the old and the new reference versions
+    advanced: tuple[ReferenceVersions, ReferenceVersions] | None = None  # the old and the new reference versions
     is_installed: bool = True  # whether the run's transformers is, so that its classes are known
 
     @property
@@ -100,7 +100,7 @@ def apply_upgrade(
     for run in by_run(results):
         _record_run(edit, run, environment, upgrade, proposals)
     _record_upstream_flags(edit, results, upgrade)
-    if Version(environment.transformers) < Version(before.reference.transformers):
+    if Version(environment.transformers) < Version(before.reference_versions.transformers):
         upgrade.newer = sorted(gone)
     else:
         _remove(edit, gone, upgrade)
@@ -115,9 +115,9 @@ def apply_upgrade(
     upgrade.not_run = [result.architecture for result in results if result.outcome == "not_run"]
     if whole and not upgrade.unmeasured and not upgrade.newer:
         versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
-        if (reference := Reference(**versions)) != before.reference:
-            edit.set_reference(reference)
-            upgrade.advanced = before.reference, reference
+        if (reference := ReferenceVersions(**versions)) != before.reference_versions:
+            edit.set_reference_versions(reference)
+            upgrade.advanced = before.reference_versions, reference
     judged = judge_all(record.model_copy(update={"results": results}), edit.registry)
     upgrade.open = [item for item in judged if not item.verdict.agrees or _still_lacks_an_entry(item)]
     return upgrade

@@ -81,7 +81,7 @@ class Tagging:
             if self.overrides:
                 edit.change_entry(items[0].result.architecture, "", self.overrides)
             edit.write()
-        is_reference = edit.registry.is_reference(environment.transformers, environment.torch)
+        is_reference = edit.registry.has_reference_versions(environment.transformers, environment.torch)
         elsewhere = f"Measured on {describe_environment(environment)}: not the registry's reference versions."
         notes = (_note(edit.registry, item.result, environment, is_reference) for item in items)
         return list(filter(None, [diff := edit.diff(), elsewhere if diff and not is_reference else "", *notes]))

@@ -56,7 +56,7 @@ def test_adding(follow):
 def test_upgrades(follow, zoo):
     registry = follow("Follow an upgrade", f'[{LLAMA}]\nkind = "decoder-only"\n{false("graph_break", "dynamo")}\n')
     assert registry.entry(LLAMA).supports_static_cache is True
-    assert registry.is_reference(zoo.environment().transformers, zoo.environment().torch)
+    assert registry.has_reference_versions(zoo.environment().transformers, zoo.environment().torch)
 
 
 def test_reports(follow):

@@ -177,7 +177,9 @@ def test_text_stays_text_in_markdown_and_xml(bundled):
 
 @pytest.mark.parametrize(("torch", "unexpected_pass"), [(None, "failure"), ("2.0.0", "system-out")])
 def test_junit_is_red_where_pytest_is_and_carries_the_counters(bundled, torch, unexpected_pass):
-    run = record(*MIXED, transformers=bundled.reference.transformers, torch=torch or bundled.reference.torch)
+    run = record(
+        *MIXED, transformers=bundled.reference_versions.transformers, torch=torch or bundled.reference_versions.torch
+    )
     root = ElementTree.fromstring(junit_xml(run, bundled))
     cases = {case.get("classname"): case for case in root.iter("testcase")}
     assert {name: case[-1].tag for name, case in cases.items()} == {

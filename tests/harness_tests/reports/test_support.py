@@ -25,7 +25,7 @@ def test_text_stays_text_in_a_table(words):
 def test_committed_table_is_that_of_the_committed_run_and_the_registry_agrees(bundled):
     record = RunRecord.read(REPORTS / "inductor-cpu.json")
     assert record.complete
-    assert bundled.is_reference(record.environment.transformers, record.environment.torch)
+    assert bundled.has_reference_versions(record.environment.transformers, record.environment.torch)
     assert all(judge(result, result, bundled, record.environment).agrees for result in record.results)
     assert (REPORTS / "support.md").read_text() == support_table(
         record, bundled, read_branches(REPORTS / "branches.json")

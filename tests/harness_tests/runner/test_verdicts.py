@@ -85,7 +85,7 @@ def test_failure_reads_as_title_evidence_and_commands(bundled):
     assert text.describe(result, Verdict("unexpected failure"), bundled).splitlines() == [
         "MistralForCausalLM: compiled output differs from eager   [forward, cpu, aot_eager, float32, seed 0]",
         "  part       short_prompts",
-        "  cause      the logits differ",
+        "  message    the logits differ",
         "  first at   call 1, row 0, new token 5: eager chose 41, the static cache chose 97",
         "  logit gap  0.83 of the spread (allowed 0.0001)",
         "  stage      static_cache: already wrong without torch.compile",

@@ -85,7 +85,11 @@ def test_known_failure_is_withdrawn_only_for_what_ran(upgrade):
 def test_class_that_a_record_only_lacks_stays_and_so_do_the_reference_versions(upgrade):
     absent = result("Gone", outcome="not_run", skip=Skip(kind="no_such_class", reason="Gone."))
     found, registry = upgrade([result("A"), absent], A=TRUE, B=TRUE, Gone=TRUE)
-    assert (list(registry.listings), found.unmeasured, registry.reference.torch) == (["A", "B"], ["B"], "2.0.0")
+    assert (list(registry.listings), found.unmeasured, registry.reference_versions.torch) == (
+        ["A", "B"],
+        ["B"],
+        "2.0.0",
+    )
 
 
 def test_an_older_release_removes_no_entry_and_leaves_the_reference_versions(tmp_path):
@@ -94,7 +98,7 @@ def test_an_older_release_removes_no_entry_and_leaves_the_reference_versions(tmp
     edit = RegistryEdit(load_registry(tmp_path, base=tmp_path))
     found = apply_upgrade(edit, record(result("Old"), transformers="4.57.0"), discovered=["Old"])
     assert (found.newer, found.removed, found.exit_code) == (["Newer"], [], 0)
-    assert (list(edit.registry.listings), edit.registry.reference.transformers) == (["Newer", "Old"], "5.0.0")
+    assert (list(edit.registry.listings), edit.registry.reference_versions.transformers) == (["Newer", "Old"], "5.0.0")
 
 
 def test_entry_whose_overrides_are_in_use_stays(upgrade):
@@ -119,7 +123,7 @@ def test_preview_writes_nothing_and_its_commands_lead_to_green(cli, zoo, monkeyp
     assert cli("sync", "--from=run.json", "--write")[0] == 1
     registry = load_registry(Path("registry"))
     assert [flags(registry).get(name) for name in stale] == [True, True, None]
-    assert registry.reference == bundled.reference
+    assert registry.reference_versions == bundled.reference_versions
     assert cli("tag", "RwkvForCausalLM", "--from=run.json", "--cause=cache_implementation_ignored")[0] == 0
     code, output = cli("sync", "--from=run.json")
     assert (code, "needs no change" in output) == (0, True)

@@ -14,7 +14,7 @@ from compilezoo.compat.caches import find_cache
 from compilezoo.engine.compare import Trace
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.trace import generate
-from compilezoo.errors import cause_of
+from compilezoo.errors import error_line
 from compilezoo.protocol.probes import Output
 from compilezoo.specimens.media import BATCH, Prompt
 from compilezoo.specimens.sizes import SPECIAL_TOKENS, WINDOW
@@ -40,7 +40,7 @@ def _observed(probe: Probe) -> Output:
     try:
         return Output(values=probe().detach().flatten().tolist())
     except Exception as error:
-        return Output(raised=cause_of(error))
+        return Output(raised=error_line(error))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from compilezoo.engine.drivers import COMPILED
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.loops import Finished
 from compilezoo.engine.trace import call_arguments
-from compilezoo.errors import HarnessError, cause_of
+from compilezoo.errors import HarnessError, error_line
 from compilezoo.protocol.probes import Work
 from compilezoo.protocol.requests import Compilation
 from compilezoo.specimens.build import Specimen, Subject, as_specimen
@@ -38,7 +38,7 @@ def count_work(fixture: Fixture) -> Iterator[tuple[str, Work | str]]:
             with Hollow() as hollow:
                 work: Work | str = _decode_step(_wide(fixture), options, hollow)
         except Exception as error:
-            work = cause_of(error)
+            work = error_line(error)
         yield path, work
 
 
