@@ -10,7 +10,7 @@ PYTEST := $(BIN)/pytest -c pyproject.toml
 SUPPORT_TABLE := $(BIN)/compilezoo report reports/inductor-cpu.json --branches reports/branches.json --support reports/support.md
 export PATH := $(PATH):$(CURDIR)/.venv/tools/bin
 
-.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes fixes support scenarios branches picture bugs history bench mutations audit seeds generic timm
+.PHONY: setup zoo test slow lint nightly gpu gpu-bundle causes fixes support scenarios branches picture bugs tables history bench mutations audit seeds generic timm
 
 setup: $(READY)
 	ci/tools.sh compiler
@@ -38,6 +38,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/python ci/tables.py --check
 	ci/lint-workflows.sh
 
 # Every architecture with Inductor and CUDA graphs. Needs a GPU.
@@ -83,6 +84,10 @@ picture: setup
 
 bugs: $(READY)
 	$(BIN)/python -m compilezoo.reports.bugs reports/bugs.md
+
+# The manual's tables of scenarios, from their records.
+tables: $(READY)
+	$(BIN)/python ci/tables.py
 
 # Does it find the bugs that transformers has had? Installs each release of ci/history.toml apart.
 history:

@@ -73,6 +73,9 @@ def test_a_vendor_installs_a_scenario_and_runs_the_suite_with_their_backend(tmp_
     project = shutil.copytree(EXAMPLE, tmp_path / "project")
     install = ["pip", "install", "--no-deps", f"--target={tmp_path / 'site'}", str(project)]
     assert run_command(*install, cwd=tmp_path)[0] == 0
-    for words, expected_code in steps("own-compiler.md", "Run the zoo against your backend"):
+    sections = ("Run the zoo against your backend", "Add a scenario from your package")
+    for words, expected_code in (step for section in sections for step in steps("own-compiler.md", section)):
         code, output = run_command(*words, cwd=project / "compile_registry", PYTHONPATH=str(tmp_path / "site"))
         assert code == expected_code, output
+    assert "1 xfailed" in output
+    assert 'stage = "own_loop"' in (project / "compile_registry" / "_expected" / "gpt2.toml").read_text()
