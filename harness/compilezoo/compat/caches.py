@@ -54,7 +54,7 @@ def holds_keys(layer: Any) -> bool:
 
 
 def window_of(layer: Any) -> int:
-    """0 for a layer that does not slide."""
+    """Returns the size of a layer's window, or 0 if it does not slide."""
     return int(getattr(layer, "sliding_window", layer.max_cache_len)) if getattr(layer, "is_sliding", False) else 0
 
 
@@ -65,7 +65,8 @@ def is_rolling(layer: Any) -> bool:
 def recurrent_states(layer: Any) -> Iterator[tuple[str, torch.Tensor]]:
     for name in ("conv_states", "recurrent_states"):
         states = getattr(layer, name, None)
-        for index, state in states.items() if isinstance(states, dict) else enumerate([states]):
+        by_index = states if isinstance(states, dict) else {0: states}
+        for index, state in by_index.items():
             if state is not None:
                 yield f"{name}[{index}]", state
 
@@ -73,7 +74,9 @@ def recurrent_states(layer: Any) -> Iterator[tuple[str, torch.Tensor]]:
 def layer_states(layer: Any) -> Iterator[torch.Tensor]:
     """Whatever a cache layer remembers: keys and values, convolution and recurrent states, compressed streams."""
     for value in vars(layer).values():
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if isinstance(value, dict):
+            value = list(value.values())
+        items = value if isinstance(value, list) else [value]
         yield from (item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point())
 
 
@@ -82,7 +85,7 @@ def cache_states(cache: Any) -> Iterator[torch.Tensor]:
 
 
 def is_cache_like(value: Any) -> bool:
-    """Also a layer, or the convolution cache of an audio encoder, which owes nothing to Cache."""
+    """Whether this is a cache, a layer of one, or an audio encoder's convolution cache, which is no Cache."""
     return isinstance(value, Cache) or type(value).__name__.endswith(("Cache", "Layer"))
 
 
@@ -90,20 +93,22 @@ def cache_tensors(holder: Any) -> Iterator[torch.Tensor]:
     """Every tensor that a cache keeps alive, wherever it keeps it."""
     if isinstance(holder, torch.Tensor):
         yield holder
-    elif isinstance(holder, dict | list | tuple):
-        for item in holder.values() if isinstance(holder, dict) else holder:
+    elif isinstance(holder, dict):
+        yield from cache_tensors(list(holder.values()))
+    elif isinstance(holder, list | tuple):
+        for item in holder:
             yield from cache_tensors(item)
     elif is_cache_like(holder):
         yield from cache_tensors(vars(holder))
 
 
 def own_layers(cache: Any) -> list[Any]:
-    """Those of the decoder's self-attention."""
+    """Returns the cache layers of the decoder's self-attention."""
     return list(getattr(cache_parts(cache)["cache"], "layers", ()))
 
 
 def has_further_states(cache: Any) -> bool:
-    """Beside keys and values, which are all that early_initialization() allocates."""
+    """Whether a layer holds more than keys and values, which are all that early_initialization() allocates."""
     return any(len(list(layer_states(layer))) > 2 or list(recurrent_states(layer)) for layer in own_layers(cache))
 
 

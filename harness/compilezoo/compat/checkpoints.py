@@ -63,9 +63,9 @@ def default_class_name(model_type: str) -> str | None:
     return next((table[model_type] for table in tables if model_type in table), None)
 
 
-def remote_class(reference: str, folder: Path) -> Any:
-    """Runs the code that `reference` names."""
-    return get_class_from_dynamic_module(reference, str(folder))
+def remote_class(location: str, folder: Path) -> Any:
+    """Runs the code that `location` names."""
+    return get_class_from_dynamic_module(location, str(folder))
 
 
 def known_words(config_class: Any) -> set[str]:

@@ -44,7 +44,7 @@ def backend_compiler(compilation: Compilation) -> Compiler:
 
 
 def find_backend(name: str, folders: Sequence[Path] = ()) -> Compiler:
-    """A name that is registered with Dynamo, or module:callable."""
+    """Finds a backend by the name under which Dynamo knows it, or as module:callable."""
     module, _, attribute = name.partition(":")
     try:
         found: Compiler = (
@@ -86,9 +86,11 @@ def without_recompile_limit() -> AbstractContextManager[Any]:
 
 
 def times_compiled() -> int:
-    """For a backend to ask: how often the function at hand has been compiled, this time included."""
+    """Tells a backend how often the function at hand has been compiled, this time included."""
     compile_id = torch._guards.CompileContext.current_compile_id()
-    return ((compile_id and compile_id.frame_compile_id) or 0) + 1
+    if compile_id is None:
+        return 1
+    return (compile_id.frame_compile_id or 0) + 1
 
 
 def has_broken_a_graph() -> bool:
@@ -106,14 +108,14 @@ def reset_compiler() -> None:
 
 
 def build_kernels_in_parallel() -> None:
-    """In a fork only, since the threads would not survive another. More than two would cost too much memory."""
+    """Gives Inductor two threads, as more cost too much memory. Call it after the last fork, which ends threads."""
     from torch._inductor import config
 
     config.compile_threads = 2
 
 
 def inductor_options(compilation: Compilation | None) -> AbstractContextManager[Any]:
-    """Set for the whole process, since Dynamo and AOTAutograd read some of them too."""
+    """Sets Inductor's options for the whole process, since Dynamo and AOTAutograd read some of them too."""
     if not (compilation and compilation.backend == "inductor" and compilation.options):
         return nullcontext()
     from torch._inductor import config
@@ -195,7 +197,7 @@ def reads_scalars(graph: torch.fx.GraphModule) -> bool:
 
 
 def raising_at_graph_breaks() -> AbstractContextManager[Any]:
-    """Unlike fullgraph, it makes Dynamo capture nothing more than by default."""
+    """Makes a graph break raise. Unlike fullgraph, it has Dynamo capture nothing more than by default."""
     raising: AbstractContextManager[Any] = torch._dynamo.error_on_graph_break(True)
     return raising
 
@@ -205,7 +207,7 @@ def is_graph_break(error: BaseException) -> bool:
 
 
 def is_recompile_limit(error: BaseException) -> bool:
-    """Without fullgraph it comes as a graph break."""
+    """Whether Dynamo hit its recompile limit, which without fullgraph it reports as a graph break."""
     is_break = isinstance(error, dynamo_errors.Unsupported) and "recompile limit exceeded" in str(error)
     return is_break or isinstance(error, dynamo_errors.FailOnRecompileLimitHit)
 

@@ -58,7 +58,7 @@ def has_rope_sections(config: Any) -> bool:
 
 
 def exported_modules() -> dict[str, str]:
-    """For each name that transformers exports, its module within the package."""
+    """Maps each name that transformers exports to its module within the package."""
     return dict(sys.modules["transformers"]._class_to_module)
 
 

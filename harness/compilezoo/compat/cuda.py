@@ -19,7 +19,7 @@ def disable_tf32() -> None:
 
 
 def accelerator_name(device: str) -> str:
-    """Empty where torch finds no such device."""
+    """Returns the device's name, or nothing where torch finds no such device."""
     try:
         place = torch.device(device)
         module = torch.get_device_module(place)
@@ -35,7 +35,7 @@ def free_gpu_bytes(device: str) -> int | None:
 
 
 def make_current(device: str) -> None:
-    """From here on its type alone, such as cuda, means this device."""
+    """Makes the device's type alone, such as cuda, mean this device from here on."""
     if (index := torch.device(device).index) is not None:
         torch.accelerator.set_device_index(index)
 
@@ -53,7 +53,8 @@ class CudaGraphEvents:
 def watching_cuda_graphs() -> Iterator[CudaGraphEvents]:
     from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
 
-    events, skips = CudaGraphEvents(), _skips()
+    events = CudaGraphEvents()
+    skips = _skips()
     record, replay = Manager.record_function, Manager.execute_node
 
     def record_function(manager: Any, new_inputs: Any, function_id: Any) -> Any:
@@ -96,7 +97,7 @@ def is_device_assert(error: BaseException) -> bool:
 
 
 def is_device_error(error: BaseException) -> bool:
-    """After one, the process's CUDA context is lost or in doubt."""
+    """Whether this is an error after which the process's CUDA context is lost or in doubt."""
     return is_device_assert(error) or any(words in str(error) for words in ("CUDA error", "Triton Error"))
 
 

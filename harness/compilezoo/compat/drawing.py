@@ -8,7 +8,7 @@ from hypothesis.internal.conjecture import providers
 
 
 def without_local_constants() -> AbstractContextManager[Any]:
-    """It also draws the numbers that stand in imported files outside site-packages, such as those of a checkout."""
+    """Stops Hypothesis from drawing the numbers that stand in imported files outside site-packages."""
     if not hasattr(providers, "_get_local_constants"):
         return nullcontext()
     return patch.object(providers, "_get_local_constants", lambda: providers.GLOBAL_CONSTANTS)

@@ -72,7 +72,7 @@ class MissingPackage(Refused):
 
 
 def need_package(name: str) -> Any:
-    """One of the optional extras."""
+    """Imports an optional package, and raises MissingPackage where it is absent."""
     try:
         return import_module(name)
     except ImportError as error:
@@ -102,7 +102,7 @@ def generation_defaults() -> dict[str, Any]:
 
 
 def cache_argument(model: Any) -> str:
-    """Older state-space models have a name of their own for it."""
+    """Names the argument that takes the cache. Older state-space models have a name of their own for it."""
     return "cache_params" if "cache_params" in inspect.signature(model.forward).parameters else CACHE_ARGUMENT
 
 
@@ -134,7 +134,7 @@ def experts_on_a_gpu(model: Any) -> str | None:
 
 
 def set_experts(model: Any, implementation: str) -> None:
-    """On each inner model that has experts, since a model around them may refuse the setting."""
+    """Sets the implementation on each inner model with experts, since a model around them may refuse it."""
     for module in model.modules():
         if isinstance(module, PreTrainedModel) and module._can_set_experts_implementation():
             module.set_experts_implementation(implementation)
@@ -155,7 +155,7 @@ def use_plain_experts(model: Any) -> None:
 
 
 def cast_like_a_checkpoint(model: Any, dtype: torch.dtype) -> Any:
-    """As from_pretrained() loads it. `model.to(dtype)` would also round RoPE tables and what must stay float32."""
+    """Casts as from_pretrained() does. `model.to(dtype)` would also round RoPE tables and what must stay float32."""
     # Past a model's own from_pretrained(), which may look for further files.
     loaded = PreTrainedModel.from_pretrained.__func__(
         type(model), None, config=copy.deepcopy(model.config), state_dict=copy.deepcopy(model.state_dict()), dtype=dtype

@@ -27,7 +27,7 @@ _IN_PLACE_OPERATORS = [getattr(operator, name) for name in _IN_PLACE]
 
 
 def name_of(node: Node) -> str:
-    """Of the function or method that it calls."""
+    """Returns the name of the function or method that a node calls."""
     return str(getattr(node.target, "__name__", node.target)) if node.op.startswith("call") else ""
 
 
@@ -52,7 +52,7 @@ def written_by(node: Node) -> set[StorageWeakRef]:
 
 
 def is_static_input(node: Node) -> bool:
-    """A parameter, a buffer, or a tensor given to mark_static_address(). CUDA graphs copy any other input."""
+    """Whether this is a parameter, a buffer or a tensor marked as static. CUDA graphs copy any other input."""
     return bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))
 
 
@@ -63,7 +63,7 @@ def depends_on_data(node: Node) -> bool:
 
 
 def is_unsafe_in_cuda_graphs(node: Node) -> bool:
-    """Control flow, sparse tensors, operators that say so, and one of transformers' that reads its input back."""
+    """Whether this is control flow, sparse, tagged as unsafe, or transformers' operator that reads its input back."""
     operator_ = getattr(node.target, "default", node.target)
     is_tagged = isinstance(operator_, torch._ops.OpOverload) and torch.Tag.cudagraph_unsafe in operator_.tags
     is_named = name_of(node) in ("cond", "while_loop", "grouped_mm_fallback")
@@ -71,6 +71,6 @@ def is_unsafe_in_cuda_graphs(node: Node) -> bool:
 
 
 def stack_of(node: Node) -> str:
-    """For an input, that of its first use."""
+    """Returns a node's stack trace, or for an input that of its first use."""
     place = next(iter(node.users), node) if node.op == "placeholder" else node
     return str(place.meta.get("stack_trace") or "")

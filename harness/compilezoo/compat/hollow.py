@@ -30,11 +30,11 @@ class Hollow(TorchDispatchMode):
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """So that Dynamo compiles as it does without this mode, and its graphs run under it."""
+        """Has Dynamo compile as it does without this mode, and run its graphs under it."""
         return True
 
     def take_work(self) -> Work:
-        """Since it was last taken."""
+        """Returns the work that was counted since the last call."""
         work, self.work = self.work, Work()
         return work
 
@@ -55,7 +55,7 @@ class Hollow(TorchDispatchMode):
 
 
 def in_bfloat16(model_class: Any, config: Any) -> Any:
-    """As from_pretrained(dtype=...) builds it: buffers that name their dtype keep it."""
+    """Builds a model as from_pretrained(dtype=...) does: buffers that name their dtype keep it."""
     return model_class._from_config(config, dtype=torch.bfloat16)
 
 

@@ -27,7 +27,7 @@ def base_of(model: Any) -> Any:
 
 
 def save_object(target: Any, path: Path) -> None:
-    """By value where the worker could not import it: from a script, a notebook or a function."""
+    """Pickles a class or a model, by value where a worker could not import it, as from a script or a notebook."""
     torch.save(target if isinstance(target, type) else _as_if_unused(target), path, pickle_module=cloudpickle)
 
 

@@ -33,10 +33,10 @@ else:
     _WARMUP_OFFSET = 6 * ctypes.sizeof(ctypes.c_void_p) + ctypes.sizeof(ctypes.c_int)
 
     def follow(code: CodeType) -> None:
-        """CPython 3.11 counts anyway."""
+        """Does nothing, since CPython 3.11 counts the calls anyway."""
 
     def may_have_run(code: CodeType) -> bool:
-        """True where this Python does not tell."""
+        """Whether the code has run, or True where this Python does not tell."""
         return (unused := _warmup_of_unused_code()) is None or _warmup(code) != unused
 
     def _warmup(code: CodeType) -> int:

@@ -44,7 +44,8 @@ def _mark_the_profile() -> None:
 @contextmanager
 def _profiling_allocations() -> Iterator[Allocations]:
     """The CPU's allocator keeps no count, but it tells the profiler."""
-    allocations, activities = Allocations(_mark_the_profile), {ProfilerActivity.CPU}
+    allocations = Allocations(_mark_the_profile)
+    activities = {ProfilerActivity.CPU}
     config = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True).config()
     _prepare_profiler(config, activities)
     # Without the scope it records every operator too, which is much slower.

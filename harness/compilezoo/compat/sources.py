@@ -41,7 +41,7 @@ def _key_read_by(node: ast.AST) -> object:
 
 
 def compared_strings(config_class: Any) -> dict[str, set[str]]:
-    """By the name of an attribute, the strings that the model's code compares it with."""
+    """Maps the name of an attribute to the strings that the model's code compares it with."""
     found: dict[str, set[str]] = {}
     for node in (node for path in model_sources(config_class) for node in syntax_nodes(path)):
         if isinstance(node, ast.Compare) and isinstance(node.left, ast.Attribute):

@@ -58,7 +58,7 @@ class Specimen:
         return Subject(copy_of(self.original).to(self.device), self.recipe.calling)
 
     def prompt(self, call: int, draw: int = 0, redrawn: Modality | None = None) -> Prompt:
-        """With `redrawn`, the same prompt but for the media of that modality."""
+        """Draws a call's prompt. With `redrawn` it is the same prompt, but for the media of that modality."""
         media = self._media(call, draw)
         if redrawn:
             others = self._media(call, draw, salt=1)
@@ -102,7 +102,7 @@ def build_specimen(
     full_size: Any = None,
     config_class: Any = None,
 ) -> Specimen:
-    """`full_size` is a config to shrink, in place of the class's default one."""
+    """Builds a tiny model. `full_size` is a config to shrink in place of the class's default one."""
     config = tiny_config(config_class or model_class.config_class, recipe.kind, recipe.config, full_size)
     torch.manual_seed(seed)
     model = model_class(config).eval()
@@ -113,7 +113,7 @@ def build_specimen(
 
 
 def with_text_config(specimen: Specimen, settings: Mapping[str, Any]) -> Specimen:
-    """Built anew, with these settings in the config of its decoder."""
+    """Builds the specimen anew, with these settings in the config of its decoder."""
     config, overrides = specimen.original.config, specimen.recipe.config
     decoder = config.get_text_config(decoder=True)
     if name := next((name for name, part in vars(config).items() if part is decoder), None):
@@ -132,14 +132,14 @@ def as_specimen(model: Any, recipe: Recipe, device: Device, seed: int) -> Specim
 
 
 def _require_tiny(model: Any) -> None:
-    """Or a size that the shrinker missed would pass for the model's own timeout or memory failure."""
+    """Refuses a large model, or a size that the shrinker missed would pass for a timeout or a memory failure."""
     if (total := sum(weight.numel() for weight in model.parameters())) > MAX_PARAMETERS:
         name, weight = max(model.named_parameters(), key=lambda item: item[1].numel())
         raise HarnessError(f"the tiny model has {total:,} parameters; the largest is {name}, {list(weight.shape)}")
 
 
 def _plain_greedy(defaults: Any) -> Any:
-    """Without the architecture's beams, forced tokens and end-of-sequence token, so that every step runs."""
+    """Returns a generation config without beams, forced tokens or an end token, so that every step runs."""
     pad = defaults.pad_token_id if defaults.pad_token_id is not None and defaults.pad_token_id >= 0 else 0
     starts = (defaults.decoder_start_token_id, defaults.bos_token_id, pad)
     start = next(token for token in starts if token is not None)

@@ -55,9 +55,8 @@ def builders_for(spec: PromptSpec, named: Sequence[InputBuilder] | None) -> list
     """The long call carries a video too, where the model takes one."""
     names = _by_signature(spec) if named is None else [name for name in named if name != "text"]
     builders = [find_builder(name) for name in names]
-    takes_video = spec.takes("pixel_values_videos") and spec.takes("video_grid_thw") == any(
-        "grid" in name for name in names
-    )
+    has_grid = any("grid" in name for name in names)
+    takes_video = spec.takes("pixel_values_videos") and spec.takes("video_grid_thw") == has_grid
     if spec.call == LONG_CALL and takes_video and spec.encoder("video"):
         builders += [_VIDEOS[name] for name in names if name in _VIDEOS]
     return builders

@@ -42,7 +42,8 @@ def require_adapter(folder: Path) -> None:
 
 def load_weights(model_class: Any, config: Any, folder: Path, dtype: torch.dtype) -> tuple[Any, list[str]]:
     require_weights(folder)
-    was_quantized, notes = bool(getattr(config, "quantization_config", None)), []
+    was_quantized = bool(getattr(config, "quantization_config", None))
+    notes = []
     try:
         model, found = model_class.from_pretrained(folder, config=config, dtype=dtype, output_loading_info=True)
     except Exception as error:
@@ -68,11 +69,9 @@ def load_adapter(model: Any, folder: Path) -> Any:
 def in_dtype(model: Any, dtype: torch.dtype) -> Any:
     if base_of(model).dtype == dtype or is_quantized(model):
         return model
-    return (
-        model.to(dtype)
-        if dtype == torch.float32 or base_of(model) is not model
-        else cast_like_a_checkpoint(model, dtype)
-    )
+    if dtype == torch.float32 or base_of(model) is not model:
+        return model.to(dtype)
+    return cast_like_a_checkpoint(model, dtype)
 
 
 def fit_for_checking(model: Any) -> list[str]:

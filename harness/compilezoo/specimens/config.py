@@ -55,10 +55,16 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
     overrides = {key: None if value == NONE else value for key, value in overrides.items()}
     declared = declared_keys(config_class)
     standard = _default_values(config_class, declared)
-    values = standard if source is None else own_values(source) if is_own else declared_values(source)
+    if source is None:
+        values = standard
+    elif is_own:
+        values = own_values(source)
+    else:
+        values = declared_values(source)
     children = list(dict.fromkeys([*sub_config_names(config_class), *_typed_tables(overrides)]))
     switches = {key: value for key, value in values.items() if key not in children and value != standard.get(key)}
-    switches = chosen_switches(source, switches) if is_own else switches
+    if is_own:
+        switches = chosen_switches(source, switches)
     derived = {key for key, value in declared.items() if value is None and key not in switches}
 
     chosen_depth = overrides.get(main_depth_key(values) or "")
@@ -73,14 +79,14 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
 
     requested = set(overrides)
     for name in children:
-        child, nested = values.get(name), overrides.pop(name, {})
+        child = values.get(name)
+        nested = overrides.pop(name, {})
         if nested is None:
             settings[name] = None
             continue
         nested = dict(nested)
-        child_depth = (
-            DECODER_DEPTH if name in ("decoder", "decoder_config") and root.kind == "encoder-decoder" else DEPTH
-        )
+        is_decoder = name in ("decoder", "decoder_config") and root.kind == "encoder-decoder"
+        child_depth = DECODER_DEPTH if is_decoder else DEPTH
         if model_type := nested.pop("model_type", None):
             settings[name] = _shrink(CONFIG_MAPPING[model_type], None, nested, root, child_depth)
         elif isinstance(child, PreTrainedConfig):
@@ -99,7 +105,7 @@ def _shrink(config_class: Any, source: Any, overrides: Mapping[str, Any], root: 
 
 
 def _typed_tables(overrides: Mapping[str, Any]) -> list[str]:
-    """These are sub-configs, whether or not the class lists them."""
+    """Names the overrides that have a model_type. They are sub-configs, whether or not the class lists them."""
     return [key for key, value in overrides.items() if isinstance(value, dict) and "model_type" in value]
 
 
@@ -118,7 +124,7 @@ def _default_values(config_class: Any, declared: dict[str, Any]) -> dict[str, An
     try:
         return declared_values(config_class())
     except Exception:
-        # Some configs have no valid default. If the overrides do not mend that, the tiny one fails with the cause.
+        # Some configs have no valid default. If the overrides do not mend that, the tiny one fails with the error.
         return declared
 
 

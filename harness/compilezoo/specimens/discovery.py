@@ -33,7 +33,9 @@ def generating_architectures() -> dict[str, list[str]]:
 
     found: dict[str, list[str]] = {name: [] for name in sorted(bases) if name in exported and can_generate(name)}
     for name, mapping in vars(modeling_auto).items():
-        for model_type, architecture in mapping.items() if re.fullmatch(r"MODEL_FOR_\w+_NAMES", name) else ():
+        if not re.fullmatch(r"MODEL_FOR_\w+_NAMES", name):
+            continue
+        for model_type, architecture in mapping.items():
             if architecture in found and model_type not in found[architecture]:
                 found[architecture].append(model_type)
     return found

@@ -76,7 +76,7 @@ class SavedProcessor:
 
 
 def find_processor(folders: Sequence[Path], *, trust_remote_code: bool) -> SavedProcessor:
-    """For a model of text alone that is its tokenizer. Without its files transformers would make up an empty one."""
+    """Loads the processor or tokenizer from the first folder that has its files: transformers would make one up."""
     holders = (folder for folder in folders if any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES))
     if (folder := next(holders, None)) is None:
         raise UsageError("the model has no tokenizer. Save one beside it, or from Python pass `tokenizer`")
@@ -104,8 +104,11 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
     if (images and not hasattr(processor, "image_processor")) or (audio and not rate):
         raise UsageError(f"{type(processor).__name__} takes no {'audio' if audio and not rate else 'images'}")
     texts, rows = _listed(call.get("prompt")), _listed(call.get("messages"))
-    rows = [rows] if rows and isinstance(rows[0], Mapping) else rows
-    arguments: dict[str, Any] = {"return_tensors": "pt"} | ({"padding": True} if len(texts or rows) > 1 else {})
+    if rows and isinstance(rows[0], Mapping):
+        rows = [rows]
+    arguments: dict[str, Any] = {"return_tensors": "pt"}
+    if len(texts or rows) > 1:
+        arguments["padding"] = True
     for_the_template = {key: call[key] for key in FOR_THE_TEMPLATE if call.get(key)}
     if not (getattr(processor, "chat_template", None) and (texts or rows)):
         if rows:
@@ -113,7 +116,8 @@ def encoding_of(call: Mapping[str, Any], processor: Any) -> Encoding:
         if for_the_template:
             raise UsageError(f"{min(for_the_template)}: needs a chat template, and a prompt or messages")
         given = {"text": texts, "images": images * max(len(texts), 1), "audio": audio * max(len(texts), 1)}
-        arguments |= {"sampling_rate": rate} if audio else {}
+        if audio:
+            arguments["sampling_rate"] = rate
         return Encoding("__call__", {key: value for key, value in given.items() if value} | arguments, images + audio)
     rows = rows or [[{"role": "user", "content": text}] for text in texts]
     if tokenizer_of(processor) is not processor:
@@ -130,7 +134,7 @@ def _has_image_processor(folder: Path) -> bool:
 
 
 def _in_parts(conversation: Sequence[Mapping[str, Any]], media: Sequence[Media]) -> list[dict[str, Any]]:
-    """As a processor's template wants its messages. The media go before the text of the last."""
+    """Splits messages into parts, as a processor's template wants. The media go before the text of the last."""
     messages = [dict(message) for message in conversation]
     for message in messages:
         if isinstance(content := message.get("content", []), str):
@@ -141,7 +145,9 @@ def _in_parts(conversation: Sequence[Mapping[str, Any]], media: Sequence[Media])
 
 
 def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _loaded(value: Any) -> Any:

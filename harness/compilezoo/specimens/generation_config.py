@@ -26,7 +26,7 @@ _TIED_TO_THE_REAL_MODEL = re.compile(
 
 
 def saved_generation_config(config: Any, folder: Path | None) -> Any:
-    """As from_pretrained() would give it to the model."""
+    """Returns the generation config that from_pretrained() would give to the model."""
     if folder is None or not (path := folder / FILE_NAME).is_file():
         return GenerationConfig.from_model_config(config)
     data = read_json(path)
@@ -59,7 +59,7 @@ def free_for_the_paths(saved: Any) -> dict[str, Any]:
 
 
 def vetted_arguments(arguments: Mapping[str, Any], model_class: Any, saved: Any) -> dict[str, Any]:
-    """Without those that each path sets."""
+    """Refuses bad arguments of generate(), and returns the others without those that each path sets."""
     given = {key: value for key, value in arguments.items() if not (key in _OF_THE_PATH and value == _OF_THE_PATH[key])}
     methods = (model_class.generate, model_class.forward, model_class.prepare_inputs_for_generation)
     settings = {*vars(saved), *vars(GenerationConfig())}

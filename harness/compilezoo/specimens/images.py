@@ -56,7 +56,8 @@ def pixels(spec: PromptSpec) -> Media:
     values = _pictures(spec, BATCH)
     inputs = {"pixel_values_images" if spec.takes("pixel_values_images") else "pixel_values": values}
     inputs |= _instruction(spec) | spec.taken(high_res_pixel_values=_pictures(spec, BATCH, part="high_res"))
-    sizes = (encoder := spec.encoder("image")) and inspect.signature(encoder).parameters.get("image_sizes")
+    encoder = spec.encoder("image")
+    sizes = inspect.signature(encoder).parameters.get("image_sizes") if encoder else None
     if sizes and sizes.default is sizes.empty:
         inputs["image_sizes"] = _per_row(*values.shape[-2:])
     return _placed(spec, inputs)
@@ -99,7 +100,8 @@ def tiles(spec: PromptSpec) -> Media:
 
 def masked_tiles(spec: PromptSpec) -> Media:
     """Like `tiles`, with a mask of the patches. Each is pooled 2 by 2 and gets a token at the end of every row."""
-    values, side = _pictures(spec, BATCH, 2), GRID // 2
+    values = _pictures(spec, BATCH, 2)
+    side = GRID // 2
     inputs = {
         "image_pixel_values": values,
         "image_sizes": _per_row(*values.shape[-2:]),
@@ -109,16 +111,21 @@ def masked_tiles(spec: PromptSpec) -> Media:
 
 
 def patches(spec: PromptSpec) -> Media:
-    """[batch, patches, flat patch], with the patches' layout where the model asks for it."""
+    """[batch, patches, flat patch], with the patches' positions where the model asks for it."""
     is_pooled = spec.takes("image_position_ids") and spec.setting("model_patch_size", default=None) is None
-    side = GRID if spec.takes("spatial_shapes") else 2 * _size(spec, "pooling_kernel_size") if is_pooled else 2
-    layout = spec.taken(
+    if spec.takes("spatial_shapes"):
+        side = GRID
+    elif is_pooled:
+        side = 2 * _size(spec, "pooling_kernel_size")
+    else:
+        side = 2
+    geometry = spec.taken(
         spatial_shapes=_per_row(side, side),
         pixel_attention_mask=torch.ones(BATCH, side**2, dtype=torch.long),
         image_position_ids=_grid_positions(side),
     )
     values = spec.noise(BATCH, side**2, _patch_width(spec))
-    media = _placed(spec, {"pixel_values": values} | layout)
+    media = _placed(spec, {"pixel_values": values} | geometry)
     return media if spec.takes("pixel_values") else replace(media, inputs={"image_patches": values})
 
 
@@ -143,7 +150,8 @@ def pooled_patches(spec: PromptSpec) -> Media:
 
 def patch_strip(spec: PromptSpec) -> Media:
     """The patches of all images side by side in one picture."""
-    patch, side = _size(spec, "patch_size"), GRID if spec.setting("downsample_mode") == "4x" else 2 * GRID
+    patch = _size(spec, "patch_size")
+    side = GRID if spec.setting("downsample_mode") == "4x" else 2 * GRID
     values = spec.noise(1, 3, patch, BATCH * side**2 * patch)
     return _placed(spec, {"pixel_values": values, "target_sizes": _per_row(side, side)})
 
@@ -177,11 +185,11 @@ def image_to_image(spec: PromptSpec) -> Media:
 def _gridded(spec: PromptSpec, modality: Modality, *patch_shape: int) -> Media:
     depth = _size(spec, "temporal_merge_size", default=1) if modality == "video" else 1
     height = GRID * spec.scale
-    layout = {f"{modality}_grid_thw": _per_row(depth, height, GRID), f"{modality}_grid_hw": _per_row(height, GRID)}
-    layout |= {f"{modality}_merge_sizes": torch.full((BATCH,), 2), f"{modality}_second_per_grid": torch.ones(BATCH)}
+    geometry = {f"{modality}_grid_thw": _per_row(depth, height, GRID), f"{modality}_grid_hw": _per_row(height, GRID)}
+    geometry |= {f"{modality}_merge_sizes": torch.full((BATCH,), 2), f"{modality}_second_per_grid": torch.ones(BATCH)}
     name = "pixel_values" if modality == "image" else "pixel_values_videos"
     values = spec.noise(BATCH * depth * height * GRID, *patch_shape)
-    return _placed(spec, {name: values} | spec.taken(**layout), modality)
+    return _placed(spec, {name: values} | spec.taken(**geometry), modality)
 
 
 def patch_cubes(spec: PromptSpec) -> Media:

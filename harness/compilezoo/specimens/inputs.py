@@ -29,14 +29,16 @@ def lay_out(spec: PromptSpec, media: Sequence[Media], pad_token: int) -> Prompt:
     spans = sum(len(item.span) for item in media)
     # Less padding beside media, so that a small image still leaves room in the window.
     least_padding = 1 if spans else 2
-    padding, most_padding = least_padding + spec.call, least_padding + max(spec.call, 1)
+    padding = least_padding + spec.call
+    most_padding = least_padding + max(spec.call, 1)
     length = max(spec.length, most_padding + spans + 1)
     is_left_padded = spec.kind == "decoder-only"
 
     tokens = distinct_tokens(BATCH, length, spec.generator)
     mask, types = torch.ones_like(tokens), torch.zeros_like(tokens)
     mask[spec.call % BATCH, slice(padding) if is_left_padded else slice(-padding, None)] = 0
-    start, places = length - spans - 1 if is_left_padded else 0, []
+    start = length - spans - 1 if is_left_padded else 0
+    places = []
     for item in media:
         place = torch.zeros_like(tokens, dtype=torch.bool)
         place[:, start : start + len(item.span)] = True

@@ -36,7 +36,8 @@ def shrink_layers(
     is_sized_by_encoder = has_encoder and {"num_layers", "num_decoder_layers"} <= values.keys()
     has_deeper_decoder = has_encoder and not is_sized_by_encoder
     encoder_depth, decoder_depth = (DEPTH, DECODER_DEPTH) if has_deeper_decoder else (DECODER_DEPTH, DEPTH)
-    depth = encoder_depth if is_sized_by_encoder and keep_pattern else depth
+    if is_sized_by_encoder and keep_pattern:
+        depth = encoder_depth
     for key, value in values.items():
         if _DECODER_DEPTH.fullmatch(key):
             changes[key] = decoder_depth
@@ -83,7 +84,7 @@ def main_depth_key(values: Mapping[str, Any]) -> str | None:
 
 
 def _traits(values: Mapping[str, Any], depth: int) -> dict[str, list[Any]]:
-    """For each key that describes layers, what it says of each layer."""
+    """Maps each key that describes layers to what it says of each layer."""
     traits: dict[str, list[Any]] = {}
     for key, value in values.items():
         if _FIRST_N.fullmatch(key) and is_count(value):

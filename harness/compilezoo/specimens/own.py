@@ -39,10 +39,12 @@ class OwnModel:
     notes: list[str] = field(default_factory=list)  # how what is checked differs from what was given
 
     def specimen(self, recipe: Recipe, case: Case) -> Specimen:
-        device, options = device_type(case.device), decoding_options(self.generation_config) if self.config else {}
+        device = device_type(case.device)
+        options = decoding_options(self.generation_config) if self.config else {}
         if not self.source.real_weights:
             specimen = build_specimen(self.model_class, recipe, device, case.seed, full_size=self.config)
-            self.notes += changed_switches(self.config, specimen.original.config) if self.config else []
+            if self.config:
+                self.notes += changed_switches(self.config, specimen.original.config)
             if getattr(self.config, "quantization_config", None):
                 self.notes.append(f"{UNQUANTIZED}: that takes --real-weights")
             return replace(specimen, saved_options=options)
@@ -69,7 +71,7 @@ class OwnModel:
     def generation_config(self) -> Any:
         if self.instance is not None:
             return copy.deepcopy(base_of(self.instance).generation_config)
-        return saved_generation_config(self.config, self.source.path and self.source.path.parent)
+        return saved_generation_config(self.config, self.source.path.parent if self.source.path else None)
 
     @cached_property
     def calls(self) -> OwnCalls | None:
@@ -82,7 +84,7 @@ class OwnModel:
 
     @property
     def dtype(self) -> Dtype:
-        """That in which its weights were saved."""
+        """The dtype in which the model's weights were saved."""
         if self.instance is not None:
             saved = base_of(self.instance).dtype
         else:
@@ -122,7 +124,7 @@ def open_source(source: Source) -> OwnModel:
 
 
 def _folder_of(name: str) -> Path | None:
-    """From which an instance was loaded."""
+    """Returns the folder from which an instance of this name was loaded."""
     if not is_on_hub(name):
         return Path(name) if name else None
     cached = try_to_load_from_cache(name, CONFIG_NAME)

@@ -75,7 +75,7 @@ class OwnCalls:
         return calls
 
     def texts(self, tokens: torch.Tensor) -> list[str]:
-        """The tokens' numbers, where there is no tokenizer."""
+        """Decodes each row, or gives the tokens' numbers where there is no tokenizer."""
         try:
             return list(tokenizer_of(self.processor).batch_decode(tokens, skip_special_tokens=True))
         except UsageError:
@@ -110,7 +110,8 @@ class OwnCalls:
     def _require_room(self, inputs: Prompt, new_tokens: int) -> None:
         if not torch.is_tensor(tokens := inputs.get("input_ids", inputs.get("inputs"))) or tokens.is_floating_point():
             return
-        config, length = self.config.get_text_config(), tokens.shape[-1]
+        config = self.config.get_text_config()
+        length = tokens.shape[-1]
         if not length:
             raise UsageError("the prompt is empty")
         if (positions := getattr(config, "max_position_embeddings", None) or 0) <= 0:
@@ -127,6 +128,6 @@ class OwnCalls:
 def _is_plain(value: object) -> bool:
     if isinstance(value, dict):
         return all(map(_is_plain, value.values()))
-    return (
-        all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str | None)
-    )
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | None)

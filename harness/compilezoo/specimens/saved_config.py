@@ -21,7 +21,8 @@ _PLAIN_KERNELS = ("eager", "sdpa", "grouped_mm", "batched_mm")  # the others nee
 
 def load_saved_config(path: Path, *, trust_remote_code: bool) -> tuple[Any, Any, list[str]]:
     """The model class, the config, and notes on any choice that had to be made."""
-    data, notes = read_config(path), list[str]()
+    data = read_config(path)
+    notes: list[str] = []
     remote = remote_classes(data)
     named = next(iter(data.get("architectures") or []), "")
     model_type = spelled(data["model_type"], CONFIG_MAPPING.keys())
@@ -42,27 +43,28 @@ def load_saved_config(path: Path, *, trust_remote_code: bool) -> tuple[Any, Any,
         problem = f"transformers {transformers.__version__} has no {data['model_type']!r}"
         raise UsageError(f"{path}: model_type: {problem}.{near_match(data['model_type'], CONFIG_MAPPING.keys())}")
 
-    if references := [remote[auto] for auto in GENERATING_AUTO_CLASSES if auto in remote]:
-        chosen = next((each for each in references if each.casefold().endswith(f".{named.casefold()}")), references[0])
+    if locations := [remote[auto] for auto in GENERATING_AUTO_CLASSES if auto in remote]:
+        chosen = next((each for each in locations if each.casefold().endswith(f".{named.casefold()}")), locations[0])
         return _remote_class(path, chosen), config, notes
     model_class = load_class(native_name) if native_name else None
     if not isinstance(config, getattr(model_class, "config_class", None) or ()):
         if (default := default_class_name(config.model_type)) is None:
             raise UsageError(f"{path}: architectures: names no class that generates from a {config.model_type} config")
         model_class = load_class(default)
-        notes += [f"transformers has no {named} for this config, so this is {default}"] if named else []
+        if named:
+            notes.append(f"transformers has no {named} for this config, so this is {default}")
     return model_class, config, notes
 
 
-def _remote_class(path: Path, reference: str) -> Any:
+def _remote_class(path: Path, location: str) -> Any:
     try:
-        return remote_class(reference, path.parent)
+        return remote_class(location, path.parent)
     except Exception as error:
-        raise UsageError(f"{path}: auto_map: cannot load {reference}: {error_line(error)}") from error
+        raise UsageError(f"{path}: auto_map: cannot load {location}: {error_line(error)}") from error
 
 
 def _construct(path: Path, load: Any, data: dict[str, Any]) -> Any:
-    """By way of a file, since transformers' loaders also bring old configs up to date."""
+    """Makes a config by way of a file, since transformers' loaders also bring old configs up to date."""
     with tempfile.TemporaryDirectory() as folder:
         (tidy := Path(folder) / CONFIG_NAME).write_text(json.dumps(data))
         try:
@@ -74,7 +76,7 @@ def _construct(path: Path, load: Any, data: dict[str, Any]) -> Any:
 
 
 def _tidied(data: dict[str, Any], config_class: Any, notes: list[str]) -> dict[str, Any]:
-    """With values in the letter case that the model reads, and without what the check chooses by itself."""
+    """Puts values in the letter case that the model reads, and drops what the check chooses by itself."""
     words = sorted(known_words(config_class), key=lambda word: (not word.islower(), word))
 
     def respelled(value: Any) -> Any:

@@ -30,16 +30,21 @@ def own_values(config: Any) -> dict[str, Any]:
     }
     if main_depth_key(values):
         added = {key: value for key, value in added.items() if not main_depth_key({key: value})}
-    return values | added | ({"attn_implementation": "eager"} if configured_attention(config) == "eager" else {})
+    if configured_attention(config) == "eager":
+        added["attn_implementation"] = "eager"
+    return values | added
 
 
 def chosen_switches(config: Any, switches: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the sizes that only follow from the others, which the tiny config must work out anew."""
-    declared, values, chosen = declared_keys(type(config)), declared_values(config), dict(switches)
+    """Drops the sizes that only follow from the others, since the tiny config must work them out anew."""
+    declared = declared_keys(type(config))
+    values = declared_values(config)
+    chosen = dict(switches)
     for key in [key for key in switches if declared.get(key, 0) is None and is_count(values.get(key))]:
         others = {name: value for name, value in chosen.items() if name != key}
         with suppress(Exception):  # then the key is needed
-            chosen = others if declared_values(type(config)(**others))[key] == values[key] else chosen
+            if declared_values(type(config)(**others))[key] == values[key]:
+                chosen = others
     return chosen
 
 
@@ -51,9 +56,11 @@ def fitting_overrides(config: Any, overrides: Mapping[str, Any]) -> dict[str, An
     for key, override in overrides.items():
         value = values.get(key)
         if key in children:
-            kept |= {key: override} if isinstance(value, PreTrainedConfig) else {}
+            if isinstance(value, PreTrainedConfig):
+                kept[key] = override
         elif key not in values:
-            kept |= {key: override} if config_reads_keyword(type(config), key) else {}
+            if config_reads_keyword(type(config), key):
+                kept[key] = override
         elif not (override is True or _is_choice(key, override) or (not value and declared.get(key))):
             kept[key] = override
     kept.pop("model_type", None)
@@ -89,7 +96,8 @@ def _proportions(config: Any, values: Mapping[str, Any], overrides: Mapping[str,
         sizes[kv_key] = tiny_heads
 
     rope = values.get("rope_parameters") or {}
-    share, width = rope.get("partial_rotary_factor") or 1, tiny_hidden // tiny_heads
+    share = rope.get("partial_rotary_factor") or 1
+    width = tiny_hidden // tiny_heads
     if "head_dim" in values:
         is_split = values["head_dim"] in (None, hidden // heads) and "kv_lora_rank" not in values
         if is_split and not overrides and width * share % 2 == 0:
@@ -129,9 +137,10 @@ def _outermost_missing(name: str, present: Mapping[str, object]) -> str:
 
 
 def _kinds(value: object) -> set[str] | None:
-    """Of a list that names a kind for each layer."""
-    is_pattern = isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value)
-    return set(value) if is_pattern and isinstance(value, list | tuple) else None
+    """Returns the kinds in a list that names one for each layer, or None for any other value."""
+    if isinstance(value, list | tuple) and value and all(isinstance(item, str) for item in value):
+        return set(value)
+    return None
 
 
 def _is_plain(value: object) -> bool:
