@@ -15,7 +15,7 @@ class HarnessError(Exception):
 
 
 def error_line(error: BaseException) -> str:
-    """A library's error on one line."""
+    """Returns an error's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:500]
 
 
@@ -27,7 +27,7 @@ def behind_lazy_import(error: BaseException) -> BaseException:
 
 
 def near_match(word: str, candidates: Iterable[str]) -> str:
-    """A sentence to append to an error about `word`; empty where nothing is close."""
+    """Returns a "Did you mean" sentence for an error about `word`, or nothing where no candidate is close."""
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
     close = get_close_matches(word.strip().casefold(), by_folded, n=1)
     return f" Did you mean {by_folded[close[0]]!r}?" if close else ""

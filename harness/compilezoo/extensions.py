@@ -9,7 +9,7 @@ from typing import Any
 
 
 def import_own(module: str, folders: Sequence[Path] = ()) -> Any:
-    """It may also lie in `folders` or in the working directory, which a command's path lacks."""
+    """Imports a module, which may also lie in `folders` or in the working directory."""
     for folder in (*folders, Path.cwd()):
         if importlib.util.find_spec(module.partition(".")[0]) is None:
             sys.path.append(str(folder))

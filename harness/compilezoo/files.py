@@ -39,7 +39,7 @@ def write_atomically(path: Path, text: str | bytes) -> None:
 
 
 def write_keeping_earlier(path: Path, content: bytes) -> None:
-    """For a file that its owner goes on to edit. One that differs is first copied to NAME.1.bak, or the next number."""
+    """Writes a file, after copying an earlier one that differs to NAME.1.bak or the next free number."""
     with writing(path):
         if path.is_file() and (earlier := path.read_bytes()) != content:
             backups = (path.with_name(f"{path.name}.{number}.bak") for number in count(1))

@@ -8,7 +8,7 @@ from compilezoo.errors import HarnessError
 
 
 def git(root: Path, *arguments: str, index: Path | None = None) -> str:
-    """With `index`, the repository's own is left alone."""
+    """Returns what git prints. With `index`, git uses that file in place of the repository's own index."""
     # In an alias or a hook, such variables as GIT_DIR name the caller's repository, and win over -C.
     local = _output(["git", "rev-parse", "--local-env-vars"], dict(os.environ)).split()
     environment = {name: value for name, value in os.environ.items() if name not in local}

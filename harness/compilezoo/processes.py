@@ -14,7 +14,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def adopt_orphans() -> None:
-    """So that a grandchild which starts its own session is still found and killed."""
+    """Makes this process the parent of orphans, so that a grandchild with its own session is still killed."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 

@@ -62,7 +62,7 @@ def read_json(path: Path) -> Any:
 
 
 def _shallow(data: Any, path: Path) -> Any:
-    """Whatever walks a deeper value would exhaust the stack."""
+    """Refuses deeply nested data, since walking it would exhaust the stack."""
     level = [data]
     for _ in range(MAX_DEPTH):
         containers = (
@@ -78,10 +78,10 @@ def validate(model: type[Model], data: object, path: Path, *keys: str) -> Model:
         return model.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ")
+        message = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "model_type":
-            cause = "must be a table"
+            message = "must be a table"
         elif problem["type"] not in ("value_error", "missing"):
-            cause += f", not {problem['input']!r}"
+            message += f", not {problem['input']!r}"
         key = ".".join(map(str, (*keys, *problem["loc"])))
-        raise UsageError(": ".join(filter(None, (str(path), key, cause)))) from None
+        raise UsageError(": ".join(filter(None, (str(path), key, message)))) from None

@@ -11,7 +11,7 @@ _PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 def parse_settings(settings: Iterable[str], option: str) -> dict[str, Any]:
-    """A value is JSON, or else a string."""
+    """Parses KEY=VALUE settings. A value is JSON, or else a string."""
     parsed = {}
     for setting in settings:
         if not (found := re.fullmatch(r"\s*(\w+(?:\.\w+)*)\s*=\s*(\S.*?)\s*", setting, re.ASCII | re.DOTALL)):
@@ -21,7 +21,7 @@ def parse_settings(settings: Iterable[str], option: str) -> dict[str, Any]:
 
 
 def spell_settings(settings: Mapping[str, Any]) -> tuple[str, ...]:
-    """One spelling for equal settings, so that they can identify a case."""
+    """Spells equal settings in one way, so that they can identify a case."""
     return tuple(
         f"{key}={value if _is_word(value) else json.dumps(value, sort_keys=True)}"
         for key, value in sorted(settings.items())

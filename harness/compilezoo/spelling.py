@@ -9,14 +9,14 @@ from compilezoo.terms import BUILT_IN_BACKENDS, Backend, Device
 
 
 def spelled(word: str, known: Collection[str]) -> str | None:
-    """`word` as `known` spells it; None if it is not there."""
+    """Returns `word` as `known` spells it, or None if it is not there."""
     if (word := word.strip()) in known:
         return word
     return next((each for each in known if each.casefold() == word.casefold()), None)
 
 
 def stripped(value: Any) -> Any:
-    """Parsed JSON or TOML, without spaces around its strings."""
+    """Strips the spaces around every string in parsed JSON or TOML."""
     if isinstance(value, dict):
         return {stripped(key): stripped(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -25,7 +25,7 @@ def stripped(value: Any) -> Any:
 
 
 def backend_name(text: str) -> Backend:
-    """Only torch can tell whether it exists."""
+    """Checks the form of a backend's name. Only torch can tell whether the backend exists."""
     if not re.fullmatch(r"[\w.-]+(:\w+)?", name := text.strip()):
         raise UsageError(f"{text!r} is no backend: give a name that Dynamo knows, such as inductor, or module:callable")
     return spelled(name, BUILT_IN_BACKENDS) or name

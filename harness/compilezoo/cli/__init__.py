@@ -71,12 +71,6 @@ def _app(names: Iterable[str]) -> typer.Typer:
     return app
 
 
-def __getattr__(name: str) -> typer.Typer:
-    if name == "app":
-        return _app(_COMMANDS)
-    raise AttributeError(name)
-
-
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     atexit.register(gc.freeze)  # the collections at exit would be an eighth of what `list` takes
@@ -89,8 +83,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(BAD_INPUT if isinstance(error, UsageError) else COULD_NOT_RUN)
     except Exception as error:
         if isinstance(error, OSError) and error.strerror:  # a full disk, a read-only folder: the machine's doing
-            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-            print(f"compilezoo: {printable(cause)}", file=sys.stderr)
+            message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+            print(f"compilezoo: {printable(message)}", file=sys.stderr)
             sys.exit(COULD_NOT_RUN)
         traceback.print_exc()
         sys.exit(COULD_NOT_RUN)  # Python's own status, 1, would say that a check failed

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from compilezoo.catalogue import fault_names
-from compilezoo.cli.common import RegistryOption, SeedOption, TargetsArgument, TimeoutOption, WorkersOption
+from compilezoo.cli.common import RegistryOption, SeedOption, WorkersOption, positive
 from compilezoo.cli.progress import with_progress
 from compilezoo.files import require_writable, write_atomically
 from compilezoo.protocol.requests import DEFAULT_TIMEOUT, Limits
@@ -21,11 +21,16 @@ from compilezoo.workflows.audit import audit_architecture, audit_exit_code, plan
 
 
 def audit(
-    targets: TargetsArgument = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ARCH...]", help="Class names or model types; by default the supported."),
+    ] = None,
     fault: Annotated[str, typer.Option(metavar="NAME[,NAME...]|all", help="The kinds to plant.")] = "all",
     seed: SeedOption = 0,
     workers: WorkersOption = None,
-    timeout: TimeoutOption = DEFAULT_TIMEOUT,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", callback=positive, help="The CPU time of each architecture's audit.")
+    ] = DEFAULT_TIMEOUT,
     record: Annotated[Path | None, typer.Option("--json", metavar="AUDIT.json", help="Write every trial.")] = None,
     registry: RegistryOption = None,
 ) -> None:
@@ -35,7 +40,8 @@ def audit(
         require_writable(record)
     audits: list[Audit] = []
     with Run(open_registry(registry), RunSettings(Limits(seconds=timeout))) as run:
-        plan, environment = plan_audit(run, targets, kinds), run.environment()
+        plan = plan_audit(run, targets, kinds)
+        environment = run.environment()
         print(text.describe_environment(environment), flush=True)
         answers = spread(
             run, lambda worker, name: audit_architecture(worker, name, plan[name], seed), list(plan), workers

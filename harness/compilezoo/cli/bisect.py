@@ -33,7 +33,8 @@ def bisect(
             Store(Path(DEFAULT_FOLDER)).create()
 
         def tell(point: str, mark: workflow.Mark, why: str, left: int) -> None:
-            print(one_line(f"{mark}: {history.describe(point)}{f' ({why})' * bool(why)}; {left} left"), flush=True)
+            remark = f" ({why})" if why else ""
+            print(one_line(f"{mark}: {history.describe(point)}{remark}; {left} left"), flush=True)
 
         culprit = workflow.bisect(history, arguments, Path(scratch), tell)
         print(f"\nThe failure: {one_line(culprit.failure)}")

@@ -51,11 +51,11 @@ def list_entries(
     print(f"{'architecture':<{width}}  {'kind':<15}  supported  upstream  severity  reason")
     for row in summaries:
         flags = f"{_FLAGS[row['supports_static_cache']]:<9}  {_FLAGS[row['upstream_flag']]:<8}"
-        reason = one_line(
-            row["reason"] or (row["exceptions"] and f"except {describe_exceptions(row['exceptions'])}") or ""
-        )
+        reason = row["reason"] or ""
+        if not reason and row["exceptions"]:
+            reason = f"except {describe_exceptions(row['exceptions'])}"
         flags += f"  {row['severity'] or '-':<8}"
-        print(f"{row['architecture']:<{width}}  {row['kind']:<15}  {flags}  {reason}".rstrip())
+        print(f"{row['architecture']:<{width}}  {row['kind']:<15}  {flags}  {one_line(reason)}".rstrip())
 
 
 def show(
@@ -109,7 +109,7 @@ def _assignments(table: dict[str, Any]) -> str:
 
 
 def _measured(registry: Registry, architecture: str) -> str:
-    """The scenarios of the default config, by the stage that they reached."""
+    """Lists the scenarios of the default config by the stage up to which they were measured."""
     measured = registry.expected(architecture).measured
     stages = sorted(dict.fromkeys(measured.values()), key=depth_of, reverse=True)
     by_stage = {stage: in_order(name for name in measured if measured[name] == stage) for stage in stages}
@@ -117,7 +117,7 @@ def _measured(registry: Registry, architecture: str) -> str:
 
 
 def _known(registry: Registry, architecture: str) -> list[tuple[str, object]]:
-    """Each cause once, the worst first, with a line for each of its rows. Variants share the default's lines."""
+    """Lists each reason once, the worst first, with a line for each row. Variants share the default's lines."""
     causes: dict[tuple[str | None, str | None], dict[str, list[str]]] = {}
     for row in sorted(registry.known_failures(architecture), key=lambda row: SEVERITIES.index(row.severity)):
         scope = "".join(f", {key} {' '.join(value) if key == 'compile' else value}" for key, value in row.scope.items())
@@ -125,7 +125,9 @@ def _known(registry: Registry, architecture: str) -> list[tuple[str, object]]:
         causes.setdefault((row.cause, registry.reason(row)), {}).setdefault(line, []).append(row.variant)
     rows: list[tuple[str, object]] = []
     for (cause, reason), lines in causes.items():
-        rows += [("known", reason), ("", cause and _labelled(cause, registry))]
+        rows.append(("known", reason))
+        if cause:
+            rows.append(("", _labelled(cause, registry)))
         for line, variants in lines.items():
             rows.append(("", line if DEFAULT_VARIANT in variants else f"{line} [variant {', '.join(variants)}]"))
     return rows
@@ -133,10 +135,12 @@ def _known(registry: Registry, architecture: str) -> list[tuple[str, object]]:
 
 def _labelled(name: str, registry: Registry) -> str:
     cause = registry.cause_tables[name]
-    labels = ", ".join(
-        filter(None, [cause.category, "silent" * cause.silent, cause.fixed_in and f"fixed in {cause.fixed_in}"])
-    )
-    label = f"{name} ({labels})" if labels else name
+    labels: list[str] = [cause.category] if cause.category else []
+    if cause.silent:
+        labels.append("silent")
+    if cause.fixed_in:
+        labels.append(f"fixed in {cause.fixed_in}")
+    label = f"{name} ({', '.join(labels)})" if labels else name
     if name not in registry.fix_files:
         return label
     offer = "A verified fix exists" if registry.has_verified_fix(name) else "A fix exists"
@@ -151,17 +155,17 @@ def _upstream(listing: Listing, classes: Classes) -> str | None:
 
 
 def _rows(listing: Listing, registry: Registry, classes: Classes) -> list[Row]:
-    entry, reference = listing.entry, registry.reference_versions
-    supported = (
-        f"{_FLAGS[entry.supports_static_cache]} (transformers {reference.transformers}, torch {reference.torch})"
-    )
+    entry = listing.entry
+    versions = registry.reference_versions
+    worst = severity(registry, listing.architecture)
+    supported = f"{_FLAGS[entry.supports_static_cache]} (transformers {versions.transformers}, torch {versions.torch})"
     if entry.supports_static_cache is None:
         supported = "out of scope" if entry.out_of_scope else "not measured"
     rows: list[tuple[str, object]] = [
         ("model_type", listing.model_type),
         ("kind", entry.kind),
         ("supported", supported),
-        ("severity", (worst := severity(registry, listing.architecture)) and f"{worst}: {MEANINGS[worst]}"),
+        ("severity", worst and f"{worst}: {MEANINGS[worst]}"),
         ("except", entry.supports_static_cache and describe_exceptions(exceptions(registry, listing.architecture))),
         ("but not as", entry.supports_static_cache and ", ".join(failing_variants(registry, listing.architecture))),
         ("upstream", _upstream(listing, classes)),

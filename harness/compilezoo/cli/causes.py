@@ -24,7 +24,9 @@ def causes(
     width = max(map(len, ["cause", *(bug.name or "" for bug in found)]))
     print(f"{'cause':<{width}}  class      silent  fix  classes  reason")
     for bug in found:
-        labels = f"{bug.cause.category or '-':<9}  {'yes' * bug.cause.silent:<6}  {'yes' * bug.has_fix:<3}"
+        silent = "yes" if bug.cause.silent else ""
+        fix = "yes" if bug.has_fix else ""
+        labels = f"{bug.cause.category or '-':<9}  {silent:<6}  {fix:<3}"
         reason = f"{bug.cause.reason} About its fix: {bug.caveat}" if bug.caveat else bug.cause.reason
         print(f"{one_line(bug.name or '-'):<{width}}  {labels}  {len(bug.names):>7}  {one_line(reason)}")
     print(f"\n{count_by_stage(found)}\n{count_bugs(found)}")

@@ -23,6 +23,7 @@ from compilezoo.cli.common import (
     LayoutOption,
     OptionalBackend,
     RegistryOption,
+    ScenariosOption,
     SeedOption,
     VariantOption,
     positive,
@@ -50,20 +51,20 @@ def check(
             help="Class names, model types, Hub ids, model or adapter folders, config.json files or module:Class.",
         ),
     ] = None,
-    scenario: Annotated[
-        str | None, typer.Option(metavar="NAME|all", help="What to check; by default `forward`.")
-    ] = None,
+    scenario: ScenariosOption = None,
     cause: CauseOption = None,
     variant: VariantOption = "all",
     backend: OptionalBackend = None,
     settings: CompileOption = None,
     device: DeviceOption = "cpu",
-    dtype: Annotated[Dtype | None, typer.Option(help="By default float32, or that of real weights.")] = None,
+    dtype: Annotated[Dtype | None, typer.Option(help="By default the scenario's, or that of real weights.")] = None,
     seed: SeedOption = 0,
     timeout: Annotated[
         float | None,
         typer.Option(
-            metavar="SECONDS", callback=positive, help="The CPU time of each process: 300, or 1800 with real weights."
+            metavar="SECONDS",
+            callback=positive,
+            help="The CPU time of each part on each path: 300, or 1800 with real weights.",
         ),
     ] = None,
     memory: Annotated[
@@ -102,25 +103,32 @@ def check(
         raise UsageError("name what to check, or give --cause")
     if record:
         require_writable(record)
-    scenarios = parse_scenarios(scenario or (ALL if cause else "forward"))
-    backend = backend or (None if cause else "inductor")
+    if not cause:  # which brings its own scenarios and backends
+        scenario = scenario or "forward"
+        backend = backend or "inductor"
+    scenarios = parse_scenarios(scenario or ALL)
     compiled_with = compile_settings(settings)
     selection = Selection(
         None, device, backend, "commit", scenarios, dtype or "float32", seed, variant, cause, compiled_with
     )
     own = CallOptions(prompts or (), messages or (), calls or (), images or (), audio or (), generate or ())
-    arguments = (*own.words(), *(["--base", base] if base else [])) or ("--real-weights",)
-    wanted = Wanted(real_weights, trust_remote_code, base, own.given(), arguments)
+    arguments = own.words()
+    if base:
+        arguments += ["--base", base]
+    wanted = Wanted(real_weights, trust_remote_code, base, own.given(), tuple(arguments or ["--real-weights"]))
     layout = parse_layout(layout, scenarios)
-    loaded, allowance = open_registry(registry), Allowance(timeout, memory)
-    loaded = loaded.without_overrides() if no_overrides else loaded
+    loaded = open_registry(registry)
+    if no_overrides:
+        loaded = loaded.without_overrides()
+    allowance = Allowance(timeout, memory)
     run = Run(loaded, RunSettings(allowance.limits(), layout=layout, narrows=narrow))
     with closing(Journal(record)) if record else nullcontext() as journal, run:
         located = [locate(name, loaded, wanted) for name in targets or ()]
         if record:
             require_outputs([record], [*own.files, *files_of(located, wanted)])
         cases = plan_targets(run, located, selection, allowance, own_dtype=dtype is None)
-        environment, results = run.environment(device), []
+        environment = run.environment(device)
+        results = []
         print(text.describe_environment(environment), flush=True)
         answers = journaled((run_case(runner, case) for runner, case in cases), journal, environment)
         for result, verdict in with_progress(answers, len(cases), "check"):

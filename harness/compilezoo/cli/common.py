@@ -18,7 +18,7 @@ def positive(value: float | None) -> float | None:
 
 
 def print_patch(patch: str) -> None:
-    """Byte for byte, whatever the terminal's encoding: it is for `git apply`."""
+    """Prints a patch byte for byte, whatever the terminal's encoding, since it is for `git apply`."""
     sys.stdout.buffer.write(patch.encode())
 
 
@@ -57,6 +57,9 @@ CauseOption = Annotated[
 ]
 TreeOption = Annotated[Path, typer.Option(metavar="DIR", help="A checkout of transformers: it holds src/transformers.")]
 WriteOption = Annotated[bool, typer.Option("--write", help="Change the checkout. Without it a patch is printed.")]
+ScenariosOption = Annotated[
+    str | None, typer.Option(metavar="NAME[,NAME...]|all", help="By default `forward`, or with --cause all of its own.")
+]
 LayoutOption = Annotated[
     str | None, typer.Option(metavar="CASE", help="With --scenario search or life: replay this one case.")
 ]

@@ -36,7 +36,8 @@ def fix(
         raise UsageError("name the causes to mend, or give --all")
     if write and not (checkout or folder):
         raise UsageError("--write needs a checkout: name one with --tree, or make a mended copy with --overlay DIR")
-    loaded, source = open_registry(registry), Tree.checkout(checkout) if checkout else Tree.installed()
+    loaded = open_registry(registry)
+    source = Tree.checkout(checkout) if checkout else Tree.installed()
     overlay = Overlay(folder, source) if folder else None
     tree = overlay.tree if overlay else source
     mending = mend_and_check(tree, loaded, causes or sorted(loaded.fix_files))

@@ -14,14 +14,15 @@ _NAMES_SHOWN = 6
 
 def flags(tree: TreeOption, write: WriteOption = False, registry: RegistryOption = None) -> None:
     """Print or apply the patch that corrects _can_compile_fullgraph in a transformers checkout."""
-    loaded, checkout = open_registry(registry), Tree.checkout(tree)
+    loaded = open_registry(registry)
+    checkout = Tree.checkout(tree)
     correction = correct_flags(checkout, loaded)
     confirm_by_import(checkout, correction)
     groups = {"now True": correction.raised, "now False": correction.lowered, "given a reason": correction.explained}
     notes = [f"{name}: left as it is: {why}" for name, why in correction.left.items()]
     notes += [f"{len(names)} {title}: {some(names, _NAMES_SHOWN)}" for title, names in groups.items() if names]
-    if str(release := version_in(checkout.package)) != (reference := loaded.reference_versions.transformers):
-        notes.append(f"The flags were measured on transformers {reference}, and this is {release}: see `sync`.")
+    if str(release := version_in(checkout.package)) != (measured_on := loaded.reference_versions.transformers):
+        notes.append(f"The flags were measured on transformers {measured_on}, and this is {release}: see `sync`.")
     if write:
         checkout.write()
         notes.append(f"Changed {counted(len(checkout.changed()), 'file')}.")

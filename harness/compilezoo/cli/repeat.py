@@ -36,7 +36,7 @@ def repeat(
     timeout: TimeoutOption = DEFAULT_TIMEOUT,
     registry: RegistryOption = None,
 ) -> None:
-    """Repeat cases without retries, and give the rate at which each disagrees with the registry."""
+    """Repeat the core check without retries, and give the rate at which each class disagrees with the registry."""
     models = []
     with Run(open_registry(registry), RunSettings(Limits(seconds=timeout), retries=0)) as run:
         cases = sample_of(plan_cases(run, Selection(targets or None, device, backend, variant=variant)), sample)
@@ -51,6 +51,7 @@ def repeat(
                 print(text.describe(*wrong[0], run.registry), end="\n\n", flush=True)
             elif targets:
                 print(rate)
-    checked, unexpected = sum(model.checked for model in models), sum(len(model.unexpected) for model in models)
+    checked = sum(model.checked for model in models)
+    unexpected = sum(len(model.unexpected) for model in models)
     print(f"{len(runs)} runs of {len(cases)} cases: {checked} reached a verdict, {unexpected} unexpected")
     raise typer.Exit(repeat_exit_code(models))

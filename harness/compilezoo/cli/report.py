@@ -39,7 +39,9 @@ def report(
     merged = merge({path: RunRecord.read(path) for path in with_progress(records, len(records), "reading")})
     record = merged.record
 
-    pages = {support: support_table(record, loaded, read_branches(branches) if branches else None)} if support else {}
+    pages = {}
+    if support:
+        pages[support] = support_table(record, loaded, read_branches(branches) if branches else None)
     for path, render in ((html, html_page), (markdown, markdown_summary), (junit, junit_xml)):
         if path:
             pages[path] = render(record, loaded, merged.gaps)

@@ -15,7 +15,6 @@ from compilezoo.cli.common import (
     RegistryOption,
     SeedOption,
     TimeoutOption,
-    VariantOption,
 )
 from compilezoo.errors import HarnessError
 from compilezoo.files import require_writable
@@ -35,7 +34,7 @@ from compilezoo.workflows.repro import reproduce, write_issue
 def repro(
     architecture: ArchitectureArgument,
     scenario: Annotated[str, typer.Option(metavar="NAME", help="The scenario that fails.")] = "forward",
-    variant: VariantOption = "default",
+    variant: Annotated[str, typer.Option(metavar="NAME", help="A named variant of the tiny config.")] = "default",
     backend: BackendOption = "inductor",
     settings: CompileOption = None,
     device: DeviceOption = "cpu",
@@ -67,7 +66,8 @@ def repro(
         case = one_case(run, asked)
         target = output or Path(f"repro_{case.name.replace('.', '_')}_{case.scenario}.py")
         report = target.with_suffix(".md")
-        target = target.with_suffix(".py") if issue and target == report else target
+        if issue and target == report:
+            target = target.with_suffix(".py")
         require_writable(target)
         if issue:
             require_writable(report)

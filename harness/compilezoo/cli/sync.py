@@ -12,6 +12,7 @@ from compilezoo.cli.common import (
     CauseOption,
     MemoryOption,
     RegistryOption,
+    ScenariosOption,
     TargetsArgument,
     TimeoutOption,
     WorkersOption,
@@ -34,11 +35,7 @@ from compilezoo.spelling import backend_name
 from compilezoo.terminal import counted, printable
 from compilezoo.terms import Backend
 from compilezoo.workflows.proposals import Proposals
-from compilezoo.workflows.sync import (
-    cases_to_measure,
-    selection_to_sync,
-    synchronise,
-)
+from compilezoo.workflows.sync import cases_to_measure, selection_to_sync, synchronise
 
 
 def sync(
@@ -51,9 +48,7 @@ def sync(
         bool, typer.Option("--accept", help="Also record the new failures for which a cause is proposed.")
     ] = False,
     measure: Annotated[bool, typer.Option("--measure", help="With --from, measure what the records lack.")] = False,
-    scenario: Annotated[
-        str | None, typer.Option(metavar="NAME|all", help="What to measure; by default `forward`.")
-    ] = None,
+    scenario: ScenariosOption = None,
     backend: Annotated[
         Backend | None,
         typer.Option(parser=backend_name, metavar="NAME", help="For the scenarios beside the core check."),
@@ -71,7 +66,8 @@ def sync(
 
     A new failure is not written unless you ask: it exits 1, with the `tag` command that records it.
     """
-    loaded, sources = open_registry(registry), records or []
+    loaded = open_registry(registry)
+    sources = records or []
     selection = selection_to_sync(targets, scenario, backend, cause)
     if output and sources and not measure:
         raise UsageError("--json keeps what is measured, and with --from nothing is. Add --measure, or leave it out")
@@ -82,7 +78,8 @@ def sync(
     record = merge_files(sources).record if sources else None
     with Run(loaded, RunSettings(Limits(seconds=timeout, memory_gb=memory))) as run:
         if record is None or measure:
-            sources = [path := output or Path(tempfile.mkdtemp(prefix="compilezoo-sync-")) / "run.json"]
+            path = output or Path(tempfile.mkdtemp(prefix="compilezoo-sync-")) / "run.json"
+            sources = [path]
             cases = cases_to_measure(run, selection, record)
             with closing(Journal(path, kept=record.results if record else ())) as journal:
                 print(printable(f"Measuring {counted(len(cases), 'case')}, into {path}\n"), flush=True)

@@ -30,7 +30,7 @@ Releases = Annotated[str | None, typer.Option(metavar="RANGE", help="Scope the f
 
 def tag(
     architecture: ArchitectureArgument,
-    reason: Annotated[str | None, typer.Option(help="Record the measured failure, with its cause in the code.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Record the measured failure, with this as its reason.")] = None,
     cause: Annotated[str | None, typer.Option(help="Name a shared cause. With --reason, create it.")] = None,
     supported: Annotated[bool, typer.Option("--supported", help="Record that the check passes.")] = False,
     variant: Annotated[str | None, typer.Option(metavar="NAME", help="A variant of the tiny config.")] = None,

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 
 from compilezoo.reports import text
 from compilezoo.reports.commands import command
-from compilezoo.reports.findings import Judged, by_cause, case_name
-from compilezoo.terminal import block, counted, one_line, some
+from compilezoo.reports.findings import Judged, by_finding, case_name
+from compilezoo.terminal import block, counted, some
 from compilezoo.workflows.proposals import Proposals
-from compilezoo.workflows.sync import (
-    Upgrade,
-    is_regression,
-)
+from compilezoo.workflows.sync import Upgrade, is_regression
 
 _NAMES_SHOWN = 12
 
@@ -46,7 +43,7 @@ def describe_left_open(upgrade: Upgrade, evidence: str, proposals: Proposals) ->
     parts = [_listed("Gone from transformers, but `like` still uses their overrides; move those", upgrade.needed)]
     if upgrade.open:
         parts.append(f"Left for you: {counted(len(upgrade.open), 'case')}")
-        parts += [_group(cause.title, members, evidence, proposals) for cause, members in by_cause(upgrade.open)]
+        parts += [_group(finding.title, members, evidence, proposals) for finding, members in by_finding(upgrade.open)]
     if upgrade.unmeasured:
         title = "Without a result with Inductor on the CPU, so the reference versions stay"
         advice = "Add --measure." if upgrade.is_installed else "Install the run's transformers to tell which are gone."
@@ -62,8 +59,7 @@ def _group(title: str, members: Sequence[Judged], evidence: str, proposals: Prop
     failure, recorded = first.result.failure, first.verdict.recorded
     rows = [("cases", some(map(name, members), _NAMES_SHOWN))]
     if failure:
-        rows.append(("message", one_line(failure.message)[:300]))
-        rows += [("where", failure.where)] if failure.where else []
+        rows += text.brief_rows(failure)
     else:
         rows.append(("outcome", f"{first.result.outcome}, which does not settle the entry"))
     if recorded:
@@ -77,8 +73,9 @@ def _group(title: str, members: Sequence[Judged], evidence: str, proposals: Prop
     if first.verdict.status == "unexpected pass" and recorded and recorded.cause:
         rows.append(("if fixed", text.how_to_retire(recorded.cause, first.verdict)))
     if first.result.outcome == "fail":
-        new = first.verdict.failure if first.verdict.unexpected else None
-        proposed = new and proposals.cause_of(first.result, new)
+        proposed = None
+        if first.verdict.unexpected and first.verdict.failure:
+            proposed = proposals.cause_of(first.result, first.verdict.failure)
         why = '--reason "..."'
         if proposed and proposed.cause:
             rows.append(("proposed", f"{proposed.cause}: {first.registry.reason(proposed)}"))

@@ -41,13 +41,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--zoo-tier",
         choices=get_args(Tier),
-        help="commit (default): the core check, mostly with aot_eager, and uncompiled scenarios on the covering set; "
-        "nightly: the core check with Inductor, and every scenario, compiled on the covering set",
+        help="commit (default): the core check, mostly with aot_eager, `capture`, and most scenarios on the covering "
+        "set; nightly: the core check with Inductor, and every scenario, mostly compiled on a few classes only",
     )
-    add("--zoo-variant", metavar="NAME|all", help="default: all in the nightly tier, otherwise only `default`")
+    add("--zoo-variant", metavar="NAME|all", help="default: `default`, but all for some nightly scenarios")
     add("--zoo-scenario", metavar="NAME[,NAME...]", help="scenarios, or `all` (default: those of the tier)")
     add("--zoo-cause", metavar="NAME", help="only the cases in which the registry says that this cause shows")
-    add("--zoo-dtype", choices=get_args(Dtype), help="dtype of the weights (default: by tier and scenario)")
+    add("--zoo-dtype", choices=get_args(Dtype), help="dtype of the weights (default: by scenario, mostly float32)")
     add("--zoo-seed", metavar="N", type=count, help="seed of weights and prompts (default: 0)")
     add("--zoo-retries", metavar="N", type=count, help="further attempts after an unexpected failure (default: 1)")
     add("--zoo-timeout", metavar="SECONDS", type=amount, help="CPU time limit of each part on each path (default: 300)")
@@ -59,7 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-no-overrides", action="store_true", default=None, help="use the generic shrinker and builders alone")
     add("--zoo-fail-on-flaky", action="store_true", default=None, help="a case that passes only on a retry is red")
     add("--zoo-changed", action="store_true", default=None, help="reuse expected results whose inputs are unchanged")
-    add("--zoo-resume", action="store_true", default=None, help="finish the run whose record is at --zoo-report")
+    add("--zoo-resume", action="store_true", default=None, help="finish the last run, or the one at --zoo-report")
     add("--zoo-cache", metavar="DIR", type=Path, help="where results are kept for reuse (default: .compilezoo_cache)")
     add("--zoo-shard", metavar="I/N", type=_shard, help="only part I of N, of about equal durations; I counts from 1")
     add("--zoo-durations", metavar="RUN.json", type=Path, help="order and split the cases by this record's durations")

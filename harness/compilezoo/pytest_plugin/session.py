@@ -71,14 +71,17 @@ class ZooSession:
             return Plan.model_validate_json(self._from_controller["zoo_plan"])
         options = self._config.option
         require_releases(for_suite=True)
-        selection, resumed = self._selection(), self._record_path if options.zoo_resume else None
+        selection = self._selection()
+        resumed = self._record_path if options.zoo_resume else None
         return plan_suite(self._cache, selection, self._path(options.zoo_durations), options.zoo_shard, resumed)
 
     def _selection(self) -> Selection:
         options = self._config.option
-        names = options.zoo_arch and [name for name in ",".join(options.zoo_arch).split(",") if name.strip()]
-        if names == []:
-            raise UsageError("--zoo-arch names no architecture")
+        names = None
+        if options.zoo_arch:
+            names = [name for name in ",".join(options.zoo_arch).split(",") if name.strip()]
+            if not names:
+                raise UsageError("--zoo-arch names no architecture")
         choices = _given(
             architectures=names,
             device=None if options.zoo_device is None else device_name(options.zoo_device),
@@ -203,7 +206,8 @@ class ZooSession:
             write(problem, red=True, bold=True)
 
     def _claim_record(self) -> None:
-        options, plan = self._config.option, vars(self).get("plan") or Plan(cases=[])  # without options none is made
+        options = self._config.option
+        plan = vars(self).get("plan") or Plan(cases=[])  # without options none is made
         if self._only_looks():
             return
         try:

@@ -19,7 +19,7 @@ def reasons_for_running(reports: Sequence[CaseReport]) -> Iterator[str]:
 
 
 def summary_lines(reports: Sequence[CaseReport]) -> Iterator[tuple[str, bool]]:
-    """Each line, and whether it is a warning. pytest has shown the red cases already."""
+    """Yields each line, and whether it is a warning. pytest has shown the red cases already."""
     inapplicable: Counter[str] = Counter()
     for report in sorted((each for each in reports if not each.is_red), key=lambda each: each.result.architecture):
         result = report.result

@@ -24,11 +24,13 @@ def summarise(audits: Sequence[Audit]) -> str:
         trials = [trial for each in by_architecture for trial in each]
         counts = (sum(trial.caught for trial in trials), sum(trial.caught_by_tokens for trial in trials))
         shares = "".join(f"{count:>8} {count / len(trials):>6.1%}" if trials else f"{'-':>15}" for count in counts)
-        shares = shares if kinds[0] in CORE_FAULTS else shares[:15]  # the tokens-only test has no scenarios
+        if kinds[0] not in CORE_FAULTS:
+            shares = shares[:15]  # the tokens-only test has no scenarios
         return f"{name:<26}{sum(map(bool, by_architecture)):>14}{len(trials):>9}{shares}"
 
     head = f"{'fault':<26}{'architectures':>14}{'planted':>9}{'caught':>15}{'tokens only':>15}"
-    planted, lines = [trial for audit in audits for trial in audit.trials], [head]
+    planted = [trial for audit in audits for trial in audit.trials]
+    lines = [head]
     for total, group in (("all", CORE_FAULTS), ("scenarios", fault_names()[len(CORE_FAULTS) :])):
         if kinds := [kind for kind in group if any(trial.kind == kind for trial in planted)]:
             lines += [*(row(kind, [kind]) for kind in kinds), row(total, kinds), ""]

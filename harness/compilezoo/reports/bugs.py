@@ -25,7 +25,8 @@ _HEADINGS = {
 
 def count_bugs(found: Sequence[Bug]) -> str:
     defects = [bug for bug in found if bug.cause.category == "defect"]
-    silent, fixes = sum(bug.cause.silent for bug in defects), sum(bug.has_fix for bug in found)
+    silent = sum(bug.cause.silent for bug in defects)
+    fixes = sum(bug.has_fix for bug in found)
     return (
         f"{counted(len(defects), 'defect')}, {silent} of them silent, and "
         f"{counted(len(found) - len(defects), 'other cause')}; {fixes} with a fix"
@@ -39,10 +40,11 @@ def count_by_stage(found: Sequence[Bug]) -> str:
 
 
 def bug_list(registry: Registry) -> str:
-    found, reference = bugs(registry), registry.reference_versions
+    found = bugs(registry)
+    versions = registry.reference_versions
     sections = [
-        f"# Bugs of transformers {escape(reference.transformers)}",
-        f"{count_bugs(found)}. They were measured with torch {escape(reference.torch)} on the CPU. The reasons, "
+        f"# Bugs of transformers {escape(versions.transformers)}",
+        f"{count_bugs(found)}. They were measured with torch {escape(versions.torch)} on the CPU. The reasons, "
         "classes and fixes are model-written, and `make causes` reproduces most causes without the shrinker. "
         "`compilezoo check --cause NAME` runs the cases of one, and `compilezoo fix NAME` prints its patch.",
         escape(count_by_stage(found)),
@@ -60,7 +62,8 @@ def _heading(bug: Bug) -> str:
 
 
 def _row(bug: Bug) -> tuple[str, ...]:
-    name, fix = bug.name or "", "yes" if bug.has_fix else ""
+    name = bug.name or ""
+    fix = "yes" if bug.has_fix else ""
     if bug.cause.silent and bug.cause.category != "defect":
         name += " (silent)"
     if bug.caveat:

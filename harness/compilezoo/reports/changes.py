@@ -8,11 +8,12 @@ from typing import Literal, get_args
 
 from compilezoo.registry.format1 import row_of
 from compilezoo.registry.loading import Registry
-from compilezoo.reports.findings import Judged, by_cause, case_name, judge_all, signature
+from compilezoo.reports.findings import Judged, by_finding, case_name, judge_all, signature
+from compilezoo.reports.text import brief_rows
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result, pins_of
 from compilezoo.runner.expectations import matches
-from compilezoo.terminal import block, counted, one_line, printable, some
+from compilezoo.terminal import block, counted, printable, some
 from compilezoo.terms import UNEXPECTED, depth_of
 
 Change = Literal[
@@ -74,7 +75,8 @@ def _pairs(old: Sequence[Judged], new: Sequence[Judged]) -> Iterator[Pair]:
 def _classify(pair: Pair) -> Change:
     if pair.new is None:
         return "Only in the old run"
-    old, new = pair.old.result if pair.old else None, pair.new.result
+    old = pair.old.result if pair.old else None
+    new = pair.new.result
     if old is None or not old.was_checked:
         if old and old.outcome == new.outcome:
             return "Unchanged"
@@ -113,19 +115,19 @@ def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
         return [printable(f"  {some((item.result.name for item, _ in shown), _NAMES_SHOWN)}")]
     earlier = {item.result.key: pair.old for item, pair in shown}
     blocks = []
-    for cause, members in by_cause(item for item, _ in shown):
+    for finding, members in by_finding(item for item, _ in shown):
         first = next((item for item in members if item.status in UNEXPECTED), members[0])
         rows = [("cases", some((case_name(item.result) for item in members), _NAMES_SHOWN))]
-        if cause.reason:
-            rows.append(("reason", cause.reason))
+        if finding.reason:
+            rows.append(("reason", finding.reason))
         elif failure := first.result.failure:
-            rows.append(("message", one_line(failure.message)[:300]))
-            rows += [("where", failure.where)] if failure.where else []
+            rows += brief_rows(failure)
         if not by_old:
             before = [old.result for item in members if (old := earlier[item.result.key])]
             was = some((signature(each.failure) if each.failure else each.outcome for each in before), 3)
-            rows += [("was", was)] if was else []
+            if was:
+                rows.append(("was", was))
             rows.append(("reproduce", first.reproduce))
-        shown_group = block(f"{cause.title}: {counted(len(members), 'case')}", rows)
+        shown_group = block(f"{finding.title}: {counted(len(members), 'case')}", rows)
         blocks.append(textwrap.indent(shown_group, "  "))
     return blocks

@@ -23,7 +23,8 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     words = ["compilezoo", verb, target, "--backend", result.backend, "--seed", str(result.seed)]
     words += [word for setting in result.compile for word in ("--compile", setting)]
     options = dict(result.options or ())
-    words += (own_calls := options.pop("arguments", []))
+    own_calls = options.pop("arguments", [])
+    words += own_calls
     settings: dict[str, object] = {
         "real_weights": origin == "weights" and not own_calls,
         "variant": result.variant != DEFAULT_VARIANT and not origin and result.variant,
@@ -35,12 +36,16 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
         "registry": registry.overlay and registry.overlay.absolute(),
     }
     for key, value in settings.items():
-        words += [f"--{key.replace('_', '-')}", *([] if value is True else [str(value)])] if value else []
+        option = f"--{key.replace('_', '-')}"
+        if value is True:
+            words.append(option)
+        elif value:
+            words += [option, str(value)]
     return printable(" ".join([*map(_quoted, words), *further]))
 
 
 def _quoted(word: str) -> str:
-    """On one line, and without a character that a report would indent or escape."""
+    """Quotes a word for the shell, on one line and without a character that a report would indent or escape."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(map(_escaped, word)) + "'"
@@ -60,21 +65,23 @@ def fix_command(cause: str, registry: Registry) -> str:
 
 
 def fix_note(cause: str | None, registry: Registry) -> str:
-    """To follow a reason."""
+    """Returns the sentences about a cause's fix that follow its reason, or nothing where it has no fix."""
     if cause not in registry.fix_files:
         return ""
     return " ".join(filter(None, [f" It has a fix: {cause}.", registry.fix_caveat(cause)]))
 
 
 def on_its_releases(line: str, environment: Environment) -> str:
-    """Names releases other than the reference. In a checkout, it fetches a transformers that is not installed."""
-    reference, release = bundled_reference_versions(), Version(environment.transformers)
+    """Adds the releases to a command if they are not the reference versions. In a checkout it may fetch them."""
+    versions = bundled_reference_versions()
+    release = Version(environment.transformers)
     others = [
         f"{library} {version}"
         for library in ("transformers", "torch")
-        if (version := Version(getattr(environment, library)).public) != getattr(reference, library)
+        if (version := Version(getattr(environment, library)).public) != getattr(versions, library)
     ]
-    others += [f"transformers commit {one_line(commit)}" for commit in filter(None, [environment.transformers_commit])]
+    if environment.transformers_commit:
+        others.append(f"transformers commit {one_line(environment.transformers_commit)}")
     if not others:
         return line
     is_published = str(release) == release.base_version and not environment.transformers_commit

@@ -1,4 +1,4 @@
-"""What every report says of a result: its status, its cause, and the command that shows it again."""
+"""What every report says of a result: its status, its finding, and the command that shows it again."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,15 +13,15 @@ from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Failure, Result
 from compilezoo.runner.expectations import Expected
 from compilezoo.runner.verdict import Verdict, judge
-from compilezoo.terminal import counted, one_line
+from compilezoo.terminal import counted, one_line, shortened
 from compilezoo.terms import SEVERITIES, STATUSES, UNEXPECTED, Severity, Status
 
 _TITLE_LENGTH = 120
 
 
 @dataclass(frozen=True)
-class Cause:
-    """Results with equal causes belong together."""
+class Finding:
+    """What a report groups results by: the registry's cause or reason, or else the way in which they failed."""
 
     title: str
     reason: str | None = None  # from the registry
@@ -37,40 +37,43 @@ class Judged:
 
     @property
     def status(self) -> Status:
-        """As the run saw it. Today's registry only supplies the reasons."""
+        """The status is the one that the run saw. Today's registry only supplies the reasons."""
         return self.result.status
 
     @property
-    def cause(self) -> Cause:
-        """The registry's explanation, or else the way in which it failed."""
+    def finding(self) -> Finding:
         recorded, result = self.verdict.recorded, self.result
         if recorded and not self.verdict.unexpected:
             return self._recorded(recorded)
         if failure := result.failure or next(iter(result.earlier_failures), None):
-            return Cause(signature(failure))
-        return Cause(_shorten("; ".join(result.notes)) or self.status)
+            return Finding(signature(failure))
+        return Finding(_shorten("; ".join(result.notes)) or self.status)
 
-    def _recorded(self, recorded: Expected) -> Cause:
+    def _recorded(self, recorded: Expected) -> Finding:
         name = recorded.cause
         fix = fix_command(name, self.registry) if name and name in self.registry.fix_files else None
-        return Cause(name or recorded.pin.anywhere().describe(), recorded.reason, fix, self.registry.fix_caveat(name))
+        return Finding(name or recorded.pin.anywhere().describe(), recorded.reason, fix, self.registry.fix_caveat(name))
 
     @property
     def mark(self) -> str:
         """The status, with a known failure told by its severity and a pass by its reach."""
         if self.status == "pass":
             return reach(self.result)
-        return (self.status == "known failure" and severity(self.result)) or self.status
+        if self.status == "known failure":
+            return severity(self.result) or self.status
+        return self.status
 
     @property
-    def known_causes(self) -> list[tuple[Severity, Cause]]:
+    def known_findings(self) -> list[tuple[Severity, Finding]]:
         """A case may fail in several ways, and the first need not be the worst."""
-        found: dict[tuple[Severity, Cause], None] = {}
-        for failure in self.result.failures if self.result.outcome == "fail" else ():
+        if self.result.outcome != "fail":
+            return []
+        found: dict[tuple[Severity, Finding], None] = {}
+        for failure in self.result.failures:
             if recorded := self.verdict.explanation(failure):
                 found[failure.severity, self._recorded(recorded)] = None
             elif self.status == "known failure":  # to the run's registry, and not to today's
-                found[failure.severity, Cause(signature(failure))] = None
+                found[failure.severity, Finding(signature(failure))] = None
         return list(found)
 
     @property
@@ -88,16 +91,16 @@ def judge_all(record: RunRecord, registry: Registry) -> list[Judged]:
 
 
 def signature(failure: Failure) -> str:
-    """Free of sizes and line numbers, which differ between models that fail for one cause."""
+    """Describes a failure without sizes and line numbers, which differ between models that fail alike."""
     pin = failure.signature
     return one_line(pin.describe()) if pin else f"harness error: {_shorten(re.sub(r'[0-9]+', 'N', failure.message))}"
 
 
-def by_cause(items: Iterable[Judged]) -> list[tuple[Cause, list[Judged]]]:
-    """The worst first, and then the largest. Within one the core check leads, whose entry explains the others too."""
+def by_finding(items: Iterable[Judged]) -> list[tuple[Finding, list[Judged]]]:
+    """Groups results, the worst group first and then the largest. In each group the core check leads."""
     groups = defaultdict(list)
     for item in sorted(items, key=lambda item: not item.result.is_core):
-        groups[item.cause].append(item)
+        groups[item.finding].append(item)
     return sorted(groups.items(), key=lambda group: (min(map(_rank, group[1])), -len(group[1]), group[0].title))
 
 
@@ -105,12 +108,12 @@ def _rank(item: Judged) -> int:
     return [*SEVERITIES, None].index(item.verdict.failure.severity if item.verdict.failure else None)
 
 
-def by_severity(items: Iterable[Judged]) -> dict[Severity, list[tuple[Cause, list[Judged]]]]:
-    """The known failures by cause, the largest group first."""
-    groups: dict[Severity, dict[Cause, list[Judged]]] = {each: defaultdict(list) for each in SEVERITIES}
+def by_severity(items: Iterable[Judged]) -> dict[Severity, list[tuple[Finding, list[Judged]]]]:
+    """Groups the known failures by severity and finding, the largest group first."""
+    groups: dict[Severity, dict[Finding, list[Judged]]] = {each: defaultdict(list) for each in SEVERITIES}
     for item in items:
-        for its_severity, cause in item.known_causes:
-            groups[its_severity][cause].append(item)
+        for its_severity, finding in item.known_findings:
+            groups[its_severity][finding].append(item)
     return {
         each: sorted(found.items(), key=lambda group: (-len(group[1]), group[0].title))
         for each, found in groups.items()
@@ -124,16 +127,17 @@ def count_statuses(items: Sequence[Judged]) -> str:
 
 
 def headline(record: RunRecord, items: Sequence[Judged]) -> str:
-    """Never good news for a run that is cut short or checked nothing."""
+    """Sums a run up in one line, which is never good news if the run was cut short or checked nothing."""
     unexpected = sum(item.status in UNEXPECTED for item in items)
     found = f"{unexpected} unexpected" if unexpected else "nothing unexpected"
     if not record.complete:
         return f"Incomplete run: {found} in {counted(len(items), 'case')} so far"
     if not unexpected and not any(item.result.was_checked for item in items):
         return "Nothing was checked"
-    known = Counter(item.mark for item in items if item.status == "known failure" and not unexpected)
+    summary = f"{found.capitalize()} in {counted(len(items), 'case')}"
+    known = Counter(item.mark for item in items if item.status == "known failure")
     failing = ", ".join(f"{known[each]} {each}" for each in SEVERITIES if known[each])
-    return f"{found.capitalize()} in {counted(len(items), 'case')}" + f". Known to fail: {failing}" * bool(failing)
+    return f"{summary}. Known to fail: {failing}" if failing and not unexpected else summary
 
 
 def case_name(result: Result) -> str:
@@ -143,5 +147,4 @@ def case_name(result: Result) -> str:
 
 
 def _shorten(words: str) -> str:
-    line = one_line(words)
-    return line if len(line) <= _TITLE_LENGTH else f"{line[:_TITLE_LENGTH]}..."
+    return shortened(one_line(words), _TITLE_LENGTH)

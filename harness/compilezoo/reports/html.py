@@ -13,7 +13,7 @@ from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
-from compilezoo.reports.findings import Cause, Judged, headline, judge_all
+from compilezoo.reports.findings import Finding, Judged, headline, judge_all
 from compilezoo.reports.severity import MARKS, MEANINGS, safety
 from compilezoo.reports.support import prediction
 from compilezoo.results.record import RunRecord
@@ -26,15 +26,15 @@ _HEADINGS = {"dynamic_cache": "Default cache", "static_cache": "Static cache", "
 
 def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
     items = judge_all(record, registry)
-    causes: dict[Cause, int] = {}
-    results = [_result(item, causes) for item in items]
+    findings: dict[Finding, int] = {}
+    results = [_result(item, findings) for item in items]
     data = {
         "marks": MARKS,
         "severities": SEVERITIES,
         "meanings": MEANINGS,
         "scenarios": in_order(result.scenario for result in record.results),
         "models": _models(record, registry),
-        "causes": list(map(asdict, causes)),
+        "causes": list(map(asdict, findings)),
         "results": results,
     }
     style = _asset("page.css")
@@ -70,7 +70,7 @@ def _digest(source: str) -> str:
 
 
 def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
-    """The rows of the matrix. The flags are a class's, so a variant has none."""
+    """Returns the rows of the matrix. The flags are a class's, so a variant has none."""
     models: dict[str, dict[str, Any]] = {}
     by_name: dict[str, list[Result]] = {}
     for result in record.results:
@@ -79,8 +79,9 @@ def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
         model = models.setdefault(result.name, {})
         facts: dict[str, Any] = {"type": result.model_type, "kind": result.kind}
         if result.variant == DEFAULT_VARIANT:
-            facts |= {"ours": entry and entry.supports_static_cache, "upstream": result.upstream_flag}
-            facts["reason"] = entry and registry.reason(entry)
+            facts["ours"] = entry.supports_static_cache if entry else None
+            facts["upstream"] = result.upstream_flag
+            facts["reason"] = registry.reason(entry) if entry else None
         if result.scenario == "capture":
             facts["capture"] = prediction(result)
         model |= {key: value for key, value in facts.items() if value is not None}
@@ -91,7 +92,7 @@ def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
 
 
 def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
-    """A heading, and then a row for each part: its name, and how it went on each path."""
+    """Returns a table with a row for each part, which says how the part went on each path."""
     paths = list(dict.fromkeys(part.path for part in parts))
     if set(paths) <= _HEADINGS.keys():
         paths = list(_HEADINGS)
@@ -102,7 +103,7 @@ def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
     return [["Part", *(_HEADINGS.get(path, path) for path in paths)], *rows.values()]
 
 
-def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:
+def _result(item: Judged, findings: dict[Finding, int]) -> dict[str, Any]:
     result = item.result
     failures = [failure for failure in (result.failure, *result.earlier_failures) if failure]
     divergence = next((failure.divergence for failure in failures if failure.divergence), None)
@@ -116,15 +117,15 @@ def _result(item: Judged, causes: dict[Cause, int]) -> dict[str, Any]:
             "backend": result.compiler,
             "status": item.status,
             "mark": item.mark,
-            "severity": item.verdict.failure and item.verdict.failure.severity,
-            "known": [[each, causes.setdefault(cause, len(causes))] for each, cause in item.known_causes],
+            "severity": item.verdict.failure.severity if item.verdict.failure else None,
+            "known": [[each, findings.setdefault(finding, len(findings))] for each, finding in item.known_findings],
             "parts": _parts(result.parts),
             "flaky": result.outcome == "flaky" or None,
             "reused": result.reused or None,
-            "cause": causes.setdefault(item.cause, len(causes)) if is_explained else None,
+            "cause": findings.setdefault(item.finding, len(findings)) if is_explained else None,
             "description": item.description,
             "reproduce": item.reproduce,
-            "divergence": divergence and divergence.model_dump(mode="json"),
+            "divergence": divergence.model_dump(mode="json") if divergence else None,
             "guards": list(guards)[-_GUARDS_SHOWN:] or None,
             "calls": [
                 [

@@ -14,7 +14,7 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]"
 
 
 def junit_xml(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
-    """One suite for each scenario. A case is red where pytest shows it red."""
+    """Renders one suite for each scenario. A case is red where pytest shows it red."""
     items = judge_all(record, registry)
     strict = registry.has_reference_versions(record.environment.transformers, record.environment.torch)
     cases: dict[str, list[Element]] = defaultdict(list)
@@ -42,8 +42,8 @@ def _case(item: Judged, strict: bool) -> Element:
     _add_properties(case, result.counters)
     if status == "pass":
         return case
-    cause = item.cause
-    message = one_line(": ".join(filter(None, (cause.title, cause.reason))))
+    finding = item.finding
+    message = one_line(": ".join(filter(None, (finding.title, finding.reason))))
     if status in ("known failure", "not run", "not applicable"):
         SubElement(case, "skipped", type=status, message=message)
         return case

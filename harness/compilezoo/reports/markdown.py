@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import Cause, Judged, by_cause, by_severity, headline, judge_all
+from compilezoo.reports.findings import Finding, Judged, by_finding, by_severity, headline, judge_all
 from compilezoo.reports.severity import MARKS, MEANINGS, REACHES
 from compilezoo.reports.support import escape, fenced, table
 from compilezoo.results.record import RunRecord
-from compilezoo.terminal import counted, some
+from compilezoo.terminal import counted, shortened, some
 
 # With these the summary stays within the 65,536 characters of a GitHub comment, however bad the run.
 _GROUPS_SHOWN = 5
@@ -36,9 +36,9 @@ def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] 
         + (f". Reused from an earlier run: {reused}." if reused else "."),
     ]
     for status, heading in _HEADINGS.items():
-        if groups := by_cause(item for item in items if item.status == status):
+        if groups := by_finding(item for item in items if item.status == status):
             parts.append(f"### {heading}")
-            parts += [_group(cause, members) for cause, members in groups[:_GROUPS_SHOWN]]
+            parts += [_group(finding, members) for finding, members in groups[:_GROUPS_SHOWN]]
             if rest := groups[_GROUPS_SHOWN:]:
                 names = some((item.result.name for _, members in rest for item in members), _NAMES_SHOWN)
                 parts.append(escape(f"And {counted(len(rest), 'more cause')}, in {names}."))
@@ -52,17 +52,17 @@ def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] 
     return "\n\n".join([*parts, "### By scenario", _counts(items), legend]) + "\n"
 
 
-def _known(groups: Sequence[tuple[Cause, Sequence[Judged]]]) -> str:
+def _known(groups: Sequence[tuple[Finding, Sequence[Judged]]]) -> str:
     rows = (
         [
-            _cut(cause.title, 100),
+            shortened(finding.title, 100),
             len(members),
-            _cut(some((item.result.name for item in members), 3), 200),
-            _cut(cause.reason or "", 200),
-            cause.fix or "",
-            cause.caveat or "",
+            shortened(some((item.result.name for item in members), 3), 200),
+            shortened(finding.reason or "", 200),
+            finding.fix or "",
+            finding.caveat or "",
         ]
-        for cause, members in groups
+        for finding, members in groups
     )
     return table(["Cause", "Cases", "In", "Reason", "Fix", "Its effect"], rows)
 
@@ -77,19 +77,14 @@ def _counts(items: Sequence[Judged]) -> str:
     return table(["Scenario", *map(str.capitalize, marks)], rows)
 
 
-def _group(cause: Cause, members: Sequence[Judged]) -> str:
+def _group(finding: Finding, members: Sequence[Judged]) -> str:
     names = some((item.result.name for item in members), _NAMES_SHOWN)
     first = members[0]
-    evidence = f"{_cut(first.description)}\n  reproduce  {first.reproduce}"
-    return "\n\n".join(
-        [
-            f"#### {escape(_cut(cause.title))}",
-            escape(f"{counted(len(members), 'case')}: {names}"),
-            *([escape(f"Recorded reason: {_cut(cause.reason)}")] if cause.reason else []),
-            fenced(evidence),
-        ]
-    )
-
-
-def _cut(words: str, limit: int = _CHARACTERS) -> str:
-    return words if len(words) <= limit else f"{words[:limit]}..."
+    evidence = f"{shortened(first.description, _CHARACTERS)}\n  reproduce  {first.reproduce}"
+    parts = [
+        f"#### {escape(shortened(finding.title, _CHARACTERS))}",
+        escape(f"{counted(len(members), 'case')}: {names}"),
+    ]
+    if finding.reason:
+        parts.append(escape(f"Recorded reason: {shortened(finding.reason, _CHARACTERS)}"))
+    return "\n\n".join([*parts, fenced(evidence)])

@@ -22,9 +22,14 @@ def shipping_rows(result: Result) -> list[Row]:
     rows = _speed_rows(result.speed) if result.speed and result.passed else []
     if (shipping := result.shipping) is None:
         return rows
-    recompiles = [("recompile", words) for words in shipping.recompiles or ["none"] * result.passed]
-    optional = [("warning", shipping.warning), ("to ship", result.passed and shipping.code)]
-    return [*recompiles, *rows, *((label, words) for label, words in optional if words)]
+    recompiles = [("recompile", words) for words in shipping.recompiles]
+    if result.passed and not recompiles:
+        recompiles = [("recompile", "none")]
+    if shipping.warning:
+        rows.append(("warning", shipping.warning))
+    if result.passed and shipping.code:
+        rows.append(("to ship", shipping.code))
+    return recompiles + rows
 
 
 def _speed_rows(speed: Speed) -> list[Row]:

@@ -22,7 +22,9 @@ def prediction_table(record: RunRecord, registry: Registry) -> str:
         own = measured.get(result.name)
         predicted = prediction(own) if own else _recorded_prediction(result.name, record, registry)
         happened = _what_cuda_did(result)
-        agrees = ("yes" if (predicted == "yes") == (happened == "captured") else "NO") if predicted and happened else ""
+        agrees = ""
+        if predicted and happened:
+            agrees = "yes" if (predicted == "yes") == (happened == "captured") else "NO"
         rows.append((result.name, predicted, "this run" if own else "the registry", happened or "no answer", agrees))
     counts = Counter(row[-1] for row in rows)
     sections = [
@@ -43,7 +45,7 @@ def _recorded_prediction(architecture: str, record: RunRecord, registry: Registr
 
 
 def _what_cuda_did(result: Result) -> str:
-    """Empty where the run did not get as far as CUDA graphs."""
+    """Says whether the step was captured, or nothing where the run did not get as far as CUDA graphs."""
     if "cudagraphs" not in result.stages:
         return ""
     for failure in result.failures:

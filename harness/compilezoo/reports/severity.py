@@ -60,13 +60,13 @@ def severity(result: Result) -> Severity | None:
 
 
 def reach(result: Result) -> Reach:
-    """Of a pass. A scenario may offer no part to compile, whatever the backend."""
+    """Says how far a pass got. A scenario may offer no part to compile, whatever the backend."""
     last = min((result.paths or result.stages)[-1], result.checked_stages[-1], key=depth_of)
     return _REACHED.get(last, "uncompiled")
 
 
 def safety(results: Sequence[Result], registry: Registry) -> Safety:
-    """`results` are one model's. The exceptions are this run's, and the registry's in what the run left out."""
+    """Judges one model by its results, and by the registry's rows for the scenarios that the run left out."""
     core = [result for result in results if result.is_core] or [each for each in results if each.speed or each.shipping]
     if failed := set(filter(None, map(severity, core))):
         return Safety(min(failed, key=SEVERITIES.index))
@@ -74,8 +74,10 @@ def safety(results: Sequence[Result], registry: Registry) -> Safety:
     recorded = exceptions(registry, results[0].architecture, results[0].variant)
     found = {each: dict.fromkeys(name for name in recorded.get(each, ()) if name not in checked) for each in SEVERITIES}
     for result in results:
-        for failure in result.failures if result.outcome == "fail" else ():
-            found[failure.severity][result.scenario if result.scenario != "forward" else result.dtype] = None
+        if result.outcome == "fail":
+            place = result.dtype if result.scenario == "forward" else result.scenario
+            for failure in result.failures:
+                found[failure.severity][place] = None
     furthest = min((reach(result) for result in core if result.passed), key=REACHES.index, default=None)
     return Safety(furthest, {each: list(names) for each, names in found.items() if names})
 

@@ -18,12 +18,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=/
 
 
 def escape(words: str) -> str:
-    """Text stays text, on one line. An underscore within a word is no markup."""
+    """Escapes Markdown and joins the lines. An underscore within a word is no markup."""
     return _MARKUP.sub(r"\\\g<0>", one_line(words))
 
 
 def fenced(code: str, language: str = "text") -> str:
-    """The fence is longer than any within."""
+    """Puts code in a fence that is longer than any within it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return "\n".join([fence + language, code.removesuffix("\n"), fence])
 
@@ -34,7 +34,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, Branches] | None = None) -> str:
-    """About the scenario `forward`, by which the flag is defined, and the predictions of `capture`."""
+    """Renders the results of `forward`, by which the flag is defined, and the predictions of `capture`."""
 
     def why(result: Result) -> str:
         if recorded := judge(result, result, registry, record.environment).recorded:
@@ -47,9 +47,8 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
         groups = defaultdict(list)
         for result in results:
             failure = result.failure
-            groups[
-                f"{failure.kind} at {failure.stage}" if failure and failure.stage else result.outcome, why(result)
-            ].append(result.name)
+            what = f"{failure.kind} at {failure.stage}" if failure and failure.stage else result.outcome
+            groups[what, why(result)].append(result.name)
         return [(", ".join(names), *key) for key, names in groups.items()]
 
     results = sorted((each for each in record.results if each.scenario == "forward"), key=lambda result: result.name)

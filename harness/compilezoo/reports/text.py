@@ -69,7 +69,7 @@ def count_outcomes(results: Sequence[Result]) -> str:
 def describe(
     result: Result, verdict: Verdict, registry: Registry, *, advise: bool = True, overclaims: bool = False
 ) -> str:
-    """Title, evidence, and what to do next."""
+    """Describes a result by a title, the evidence, and what to do next."""
     alike = _shown_together(result, verdict)
     rows = failure_rows(result, result.failure, alike) if result.failure else _pass_rows(result)
     rows += _further_failures(result, verdict)
@@ -85,7 +85,8 @@ def describe(
         rows.append(("attempts", f"failed all {result.attempts}, each in a fresh process"))
     for cause, is_recorded in causes_with_fixes(result, verdict, registry).items():
         offer = "a verified one exists" if registry.has_verified_fix(cause) else "one exists"
-        offer = offer if is_recorded else "a failure like it has one"
+        if not is_recorded:
+            offer = "a failure like it has one"
         rows.append(("fix", f"{offer}: {fix_command(cause, registry)}"))
         if caveat := registry.fix_caveat(cause):
             rows.append(("", caveat))
@@ -94,12 +95,13 @@ def describe(
         rows.append(("", "`upstream_flag = true` beside `supports_static_cache = false`, as `compilezoo tag` does"))
     if own := own_target(result.variant):
         return _describe_own(result, verdict, registry, rows, *own)
-    rows += _advice(result, verdict, registry) if advise else []
+    if advise:
+        rows += _advice(result, verdict, registry)
     return block(f"{result.name}: {_title(result, verdict)}   {label(result)}", rows)
 
 
 def _further_failures(result: Result, verdict: Verdict) -> list[Row]:
-    """Beside those that the first rows tell. One symptom may be new in some parts, and recorded in others."""
+    """Lists the failures that the first rows leave out. A symptom may be new in one part and recorded in another."""
     shown = _shown_together(result, verdict)
     others = [failure for failure in result.failures if failure not in shown]
     new = [failure for failure in others if failure in verdict.unexpected]
@@ -111,8 +113,8 @@ def _further_failures(result: Result, verdict: Verdict) -> list[Row]:
 
 
 def _shown_together(result: Result, verdict: Verdict) -> list[Failure]:
-    """Those with the leading failure's symptom. Where that is new, they are the new ones."""
-    signature = result.failure and result.failure.signature
+    """Returns the failures with the leading one's symptom. Where that is new, only the new ones count."""
+    signature = result.failure.signature if result.failure else None
     return [failure for failure in verdict.unexpected or result.failures if failure.signature == signature]
 
 
@@ -176,7 +178,8 @@ def _pass_rows(result: Result) -> list[Row]:
         rows.append(("paths", ", ".join(paths)))
         if parts := dict.fromkeys(part.name for part in result.parts if not part.skip):
             rows.append(("parts", ", ".join(parts)))
-    rows += [("logit gap", f"at most {result.max_gap:.1g} of the spread")] if result.max_gap is not None else []
+    if result.max_gap is not None:
+        rows.append(("logit gap", f"at most {result.max_gap:.1g} of the spread"))
     sizes = "{0.call}: peak {0.peak:,} bytes, cache {0.cache:,}, retained {0.retained:,}"
     return [*rows, *(("memory", sizes.format(use)) for use in result.memory)]
 
@@ -187,6 +190,13 @@ def _path_title(stage: Stage) -> str:
 
 def _graphs(result: Result) -> str:
     return ", ".join(f"{call.graphs} in call {number}" for number, call in enumerate(result.calls, start=1))
+
+
+def brief_rows(failure: Failure) -> list[Row]:
+    rows = [("message", one_line(failure.message)[:300])]
+    if failure.where:
+        rows.append(("where", failure.where))
+    return rows
 
 
 def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()) -> list[Row]:
@@ -220,7 +230,9 @@ def failure_rows(result: Result, failure: Failure, alike: Sequence[Failure] = ()
         rows += [("graphs", _graphs(result)), *(("guard", one_line(guard)[:300]) for guard in guards[-_GUARDS_SHOWN:])]
     if failure.stage:
         rows.append(("stage", f"{failure.stage}: {_STAGES.get(failure.stage, 'it shows first with this driver')}"))
-    return [*rows, ("note", "the core check fails in the same way")] if failure.is_from_core else rows
+    if failure.is_from_core:
+        rows.append(("note", "the core check fails in the same way"))
+    return rows
 
 
 def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
