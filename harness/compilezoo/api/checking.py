@@ -51,12 +51,12 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Something was checked, and all that applies passed."""
+        """Whether something was checked, and all that applies passed."""
         applicable = [result for result in self.results if result.outcome != "not_applicable"]
         return bool(applicable) and all(result.passed for result in applicable)
 
     def write(self, path: str | Path) -> None:
-        """As a run record."""
+        """Writes the results as a run record."""
         RunRecord(complete=True, environment=self.environment, results=list(self.results)).write(Path(path))
 
     def __bool__(self) -> bool:
@@ -95,12 +95,15 @@ def check(
     given = {"backend": backend, "device": device, "dtype": dtype, "seed": seed, "compile": compile or {}}
     options = validate(_Options, given | {"timeout": timeout, "memory_gb": memory_gb}, Path("compilezoo.check"))
     scenarios = parse_scenarios(scenario)
-    device, backend, settings = device_name(device), backend_name(backend), spell_settings(options.compile)
+    device = device_name(device)
+    backend = backend_name(backend)
+    settings = spell_settings(options.compile)
     selection = Selection(
         None, device, backend, "commit", scenarios, dtype or "float32", options.seed, variant, compile=settings
     )
     own_calls = None if calls is None else GivenCalls(calls, tokenizer)
-    loaded, allowance = open_registry(registry), Allowance(options.timeout, options.memory_gb)
+    loaded = open_registry(registry)
+    allowance = Allowance(options.timeout, options.memory_gb)
     with tempfile.TemporaryDirectory() as folder, Run(loaded, RunSettings(allowance.limits(), narrows=True)) as run:
         if isinstance(target, str | Path):
             name = str(target.absolute()) if isinstance(target, Path) else target
@@ -131,7 +134,8 @@ def _hand_over(
         calls = calls or GivenCalls([{}])
     if calls and real_weights is False:
         raise UsageError("an adapter and calls of your own are checked with real weights")
-    name, is_instance = model_class.__name__, target is not model_class
+    name = model_class.__name__
+    is_instance = target is not model_class
     if not issubclass(model_class, PreTrainedModel):
         raise UsageError(f"{name}: is not a subclass of transformers' PreTrainedModel")
     if not is_instance:

@@ -14,7 +14,7 @@ from compilezoo.terms import ModelKind
 
 @dataclass(frozen=True)
 class Support:
-    """As measured on the registry's reference versions, which need not be the installed ones."""
+    """An architecture's support, as measured on the reference versions, which need not be the installed ones."""
 
     architecture: str
     model_type: str
@@ -34,7 +34,7 @@ class Support:
 
 
 def support(architecture: str, *, registry: str | Path | None = None) -> Support:
-    """`architecture` is a class name, or a model_type that stands for one class."""
+    """Looks up a class name, or a model_type that stands for one class."""
     loaded = open_registry(registry)
     listing, *others = select(loaded, architecture)
     if others:
@@ -51,7 +51,7 @@ def architectures(
     disagrees: bool = False,
     registry: str | Path | None = None,
 ) -> list[Support]:
-    """Those that meet every filter given. `disagrees` keeps those whose upstream flag says the opposite."""
+    """Lists the architectures that meet every filter. With `disagrees`, upstream's flag must say the opposite."""
     if kind not in (None, *get_args(ModelKind)):
         raise UsageError(f"unknown kind {kind!r}; there are: {', '.join(get_args(ModelKind))}")
     loaded = open_registry(registry)

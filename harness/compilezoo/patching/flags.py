@@ -26,7 +26,7 @@ class ModelClass(NamedTuple):
 
 
 class Classes:
-    """Those of the modeling and modular files."""
+    """The classes of a tree's modeling and modular files."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -41,7 +41,7 @@ class Classes:
         ]
 
     def find(self, name: str, near: str = "") -> ModelClass | None:
-        """As it is imported. Where several files define the name, the file `near` wins."""
+        """Finds a class outside the modular files. Where several files define the name, the file `near` wins."""
         found = [each for each in self._all if each.name == name and not each.is_modular]
         return min(found, key=lambda each: each.file != near, default=None)
 
@@ -52,7 +52,7 @@ class Classes:
         return next((each for each in self._all if each.is_modular and _is_namesake(each, cls)), None)
 
     def heirs(self, cls: ModelClass) -> Iterator[ModelClass]:
-        """Those that get its attributes: by inheritance, or when their file is next generated from the modular one."""
+        """Yields the classes that get its attributes, by inheritance or when their file is next generated."""
         for child in (each for each in self._all if cls.name in each.bases):
             generated = (each for each in self._all if not each.is_modular and _is_namesake(each, child))
             yield from generated if child.is_modular else [child]
@@ -75,8 +75,10 @@ class Classes:
         return _own_flag(self._node(cls)) is not None
 
     def set_flag(self, cls: ModelClass, value: bool, comment: str = "") -> None:
-        source, node = self._tree[cls.file], self._node(cls)
-        line = indented(f"{FLAG} = {value}" + f"  # {comment}" * bool(comment), node.col_offset + 4)
+        source = self._tree[cls.file]
+        node = self._node(cls)
+        remark = f"  # {comment}" if comment else ""
+        line = indented(f"{FLAG} = {value}{remark}", node.col_offset + 4)
         placeholder = next(filter(_is_placeholder, node.body), None)
         if old := _own_flag(node) or placeholder:
             if old.lineno == node.lineno:  # class Name(Base): ...
@@ -86,7 +88,8 @@ class Classes:
         # After the docstring and the attributes with which the class begins.
         head = [*takewhile(lambda statement: not isinstance(statement, ast.FunctionDef), node.body)]
         if head:
-            end, gap = head[-1].end_lineno or 0, "\n" * isinstance(head[-1], ast.Expr)
+            end = head[-1].end_lineno or 0
+            gap = "\n" if isinstance(head[-1], ast.Expr) else ""
             self._tree[cls.file] = with_lines(source, end, end, gap + line)
         else:
             start = start_with_comments(source, node.body[0])

@@ -14,7 +14,7 @@ _TIDY_IMPORTS = ("check", "--select=I001,F401", "--fix-only")
 
 
 def with_tidy_imports(before: str, after: str) -> str:
-    """Sorted, and without those that the change left unused. A file that was untidy before stays as it is."""
+    """Sorts the imports and drops those that the change left unused. A file that was untidy stays as it is."""
     tidy = _ruff(after, *_TIDY_IMPORTS)
     return tidy if tidy != after and _ruff(before, *_TIDY_IMPORTS) == before else after
 

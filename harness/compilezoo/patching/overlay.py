@@ -15,7 +15,8 @@ _ORIGIN = ".compilezoo-origin"  # holds the digest of the code that was copied
 class Overlay:
     def __init__(self, folder: Path, source: Tree) -> None:
         self.folder = folder.expanduser().absolute()
-        self._source, package = source, self.folder / PACKAGE.name
+        self._source = source
+        package = self.folder / PACKAGE.name
         refuse_site_packages(package, "Name another folder")
         require_writable(package / _ORIGIN)
         if self.folder.resolve().is_relative_to(source.package.resolve()):

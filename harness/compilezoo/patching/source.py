@@ -38,13 +38,14 @@ def definitions(source: str) -> Mapping[str, Definition]:
 
 
 def first_line(node: ast.stmt) -> int:
-    """Counted from 0, with the decorators."""
+    """Returns the line, counted from 0, on which a statement or its first decorator begins."""
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
 
 
 def start_with_comments(source: str, node: ast.stmt) -> int:
     """The comments above a statement belong to it."""
-    lines, start = lines_of(source), first_line(node)
+    lines = lines_of(source)
+    start = first_line(node)
     while start and lines[start - 1].lstrip().startswith("#"):
         start -= 1
     return start
@@ -64,7 +65,7 @@ def with_lines(source: str, start: int, end: int | None, new: str) -> str:
 
 
 def is_applied(edit: Edit, text: str) -> bool:
-    """`text` is the function's."""
+    """Whether `text`, the source of a function, has the edit already."""
     text, new, anchor = (" ".join(each.split()) for each in (text, edit.text, edit.anchor))
     return new in text and (edit.place in ("before", "after") or anchor not in text.replace(new, ""))
 
@@ -90,14 +91,17 @@ def edited(source: str, function: str, edit: Edit) -> str:
 
 
 def _statement_at(node: Definition, line: int) -> ast.stmt:
-    """The innermost."""
+    """Returns the innermost statement that holds a line."""
     statements = (each for each in ast.walk(node) if isinstance(each, ast.stmt))
     return [each for each in statements if first_line(each) <= line < (each.end_lineno or 0)][-1]
 
 
 def _with_statement(source: str, statement: ast.stmt, edit: Edit) -> str:
-    start, end, new = first_line(statement), statement.end_lineno or 0, indented(edit.text, statement.col_offset)
-    gap = "\n" * isinstance(statement, Definition) * (1 if statement.col_offset else 2)
+    start, end = first_line(statement), statement.end_lineno or 0
+    new = indented(edit.text, statement.col_offset)
+    gap = ""
+    if isinstance(statement, Definition):
+        gap = "\n" if statement.col_offset else "\n\n"
     if edit.place == "after":
         return with_lines(source, end, end, gap + new)
     if edit.place == "instead":
@@ -108,11 +112,9 @@ def _with_statement(source: str, statement: ast.stmt, edit: Edit) -> str:
 
 def _with_import(source: str, line: str) -> str:
     def bound(node: ast.stmt) -> set[str]:
-        return (
-            {each.asname or each.name for each in node.names}
-            if isinstance(node, ast.Import | ast.ImportFrom)
-            else set()
-        )
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            return {each.asname or each.name for each in node.names}
+        return set()
 
     imports = [node for node in parsed(source).body if bound(node)]
     (new,) = ast.parse(line).body

@@ -51,7 +51,7 @@ class Tree:
 
     @cached_property
     def digest(self) -> str:
-        """Of all its code, as it is on the disk."""
+        """A digest of all the package's code, as it is on the disk."""
         digest = hashlib.sha256()
         for path in sorted(filter(Path.is_file, self.package.rglob("*.py"))):
             digest.update(path.relative_to(self.package).as_posix().encode() + path.read_bytes())
@@ -61,7 +61,7 @@ class Tree:
         return (self.package / file).is_file()
 
     def __getitem__(self, file: str) -> str:
-        """With plain line endings, whichever the file has."""
+        """Returns a file's text with plain line endings, whichever the file has."""
         if file not in self._before:
             self._before[file] = read_text(self.package / file)
             self._plain[file] = self._before[file].replace("\r\n", "\n")
@@ -71,7 +71,7 @@ class Tree:
         self._after[file] = text
 
     def add(self, file: str, text: str) -> None:
-        """A file of that name stays as it is."""
+        """Adds a new file, unless the checkout has one of that name."""
         if not (self.root and (self.root / file).exists()):
             self.added[file] = text
 
@@ -88,12 +88,12 @@ class Tree:
             raise
 
     def changed(self) -> dict[str, str]:
-        """As they would be written."""
+        """Returns the text of each changed file, as it would be written."""
         texts = {file: _with_endings_of(self._before[file], text) for file, text in sorted(self._after.items())}
         return {file: text for file, text in texts.items() if text != self._before[file]}
 
     def diff(self) -> str:
-        """For `git apply`, in the checkout's root."""
+        """Returns the changes as a patch for `git apply` in the checkout's root."""
         pairs = [
             (f"a/{PACKAGE}/{file}", self._before[file], f"b/{PACKAGE}/{file}", text)
             for file, text in self.changed().items()
@@ -114,11 +114,12 @@ class Tree:
         return copy
 
     def write(self) -> None:
-        """All the files, or none. New ones go first: a rerun adds them only with a fix that it has to finish."""
+        """Writes all the files, or none. New ones go first: a rerun adds them only with a fix that it has to finish."""
         texts = {self.root / file: text for file, text in self.added.items()} if self.root else {}
         before: dict[Path, str | None] = dict.fromkeys(texts)
         for file, text in self.changed().items():
-            texts[self.package / file], before[self.package / file] = text, self._before[file]
+            texts[self.package / file] = text
+            before[self.package / file] = self._before[file]
         for path in (self.package, *texts):
             refuse_site_packages(path, "Name a checkout with --tree")
         for path in texts:
@@ -177,6 +178,6 @@ def _with_endings_of(before: str, text: str) -> str:
 
 @lru_cache(maxsize=256)
 def lines_of(text: str) -> Sequence[str]:
-    """As Python and git count them. str.splitlines() also breaks at a form feed."""
+    """Splits lines as Python and git count them. str.splitlines() also breaks at a form feed."""
     *whole, last = text.split("\n")
     return [*(f"{line}\n" for line in whole), *filter(None, [last])]

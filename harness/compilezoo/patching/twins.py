@@ -92,7 +92,8 @@ def _comes_from(tree: Tree, copy: Site, source: Site, edit: Edit, beside: Sequen
     if copy.function in written and _is_for(text_of(tree[modular], written[copy.function]), edit):
         return source == Site(modular, copy.function)
     imported = _imported_from(tree[modular], source.file)
-    (owner, _, method), (source_owner, _, source_method) = copy.function.partition("."), source.function.partition(".")
+    owner, _, method = copy.function.partition(".")
+    source_owner, _, source_method = source.function.partition(".")
     if not imported or method != source_method:
         return False
     if isinstance(node := written.get(owner), ast.ClassDef):
@@ -103,7 +104,8 @@ def _comes_from(tree: Tree, copy: Site, source: Site, edit: Edit, beside: Sequen
 
 def _copied_from(tree: Tree, site: Site) -> Site | None:
     """The comment stands above the function, or above its class. A method may opt out of the latter."""
-    known, lines = definitions(tree[site.file]), lines_of(tree[site.file])
+    known = definitions(tree[site.file])
+    lines = lines_of(tree[site.file])
     for name in (site.function, site.function.partition(".")[0]):
         start = start_with_comments(tree[site.file], known[name])
         if "# Ignore copy" in (comments := "".join(lines[start : known[name].lineno])):
@@ -120,7 +122,7 @@ def _imported_from(modular_source: str, file: str) -> set[str]:
 
 
 def _shape(tree: Tree, site: Site, edits: Sequence[Edit]) -> str:
-    """As it is after the edits. A copy has its own model's class names."""
+    """Returns a function's code after the edits, without class names, since a copy has its own model's."""
     source = tree[site.file]
     for edit in edits:
         with suppress(DoesNotApply):

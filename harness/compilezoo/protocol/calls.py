@@ -21,7 +21,7 @@ class GivenCalls:
     tokenizer: Any = None  # or a processor; by default the checkpoint's
 
     def packed(self) -> bytes:
-        """Only a worker unpacks them, since they may hold tensors."""
+        """Pickles the calls. Only a worker unpacks them, since they may hold tensors."""
         _require_calls(self.calls)
         try:
             return bytes(cloudpickle.dumps(self))
@@ -32,9 +32,10 @@ class GivenCalls:
 
 
 def read_calls(path: Path) -> list[dict[str, Any]]:
+    calls = read_json(path)
     try:
-        _require_calls(calls := read_json(path))
-    except _BadCalls as error:
+        _require_calls(calls)
+    except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return list(calls)
 
@@ -48,25 +49,21 @@ def read_messages(path: Path) -> dict[str, Any]:
     return call
 
 
-class _BadCalls(UsageError):
-    pass
-
-
 _MESSAGES = "messages: must be a list of objects that each have a `role` and a `content`"
 
 
 def _require_calls(calls: object) -> None:
     if not (isinstance(calls, list | tuple) and calls and all(isinstance(call, Mapping) for call in calls)):
-        raise _BadCalls("the calls must be a list with the arguments of generate() for each, and at least one")
+        raise UsageError("the calls must be a list with the arguments of generate() for each, and at least one")
     for number, call in enumerate(calls, start=1):
         if "prompt" in call and "messages" in call:
-            raise _BadCalls(f"call {number}: has both `prompt` and `messages`")
+            raise UsageError(f"call {number}: has both `prompt` and `messages`")
         if "prompt" in call and not _is_one_or_several(call["prompt"], lambda text: isinstance(text, str)):
-            raise _BadCalls(f"call {number}: prompt: must be a text, or a list of texts")
+            raise UsageError(f"call {number}: prompt: must be a text, or a list of texts")
         if not isinstance(call.get("chat_template_kwargs", {}), Mapping):
-            raise _BadCalls(f"call {number}: chat_template_kwargs: must be an object")
+            raise UsageError(f"call {number}: chat_template_kwargs: must be an object")
         if "messages" in call and not _is_one_or_several(call["messages"], _is_conversation):
-            raise _BadCalls(f"call {number}: {_MESSAGES}")
+            raise UsageError(f"call {number}: {_MESSAGES}")
 
 
 def _is_one_or_several(value: Any, is_one: Any) -> bool:

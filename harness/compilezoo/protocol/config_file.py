@@ -26,7 +26,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def read_base_name(path: Path) -> str:
-    """From an adapter's config. Empty where it names none."""
+    """Returns the base model that an adapter's config names, or nothing where it names none."""
     data = stripped(read_json(path))
     if not isinstance(data, dict) or not data.get("peft_type"):
         raise UsageError(f"{path}: peft_type: is missing, so this is not the config of a PEFT adapter")
@@ -34,7 +34,7 @@ def read_base_name(path: Path) -> str:
 
 
 def remote_classes(config: dict[str, Any]) -> dict[str, str]:
-    """For each auto class, where the model's own code stands in for it: `module.Class`, or `repo--module.Class`."""
+    """Maps each auto class to the model's own class for it: `module.Class`, or `repo--module.Class`."""
     return {auto: where for auto, where in (config.get("auto_map") or {}).items() if isinstance(where, str)}
 
 

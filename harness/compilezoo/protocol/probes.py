@@ -4,14 +4,14 @@ from pydantic import BaseModel
 
 
 class Output(BaseModel):
-    """Of one call: its logits or gradients, or else what it raised."""
+    """One call's logits or gradients, or else what it raised."""
 
     values: list[float] = []
     raised: str | None = None
 
 
 class Work(BaseModel):
-    """Of one decode step. These are counts, so they do not depend on the machine or its load."""
+    """The work of one decode step, in counts that do not depend on the machine or its load."""
 
     operations: int = 0
     flops: int = 0

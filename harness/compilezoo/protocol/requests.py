@@ -46,7 +46,7 @@ class Compilation:
 
     @staticmethod
     def of(case: Case, stage: Stage) -> "Compilation | None":
-        """With those of the case's settings that this stage takes."""
+        """Returns how a case is compiled at a stage, with those of its settings that the stage takes."""
         if (usual := Compilation(case.backend) if stage == "backend" else Compilation.up_to(stage)) is None:
             return None
         options = parse_settings(case.compile, "compile")

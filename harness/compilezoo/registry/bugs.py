@@ -20,12 +20,12 @@ class Bug:
 
     @property
     def stage(self) -> Stage:
-        """The first at which it shows. One of `dynamic_cache` has nothing to do with compiling."""
+        """The first stage at which it shows. A bug at `dynamic_cache` has nothing to do with compiling."""
         return min((row.stage for _, row in self.rows), key=depth_of)
 
     @property
     def names(self) -> list[str]:
-        """Of the classes in which it shows, and of the variants where their class's default config is free of it."""
+        """The classes in which it shows. A variant is named only where its class's default config is free of it."""
         by_default = {architecture for architecture, row in self.rows if row.variant == DEFAULT_VARIANT}
         names = (name if name in by_default else full_name(name, row.variant) for name, row in self.rows)
         return list(dict.fromkeys(names))
@@ -36,12 +36,14 @@ class Bug:
 
 
 def bugs(registry: Registry) -> list[Bug]:
-    """Silent ones first, and then those of most classes. A cause that the reference release has fixed is none."""
-    found = [
-        Bug(key, registry.cause_tables[key], rows, key in registry.fix_files, registry.fix_caveat(key))
-        if key in registry.cause_tables
-        else Bug(None, Cause(reason=key), rows, has_fix=False)
-        for key, rows in registry.rows_by_cause.items()
-    ]
+    """Lists the bugs that the reference versions still have: silent ones first, then those of most classes."""
+    found = []
+    for key, rows in registry.rows_by_cause.items():
+        if key in registry.cause_tables:
+            found.append(
+                Bug(key, registry.cause_tables[key], rows, key in registry.fix_files, registry.fix_caveat(key))
+            )
+        else:
+            found.append(Bug(None, Cause(reason=key), rows, has_fix=False))
     live = [bug for bug in found if not bug.cause.is_retired(registry.reference_versions.transformers)]
     return sorted(live, key=lambda bug: (not bug.cause.silent, -len(bug.names), bug.name or ""))

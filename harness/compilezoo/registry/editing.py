@@ -53,7 +53,7 @@ def require_editable(registry: Registry) -> None:
 
 @contextmanager
 def editing(registry: Registry) -> Iterator["RegistryEdit"]:
-    """No other command edits the folder meanwhile."""
+    """Starts an edit under a lock, so that no other command edits the folder meanwhile."""
     edit = RegistryEdit(registry)
     name = hashlib.sha256(os.fsencode(edit.folder.resolve())).hexdigest()[:16]
     with FileLock(Path(tempfile.gettempdir()) / f"compilezoo-{os.getuid()}-{name}.lock"):
@@ -95,7 +95,7 @@ class RegistryEdit:
             self._store(architecture, listing.read_tables())  # the bundled rows do not hold for another entry
 
     def set_expected(self, architecture: str, variant: str, table: Expectations) -> None:
-        """The class's pins of format 1 move to its rows with it."""
+        """Replaces a variant's rows, and turns the class's pins of format 1 into rows too."""
         listing = self.registry.listings[architecture]
         joined = listing.expected | {variant: table}
         tables = {name: as_stored(each, listing.entry, name) for name, each in joined.items()}
@@ -126,8 +126,9 @@ class RegistryEdit:
             tail = _take_tail(entry["known_failures"])  # it introduces the next table
             notes.extend(_comments(tomlkit.dumps({"pins": entry["known_failures"]})))
             set_keys(entry, {"known_failures": None})
-            for item in tail if any(isinstance(item, Comment) for item in tail) else ():
-                entry.add(item)
+            if any(isinstance(item, Comment) for item in tail):
+                for item in tail:
+                    entry.add(item)
 
         self.change_entry(architecture, "", drop)
         self._expected_in(listing)
@@ -150,12 +151,12 @@ class RegistryEdit:
                 raise UsageError(f"{path}: {name}: this cause has another reason already")
         self.registry = replace(self.registry, cause_tables={name: Cause(reason=reason), **self.registry.cause_tables})
 
-    def set_reference_versions(self, reference: ReferenceVersions) -> None:
+    def set_reference_versions(self, versions: ReferenceVersions) -> None:
         with self._document(self.folder / SETTINGS_FILE) as document:
             if not document:
                 document["format"] = FORMAT
-            set_keys(document.setdefault("reference", tomlkit.table()), reference.model_dump())
-        self.registry = replace(self.registry, reference_versions=reference)
+            set_keys(document.setdefault("reference", tomlkit.table()), versions.model_dump())
+        self.registry = replace(self.registry, reference_versions=versions)
 
     def diff(self) -> str:
         return "\n".join(
@@ -204,7 +205,7 @@ class RegistryEdit:
 
 
 def _saved_like(before: str, text: str) -> str:
-    """With the file's line endings and byte order mark."""
+    """Gives `text` the line endings and the byte order mark that the file had before."""
     mark = BOM if text and before.startswith(BOM) else ""
     return mark + text.replace("\n", "\r\n" if "\r\n" in before else "\n")
 
@@ -243,14 +244,15 @@ def _take_tail(item: Any) -> list[Any]:
     """Removes the blank lines and comments with which a table ends."""
     if isinstance(item, AoT):
         return _take_tail(item[-1])
-    body, tail = item.value.body if isinstance(item, Table) else [], []
+    body = item.value.body if isinstance(item, Table) else []
+    tail = []
     while body and isinstance(body[-1][1], Whitespace | Comment):
         tail.append(body.pop()[1])
     return [*(_take_tail(body[-1][1]) if body else []), *reversed(tail)]
 
 
 def _trivia(table: Any, key: str) -> Trivia | None:
-    """What surrounds a key that has a line of its own."""
+    """Returns the indent, comment and line ending of a key that has a line of its own."""
     item = table.item(key) if isinstance(table, Table) else None
     return item.trivia if isinstance(item, Item) else None
 

@@ -30,7 +30,7 @@ def expected_file(folder: Path, model_type: str) -> Path:
 
 
 def read_expected(path: Path) -> dict[str, Tables]:
-    """By class. A file that is not there holds none."""
+    """Returns a file's tables by class. A file that is not there holds none."""
     return dict(_parsed(read_text(path), path)) if path.exists() else {}
 
 
@@ -41,7 +41,8 @@ def _parsed(text: str, path: Path) -> Mapping[str, Tables]:
         architecture, _, variant = name.strip().partition(".")
         if not architecture.isidentifier():
             raise UsageError(f"{path}: {name!r} is not a class name")
-        table, variant = validate(Expectations, data, path, name), variant or DEFAULT_VARIANT
+        table = validate(Expectations, data, path, name)
+        variant = variant or DEFAULT_VARIANT
         if variant != DEFAULT_VARIANT:
             table = with_rows(table, [row.model_copy(update={"variant": variant}) for row in table.failures])
         classes.setdefault(architecture, {})[variant] = table
@@ -49,7 +50,7 @@ def _parsed(text: str, path: Path) -> Mapping[str, Tables]:
 
 
 def expected_text(classes: Mapping[str, Tables]) -> str:
-    """One row to a line, so that a change reads well in a diff."""
+    """Writes one row to a line, so that a change reads well in a diff."""
     blocks = []
     for architecture, tables in sorted(classes.items()):
         for variant, table in sorted(tables.items(), key=lambda item: (item[0] != DEFAULT_VARIANT, item[0])):
@@ -69,8 +70,9 @@ def with_rows(table: Expectations, rows: list[Row]) -> Expectations:
 
 
 def with_entry(tables: Tables, entry: Entry) -> dict[str, Expectations]:
-    """For each variant that the entry has: its table's rows, the entry's headline, and the pins of format 1."""
-    pins, joined = list(format1.rows_of_entry(entry)), {}
+    """Joins, for each of the entry's variants, its table's rows, the entry's headline and the pins of format 1."""
+    pins = list(format1.rows_of_entry(entry))
+    joined = {}
     for variant in (DEFAULT_VARIANT, *entry.variants):
         table = tables.get(variant, Expectations())
         rows = table.failures
@@ -83,7 +85,7 @@ def with_entry(tables: Tables, entry: Entry) -> dict[str, Expectations]:
 
 
 def as_stored(table: Expectations, entry: Entry, variant: str) -> Expectations:
-    """Without what `with_entry` takes from the headline, or leaves out for it."""
+    """Undoes `with_entry`: returns the table as its file holds it, without the rows that the headline gives."""
     rows = _under_headline(table.failures, entry) if variant == DEFAULT_VARIANT else table.failures
     own = [row for row in rows if row not in _headline(entry, variant)]
     # The core check's other rows hold only beside one that the headline tells.

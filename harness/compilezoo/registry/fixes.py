@@ -70,7 +70,7 @@ class Moves(Table):
 
 
 class Verified(Table):
-    """Written by `make fixes`."""
+    """The code on which `make fixes` last verified a fix."""
 
     transformers: Release
     digest: Text  # of that transformers' code and of the edits
@@ -95,7 +95,7 @@ class Fix(Table):
         """What must be said wherever it is offered."""
         if self.moves is None:
             return None
-        moved_by = self.verified and self.verified.moved_by
+        moved_by = self.verified.moved_by if self.verified else None
         size = f", by up to {moved_by:g} of the logits' spread on tiny models" if moved_by else ""
         return f"It moves eager results{size}: {self.moves.results}"
 

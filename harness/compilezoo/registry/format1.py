@@ -50,12 +50,12 @@ _SENTENCES: dict[ScenarioName, dict[str, list[str]]] = {
 
 
 def row_of(pin: Pin, **fields: Any) -> Row:
-    """Also for today's pins, which have no `during`."""
+    """Turns a pin into a row. This also serves today's pins, which have no `during`."""
     return Row.like(pin, **_place(pin.during) | fields) if pin.during else Row.like(pin, **fields)
 
 
 def rows_of_entry(entry: Entry) -> Iterator[Row]:
-    """Of its `known_failures`, where a variant that is left out means every variant."""
+    """Turns an entry's `known_failures` into rows. One that names no variant holds for every variant."""
     for known in entry.known_failures:
         variants = [known.variant] if known.variant else [DEFAULT_VARIANT, *entry.variants]
         for variant, row in product(variants, rows_of(known, reason=known.reason, cause=known.cause)):
@@ -78,7 +78,8 @@ def rows_of(known: ScopedFailure, **fields: Any) -> Iterator[Row]:
         if scenario == "forward" and known.dtype not in (None, "float32"):
             scenario = "half"  # whose calls the core check makes in that dtype
         by_chance = not _BY_CHANCE.isdisjoint(pin.parts) or not (known.scenarios or scenario == "forward")
-        for dtype in [known.dtype] if known.dtype else _DTYPES.get(scenario, [None]):
+        dtypes = [known.dtype] if known.dtype else _DTYPES.get(scenario, [None])
+        for dtype in dtypes:
             yield row_of(pin, **known.scope | {"scenario": scenario, "dtype": dtype, "by_chance": by_chance} | fields)
 
 
@@ -92,7 +93,7 @@ def other_reading(found: Pin) -> Pin | None:
 
 
 def _scenario_of(known: ScopedFailure) -> ScenarioName:
-    """Of a pin that names none."""
+    """Infers the scenario of a pin that names none."""
     (part,) = _place(known.failure.during)["part"] if known.failure.during else [None]
     return next((scenario for scenario, parts in _SENTENCES.items() if part in parts), "forward")
 
@@ -102,7 +103,8 @@ def _place(during: str) -> dict[str, Any]:
         return {"part": [ANY], "symptom": "wrong_cache"}
     if during == "the reference":
         return {"part": [ANY], "in_reference": True}
-    sentence, in_reference = during.removesuffix(_IN_REFERENCE), during.endswith(_IN_REFERENCE)
+    sentence = during.removesuffix(_IN_REFERENCE)
+    in_reference = during.endswith(_IN_REFERENCE)
     for part, sentences in (item for parts in _SENTENCES.values() for item in parts.items()):
         if sentence in sentences:
             call = sentences.index(sentence) + 1

@@ -41,10 +41,6 @@ BUNDLED = _PACKAGE / "model_registry" if IS_INSTALLED else _PACKAGE.parents[1] /
 Item = TypeVar("Item", bound=Explained)
 
 
-class _FolderSettings(Settings):
-    standalone: bool = False  # list this folder's entries only, for a repository that tests its own models
-
-
 @dataclass(frozen=True)
 class Listing:
     """An entry, and where it stands."""
@@ -60,7 +56,7 @@ class Listing:
 
     @cached_property
     def expected(self) -> dict[str, Expectations]:
-        """By variant."""
+        """The class's rows and what was measured of it, by variant."""
         return with_entry(self.read_tables(), self.entry)
 
 
@@ -77,12 +73,12 @@ class Registry:
 
     @cached_property
     def causes(self) -> dict[str, str]:
-        """Their reasons."""
+        """The reason of each cause, by name."""
         return {name: cause.reason for name, cause in self.cause_tables.items()}
 
     @cached_property
     def retired_causes(self) -> Callable[[str], frozenset[str]]:
-        """Those that a release of transformers has fixed."""
+        """A function that gives the causes that a release of transformers has fixed."""
 
         def retired(transformers: str) -> frozenset[str]:
             return frozenset(name for name, cause in self.cause_tables.items() if cause.is_retired(transformers))
@@ -94,7 +90,7 @@ class Registry:
         return cache(read_fix)
 
     def fix(self, cause: str | None) -> Fix | None:
-        """Read when it is first wanted, since few commands need any."""
+        """Reads a fix only when it is first wanted, since few commands need any."""
         return self._fixes(path) if (path := self.fix_files.get(cause or "")) else None
 
     def has_verified_fix(self, cause: str) -> bool:
@@ -116,17 +112,17 @@ class Registry:
         return tables.get(variant) or Expectations()
 
     def rows(self, architecture: str) -> list[Row]:
-        """Of all its variants."""
+        """Returns the rows of all the class's variants."""
         tables = self.listings[architecture].expected if architecture in self.listings else {}
         return [row for table in tables.values() for row in table.failures]
 
     def known_failures(self, architecture: str) -> list[Row]:
-        """Its rows but for those that the entry's headline tells."""
+        """Returns the class's rows, without those that the entry's headline tells."""
         return [row for row in self.rows(architecture) if not is_headline(row, self.listings[architecture].entry)]
 
     @cached_property
     def rows_by_cause(self) -> dict[str, list[tuple[str, Row]]]:
-        """Each with its class. A reason that a row spells out stands for a cause of its own."""
+        """The rows of each cause, each with its class. A row without a cause is filed under its reason."""
         found = defaultdict(list)
         for architecture in self.listings:
             for row in self.rows(architecture):
@@ -143,7 +139,8 @@ class Registry:
             return [overlay.parent]
         settings = _table(project, "tool", "pytest")
         paths = (_table(project, "tool", "pytest", "ini_options") or settings).get("pythonpath", [])
-        paths = paths.split() if isinstance(paths, str) else paths
+        if isinstance(paths, str):
+            paths = paths.split()
         return [*(project.parent / str(path) for path in paths), project.parent, overlay.parent]
 
     def cause_named(self, name: str) -> str | None:
@@ -166,7 +163,9 @@ class Registry:
         chosen = Variant(config={}) if variant == DEFAULT_VARIANT else entry.variants[variant]
         own, changes = (_expand(config, listings, [architecture]) for config in (entry.config, chosen.config))
         config = _merge(own, changes)
-        older = entry.older and entry.older.model_copy(update={"config": _merge(config, entry.older.config)})
+        older = entry.older
+        if older:
+            older = older.model_copy(update={"config": _merge(config, older.config)})
         return entry.model_copy(update={"config": config, "older": older, "kind": chosen.kind or entry.kind})
 
     def recipe(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Recipe | None:
@@ -174,7 +173,7 @@ class Registry:
         return Recipe.of(entry) if entry else None
 
     def without_overrides(self) -> "Registry":
-        """As if every class were new, but for what is expected of it."""
+        """Returns a registry that builds every class as if it were new, and expects the same of it."""
         generic = {key: Entry.model_fields[key].default for key in OVERRIDES}
         listings = {
             name: replace(listing, entry=listing.entry.model_copy(update=generic))
@@ -183,9 +182,10 @@ class Registry:
         return replace(self, listings=listings, has_overrides=False)
 
     def file_to_edit(self, model_type: str) -> Path | None:
-        """None where that would be a file in site-packages."""
-        folder = self.overlay or (None if IS_INSTALLED else BUNDLED)
-        return folder / f"{model_type}.toml" if folder else None
+        """Returns the file for a model type's entries, or None where that would lie in site-packages."""
+        if IS_INSTALLED and not self.overlay:
+            return None
+        return (self.overlay or BUNDLED) / f"{model_type}.toml"
 
     def has_reference_versions(self, transformers: str, torch: str) -> bool:
         installed = (Version(transformers).public, Version(torch).public)  # 2.13.0+cpu is 2.13.0
@@ -210,18 +210,19 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
     listings: dict[str, Listing] = {}
     tables: dict[str, Cause] = {}
     fix_files: dict[str, Path] = {}
-    reference = None
+    versions = None
     for folder in filter(None, (base, overlay)):
         files = _toml_files(folder)
         settings = _read_settings(folder / SETTINGS_FILE)
-        reference = settings.reference or reference
+        versions = settings.reference or versions
         listings |= _read_entries(files)
         tables |= _read_causes(folder)  # after their users, since an edit that runs meanwhile writes them before
         for path in sorted((folder / FIXES_FOLDER).glob("[!.]*.toml")):
             fix_files[_cause_named(path.stem, tables) or path.stem] = path
-    if reference is None:
+    if versions is None:
         raise UsageError(f"{base / SETTINGS_FILE}: reference: the reference versions are missing")
-    for name in sorted(fix_files.keys() - tables.keys()):
+    if strays := fix_files.keys() - tables.keys():
+        name = min(strays)
         raise UsageError(
             f"{fix_files[name]}: no cause in {CAUSES_FILE} has this file's name.{near_match(name, tables)}"
         )
@@ -240,7 +241,7 @@ def load_registry(overlay: Path | None = None, base: Path = BUNDLED) -> Registry
     return Registry(
         {name: listings[name] for name in sorted(listings.keys() - hidden)},
         tables,
-        reference,
+        versions,
         overlay,
         base,
         hidden,
@@ -256,22 +257,22 @@ def _read_causes(folder: Path) -> dict[str, Cause]:
 @lru_cache(maxsize=1024)  # a command that edits the registry reads it twice
 def _tables(kind: type[Cause | Entry], text: str, path: Path) -> Mapping[str, Any]:
     tables = parse_toml(text, path)
-    for name in tables if kind is Entry else ():
-        if not name.isidentifier():
+    for name in tables:
+        if kind is Entry and not name.isidentifier():
             raise UsageError(f"{path}: {name!r} is not a class name")
     return {name: validate(kind, data, path, name) for name, data in tables.items()}
 
 
 def open_registry(overlay: str | Path | None) -> Registry:
-    """With the folder that was given, or else the one that the working directory's project configures."""
+    """Loads the registry with the given overlay, or else the one that the working directory's project names."""
     return load_registry(Path(overlay).expanduser() if overlay else configured_overlay(Path.cwd()))
 
 
 def bundled_reference_versions() -> ReferenceVersions:
     """The releases for which the bundled overrides were written."""
-    reference = _read_settings(BUNDLED / SETTINGS_FILE).reference
-    assert reference
-    return reference
+    versions = _read_settings(BUNDLED / SETTINGS_FILE).reference
+    assert versions
+    return versions
 
 
 def read_format(folder: Path) -> int:
@@ -279,7 +280,7 @@ def read_format(folder: Path) -> int:
 
 
 def configured_overlay(start: Path) -> Path | None:
-    """`registry` under [tool.compilezoo] in the nearest pyproject.toml."""
+    """Returns the folder that `registry` names under [tool.compilezoo] in the nearest pyproject.toml."""
     if (path := _nearest_project(start)) is None or not (settings := _table(path, "tool", "compilezoo")):
         return None
     if unknown := sorted(settings.keys() - {"registry"}):
@@ -301,11 +302,11 @@ def _table(path: Path, *keys: str) -> dict[str, Any]:
     return table
 
 
-def _read_settings(path: Path) -> _FolderSettings:
+def _read_settings(path: Path) -> Settings:
     data = read_toml(path) if path.exists() else {}
     if data.get("format", FORMAT) not in range(1, FORMAT + 1):
         raise UsageError(f"{path}: format: this compilezoo reads formats up to {FORMAT}, not {data['format']!r}")
-    return validate(_FolderSettings, data, path)
+    return validate(Settings, data, path)
 
 
 def _toml_files(folder: Path) -> list[Path]:
@@ -358,7 +359,7 @@ def _cause_named(name: str, causes: Mapping[str, Cause]) -> str | None:
 
 
 def _respelled(item: Item, causes: Mapping[str, Cause], where: str) -> Item:
-    """With its cause as the file of causes spells it."""
+    """Returns the item with its cause spelled as in the file of causes."""
     if not item.cause or item.cause in causes:
         return item
     if (cause := _cause_named(item.cause, causes)) is None:
@@ -372,13 +373,13 @@ def _with_known_causes(listing: Listing, causes: Mapping[str, Cause]) -> Listing
     changes = {
         "known_failures": [_respelled(each, causes, where) for each in entry.known_failures],
         "not_applicable": [_respelled(each, causes, where) for each in entry.not_applicable],
-        "budget": entry.budget and _respelled(entry.budget, causes, where),
+        "budget": _respelled(entry.budget, causes, where) if entry.budget else None,
     }
     return replace(listing, entry=entry.model_copy(update=changes))
 
 
 def _read_tables(architecture: str, paths: Sequence[Path], causes: Mapping[str, Cause]) -> Tables:
-    """From the first of these files that has the class."""
+    """Reads a class's tables from the first of these files that has the class."""
     for path in paths:
         if tables := read_expected(path).get(architecture):
             where = f"{path}: {architecture}"

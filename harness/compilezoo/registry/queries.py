@@ -58,11 +58,13 @@ def exceptions(registry: Registry, architecture: str, variant: str = DEFAULT_VAR
 
 
 def _place(row: Row) -> str | None:
-    return row.backend or row.device if row.scenario == "forward" else row.scenario
+    if row.scenario == "forward":
+        return row.backend or row.device
+    return row.scenario
 
 
 def rows_of_variants_alone(registry: Registry, architecture: str) -> list[Row]:
-    """Those whose cause the default config does not meet in the same parts."""
+    """Returns the variants' rows whose cause the default config does not meet in the same parts."""
 
     def places(row: Row) -> set[tuple[str | None, ...]]:
         return {(row.scenario, part, row.cause, row.reason) for part in row.part}
@@ -72,13 +74,13 @@ def rows_of_variants_alone(registry: Registry, architecture: str) -> list[Row]:
 
 
 def failing_variants(registry: Registry, architecture: str) -> list[str]:
-    """Those on which plain decoding fails, at some length. The flag speaks of the default config alone."""
+    """Names the variants on which plain decoding fails at some length. The flag speaks of the default alone."""
     rows = rows_of_variants_alone(registry, architecture)
     return list(dict.fromkeys(row.variant for row in rows if row.scenario in ("forward", "thresholds")))
 
 
 def severity(registry: Registry, architecture: str) -> Severity | None:
-    """Of plain greedy decoding: the worst of the core check's failures."""
+    """Returns the severity of the core check's worst failure."""
     found = [row.severity for row in registry.expected(architecture).failures if row.sets_flag]
     return min(found, key=SEVERITIES.index, default=None)
 
@@ -93,7 +95,7 @@ def needs_a_cache(registry: Registry, architecture: str) -> bool:
 
 
 def tables_without_an_entry(registry: Registry) -> Iterator[tuple[Path, str]]:
-    """Those in the folder that is edited whose rows nothing reads, each with its file."""
+    """Yields the file and name of each table in the edited folder whose rows nothing reads."""
     for path in sorted(((registry.overlay or registry.base) / EXPECTED_FOLDER).glob("*.toml")):
         for architecture, tables in read_expected(path).items():
             listing = registry.listings.get(architecture) or registry.hidden.get(architecture)

@@ -41,7 +41,7 @@ KnownScenario = Annotated[ScenarioName, Folded, AfterValidator(known_scenario)]
 
 
 class Row(Scope, Justified):
-    """It stands for this failure in each listed part and call, and for no other. A `*` stands for any text."""
+    """One failure, in each listed part and call and in no other. A `*` stands for any text."""
 
     scenario: KnownScenario
     part: Annotated[list[PartName], BeforeValidator(_listed), Field(min_length=1)]
@@ -79,11 +79,13 @@ class Row(Scope, Justified):
 
     @property
     def failure(self) -> Pin:
-        """As an entry's headline would give it."""
+        """The row as a pin, as an entry's headline would give it."""
         details = {key: None if getattr(self, key) == ANY else getattr(self, key) for key in _DETAILS}
         if self.kind == "exception":
             details |= {"exception": self.exception, "function": self.function}
-        parts = None if self.part == [ANY] else self.part if self.part[1:] else self.part[0]
+        parts: list[str] | str | None = None
+        if self.part != [ANY]:
+            parts = self.part if len(self.part) > 1 else self.part[0]
         first_call = self.from_call or min(self.call)
         place = {"part": parts, "call": first_call if first_call > 1 else None, "in_reference": self.in_reference}
         facts: dict[str, Any] = {"kind": self.kind, "stage": self.stage} | details | place
@@ -103,7 +105,7 @@ class Row(Scope, Justified):
         return (self.scenario, self.variant) == ("forward", DEFAULT_VARIANT) and not self.scope
 
     def matches(self, found: Pin) -> bool:
-        """`found` is one failure of a run."""
+        """Whether this row stands for `found`, which is one failure of a run."""
         if (found.kind, found.stage) != (self.kind, self.stage):
             return False
         is_whole = found.part is not None  # the oldest records name no part, and not every detail
@@ -119,11 +121,11 @@ class Row(Scope, Justified):
         return is_in_part and is_in_call and found.in_reference == self.in_reference
 
     def anywhere(self) -> Self:
-        """The same symptom, in whichever part and call."""
+        """Returns a row for the same symptom in any part and call."""
         return self.model_copy(update={"part": [ANY], "call": [1], "from_call": 1})
 
     def split(self) -> list[Self]:
-        """One row for each part and call."""
+        """Splits the row into one for each part and call."""
         places = product(self.part, self.call)
         return [self.model_copy(update={"part": [part], "call": [call]}) for part, call in places]
 
@@ -146,7 +148,7 @@ class Expectations(Table):
 
 
 def merged(rows: Iterable[Row]) -> list[Row]:
-    """The same failures in the fewest rows, and in an order that does not depend on how they came."""
+    """Returns the same failures in the fewest rows, in an order that does not depend on how they came."""
     calls: dict[tuple[str, str], tuple[Row, set[int]]] = {}
     for place in (place for row in rows for place in row.split()):
         _, its_calls = calls.setdefault((_all_but_the_place(place), place.part[0]), (place, set()))

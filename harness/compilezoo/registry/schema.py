@@ -130,7 +130,9 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _reject_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, Mapping) else ():
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
             if key not in cls.model_fields and key not in (keys := _keys(cls)):
                 raise ValueError(f"unknown key {key!r}.{near_match(key, keys)}")
         return data
@@ -175,7 +177,7 @@ class Pin(Table):
         return severity_of(self.kind, self.symptom)
 
     def anywhere(self) -> Self:
-        """The same symptom, in whichever part and call."""
+        """Returns a pin for the same symptom in any part and call."""
         return self.model_copy(update={"part": None, "call": None, "during": None})
 
     def __str__(self) -> str:
@@ -183,15 +185,17 @@ class Pin(Table):
         return f"{self.kind} at {self.stage}{raised}" + (f", during {self.during}" if self.during else "")
 
     def describe(self) -> str:
-        """With all that tells it from another failure of its kind and stage."""
-        details = [
-            f"{self} in {self.function}" if self.function and self.kind != "exception" else str(self),
-            self.symptom,
-            self.part and f"part {' and '.join(self.parts)}",
-            self.call and f"from call {self.call}",
-            self.in_reference and "in the reference",
-        ]
-        return ", ".join(detail for detail in details if isinstance(detail, str))
+        """Describes the failure with all that tells it from another of its kind and stage."""
+        details = [f"{self} in {self.function}" if self.function and self.kind != "exception" else str(self)]
+        if self.symptom:
+            details.append(self.symptom)
+        if self.part:
+            details.append(f"part {' and '.join(self.parts)}")
+        if self.call:
+            details.append(f"from call {self.call}")
+        if self.in_reference:
+            details.append("in the reference")
+        return ", ".join(details)
 
 
 class Explained(Table):
@@ -246,7 +250,6 @@ class ScopedFailure(Scope):
 
     @property
     def scenarios(self) -> list[ScenarioName]:
-        """Empty where no scenario is named."""
         return [self.scenario] if isinstance(self.scenario, str) else self.scenario or []
 
 
@@ -286,7 +289,7 @@ class Variant(Table):
 
 
 class Older(Table):
-    """Further overrides, for releases before the reference on which the tiny model does not work without them."""
+    """Further overrides, without which the tiny model does not work on releases before the reference versions."""
 
     config: dict[str, Any] = {}
     config_class: Text | None = None
@@ -369,3 +372,4 @@ class ReferenceVersions(Table):
 class Settings(Table):
     format: int = FORMAT
     reference: ReferenceVersions | None = None
+    standalone: bool = False  # list this folder's entries only, for a repository that tests its own models

@@ -18,7 +18,9 @@ class Journal:
 
     def __init__(self, path: Path, shard: Shard | None = None, kept: Sequence[Result] = ()) -> None:
         self.results = {result.key: result for result in kept}
-        self._path, self._shard, self._size = path, shard, 0
+        self._path = path
+        self._shard = shard
+        self._size = 0
         self._cleanup = ExitStack()
         self._cleanup.enter_context(claimed(path))
 
@@ -36,7 +38,7 @@ class Journal:
         self._size = os.fstat(self._descriptor).st_size
 
     def add(self, result: Result) -> None:
-        """Writing the whole file anew for each result would take quadratic time."""
+        """Appends a result in place, since writing the whole file for each would take quadratic time."""
         if result.key not in self.results:
             addition = ((",\n" if self.results else "") + result.model_dump_json()).encode()
             with writing(self._path):

@@ -25,7 +25,7 @@ def merge_files(paths: Iterable[Path]) -> Merged:
 def merge(records: Mapping[Path, RunRecord]) -> Merged:
     """Of two results for one case the worse stays: a second run forgives nothing."""
     _require_one_build(records)
-    gaps = _gaps({path: record for path, record in records.items() if record.shard})
+    gaps = _gaps(records)
     results = [result for record in records.values() for result in record.results]
     worst = {result.key: result for result in sorted(results, key=_badness)}
     merged = RunRecord(
@@ -83,6 +83,8 @@ def _gaps(records: Mapping[Path, RunRecord]) -> list[str]:
     ]
     if lacking := wanted.count - len(holders):
         named = [str(index) for index in range(1, min(wanted.count, len(holders) + 10) + 1) if index not in holders]
-        indexes = ", ".join(named + ["..."] * (lacking > len(named)))
-        gaps.append(f"missing shard{'s' * (lacking > 1)} {indexes} of {wanted.count}")
+        if lacking > len(named):
+            named.append("...")
+        noun = "shards" if lacking > 1 else "shard"
+        gaps.append(f"missing {noun} {', '.join(named)} of {wanted.count}")
     return gaps

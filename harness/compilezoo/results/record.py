@@ -53,7 +53,7 @@ class RunRecord(Data):
             write_atomically(path, self.text())
 
     def text(self) -> str:
-        """One result a line, so that two records diff well."""
+        """Returns JSON with one result to a line, so that two records diff well."""
         head = self.model_dump_json(exclude={"results"}).removesuffix("}")
         results = sorted(self.results, key=lambda result: result.key)
         lines = ",\n".join(result.model_dump_json() for result in results)

@@ -143,7 +143,7 @@ class Failure(Data):
 
     @property
     def signature(self) -> Pin | None:
-        """Equal for one symptom in several parts."""
+        """The pin without its part and call, which is equal for one symptom in several parts."""
         return pin.anywhere() if (pin := self.pin) else None
 
 
@@ -200,7 +200,7 @@ class CallCounts(Data):
 
 
 class Speed(Data):
-    """Of a checkpoint with its real weights."""
+    """How fast a checkpoint with its real weights decodes, and how long it takes to compile."""
 
     compile_seconds: float
     eager_tokens_per_second: float
@@ -208,7 +208,7 @@ class Speed(Data):
 
     @property
     def pays_after_tokens(self) -> int | None:
-        """None where compiled is no faster."""
+        """After how many tokens compiling has paid off, or None where compiled is no faster."""
         eager, compiled = self.eager_tokens_per_second, self.compiled_tokens_per_second
         return round(self.compile_seconds / (1 / eager - 1 / compiled)) if compiled > eager > 0 else None
 
@@ -236,7 +236,7 @@ class Imports(Data):
 
 
 class RunOptions(Data):
-    """Those beside the case on which a result depends, where they are not the defaults."""
+    """The options beside the case on which a result depends, where they are not the defaults."""
 
     timeout: float | None = None
     memory: float | None = None
@@ -276,7 +276,7 @@ class Measurement(BaseModel):
 
     @property
     def failures(self) -> list[Failure]:
-        """Of every part and path."""
+        """The failures of every part and path."""
         return [failure for part in self.parts for failure in part.failures] or [*filter(None, [self.failure])]
 
     def conclude(self, last_stage: Stage) -> None:
@@ -290,7 +290,8 @@ class Measurement(BaseModel):
             skips = [part.skip for part in reversed(self.parts) if part.skip]
             # What the machine lacks comes first: with it, the case might have been checked.
             skips.sort(key=lambda skip: skip.outcome != "not_run")
-            self.skip = skips[0] if skips else self.skip
+            if skips:
+                self.skip = skips[0]
             self.outcome = self.skip.outcome if self.skip else "not_applicable"
 
 
@@ -318,7 +319,7 @@ class Result(Measurement, Case):
 
     @property
     def counters(self) -> dict[str, object]:
-        """For JUnit XML."""
+        """The facts and counts that JUnit XML shows as a case's properties."""
         facts = {"outcome", "expected", "reused", "attempts", "graphs", "max_gap", "upstream_flag"}
         counts = ("graph_breaks", "recompiles", "executions", "cuda_graphs", "cuda_rerecords", "cuda_replays")
         sums = {name: sum(getattr(call, name) for call in self.calls) for name in counts}
@@ -326,7 +327,7 @@ class Result(Measurement, Case):
 
     @property
     def status(self) -> Status:
-        """As the run saw it."""
+        """The status as the run saw it, whatever today's registry says."""
         return status_of(self.outcome, is_expected=self.expected, has_missed=bool(self.missed))
 
 
@@ -355,7 +356,7 @@ class Environment(Data):
 
 
 def pins_of(failures: Iterable[Failure]) -> list[Pin]:
-    """One for each signature, with all the parts that show it."""
+    """Returns one pin for each signature, with all the parts that show it."""
     groups: dict[Pin, list[Pin]] = {}
     for pin in filter(None, (failure.pin for failure in failures)):
         groups.setdefault(pin.anywhere(), []).append(pin)

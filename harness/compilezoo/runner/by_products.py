@@ -10,7 +10,7 @@ from compilezoo.runner.run import Run
 
 
 def by_products(run: Run, core: Result) -> Iterator[Result]:
-    """Only a pass is taken. Each comes for the scenario's own backend, and for the one that was asked of all."""
+    """Yields the passes that follow from a core check's, for the scenario's backend and for the core check's."""
     if not (run.settings.takes_shortcuts and _yields(core) and core.outcome == "pass"):
         return
     for scenario in all_scenarios():

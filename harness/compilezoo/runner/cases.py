@@ -17,7 +17,7 @@ from compilezoo.terms import Stage, depth_of, device_type
 
 
 def run_case(run: Run, case: Case) -> tuple[Result, Verdict]:
-    """Each further attempt has the same seed and fresh processes."""
+    """Measures and judges a case. An unexpected failure is tried again, with the same seed and fresh processes."""
     started = time.monotonic()
     earlier: list[Failure] = []
     measurement = skipped(run.registry, case) or _quick_pass(run, case) or _attempt(run, case)

@@ -36,7 +36,8 @@ class Dependencies:
 
     def __init__(self, sources: Sources, store: Store, exports: Callable[[], Mapping[str, Sequence[str]]]) -> None:
         self._sources, self._store, self._exports = sources, store, exports
-        self._outlines, self.text_of = cache(self._read_outlines), cache(self._read_text)
+        self._outlines = cache(self._read_outlines)
+        self.text_of = cache(self._read_text)
 
     def baseline(self, footprint: Footprint) -> Baseline:
         digests = [content[:_DIGITS] for _, content in self._pieces(footprint)]
@@ -60,7 +61,7 @@ class Dependencies:
         return [piece for (piece, content), old in pieces if content[:_DIGITS] != old]
 
     def _pieces(self, footprint: Footprint) -> Iterator[tuple[str, str]]:
-        """Each with its title and digest. How many there are depends on the footprint alone."""
+        """Yields the title and digest of each piece. How many there are depends on the footprint alone."""
         ours = [name for name in footprint.modules if name.partition(".")[0] == "transformers"]
         for module, functions in footprint.functions.items():
             bodies = [outline.bodies for outline in self._outlines(module)]
@@ -95,7 +96,7 @@ class Dependencies:
         return [entry for outline in outlines for entry in outline.entries]
 
     def _read_outlines(self, module: str) -> list[Outline]:
-        """Of each file that the module could come from."""
+        """Returns the outline of each file that the module could come from."""
         outlines = []
         for path in self._sources.paths(Imports(modules=[module])):
             if not (content := self._sources.file(path)):

@@ -36,7 +36,8 @@ class Expected:
         return self.row.cause
 
     def describe(self) -> str:
-        return f"{self.pin.describe()}{'' if self.is_measured else f' ({NOT_MEASURED})'}: {self.reason}"
+        remark = "" if self.is_measured else f" ({NOT_MEASURED})"
+        return f"{self.pin.describe()}{remark}: {self.reason}"
 
 
 def matches(row: Row, failure: Failure) -> bool:
@@ -78,7 +79,7 @@ class CaseExpectations:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """Those that were measured for this class, variant and scenario. A user's own model has none."""
+        """The rows that were measured for this class, variant and scenario. A user's own model has none."""
         return [] if own_target(self.case.variant) else self._rows_of(recorded_as(self.case))
 
     @cached_property
@@ -159,14 +160,17 @@ class CaseExpectations:
 
     def _rules(self, failure: Failure, *, always: bool = False) -> Iterator[Row]:
         """What may explain a failure that has no row. No rule overrides a measurement."""
-        case, is_open = self.case, always or not self._was_measured(failure)
+        case = self.case
+        is_open = always or not self._was_measured(failure)
         if own_target(case.variant):
             rows = self._rows_of(recorded_as(case))
             yield from (row.model_copy(update={"call": [1], "from_call": 1}) for row in rows)
         if is_open and (recorded_as(case) != "forward" or self._needs_a_gpu(failure)):
             yield from (row.anywhere() for row in self.core_rows)  # every scenario decodes as the core check does
         for name, cause in self.registry.cause_tables.items():
-            for rule in () if name in self._retired else cause.known_failures:
+            if name in self._retired:
+                continue
+            for rule in cause.known_failures:
                 is_of_another_device = rule.device not in (None, "cpu")  # rows are measured on the CPU
                 if (is_open or is_of_another_device) and self._holds(rule) and self._has_traits_of(rule):
                     yield format1.row_of(rule.failure, scenario=case.scenario, cause=name)
@@ -182,7 +186,7 @@ class CaseExpectations:
         return is_in_scenario and known.variant in (None, case.variant) and is_in_scope(known, case, self.environment)
 
     def _has_traits_of(self, rule: Rule) -> bool:
-        """The oldest records have no traits."""
+        """Whether the tiny model fits the rule. The oldest records have no traits, and fit every rule."""
         traits = set(self.traits)
         has_traits = not traits or (set(rule.where) <= traits and traits.isdisjoint(rule.unless))
         return has_traits and {self.case.architecture, self.case.name}.isdisjoint(rule.spares)

@@ -59,7 +59,7 @@ class Sources:
         )
 
     def package(self, module: str) -> str:
-        """All the source of the top-level package that holds `module`."""
+        """Digests all the source of the top-level package that holds `module`."""
         top = module.partition(".")[0]
         if top not in self._packages:
             if not (homes := self._home(top)):
@@ -69,7 +69,7 @@ class Sources:
         return self._packages[top]
 
     def of(self, imports: Imports) -> str:
-        """With the modules beside those of each package, since one that scans its folder would import a new one."""
+        """Digests the modules' files and their packages' listings, since a package may import whatever it finds."""
         return digest([self.file(path) for path in self.paths(imports)], self.listings(imports))
 
     def listings(self, imports: Imports) -> list[list[str]]:
@@ -84,7 +84,7 @@ class Sources:
         return None
 
     def were_edited(self, imports: Imports) -> bool:
-        """Since this run began, so that nobody knows which version a case executed."""
+        """Whether a file changed since this run began, so that nobody knows which version a case executed."""
         for path in self.paths(imports):
             try:
                 if os.stat(path).st_ctime_ns >= self._started:  # noqa: PTH116 - Path costs four times as much

@@ -1,4 +1,4 @@
-"""A module's source as digests of its syntax tree. Comments and layout count for nothing, and docstrings apart."""
+"""A module's source as digests of its syntax tree. Comments and spacing count for nothing, and docstrings apart."""
 
 import ast
 from collections import defaultdict
@@ -13,7 +13,7 @@ _SCRIPTED = b"jit.script"  # TorchScript runs a function's source, and never the
 
 
 class MappingLine(BaseModel):
-    """Of an auto mapping."""
+    """One entry of an auto mapping."""
 
     words: list[str]
     digest: str
@@ -47,7 +47,7 @@ def outline_of(source: bytes, *, has_mappings: bool = False) -> Outline:
 
 
 def _take_docstrings(tree: ast.Module) -> list[tuple[str, str]]:
-    """Each with the name of what it documents."""
+    """Removes the docstrings from a tree, and returns each with the name of what it documents."""
     docstrings = []
     for node in ast.walk(tree):
         if not isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):

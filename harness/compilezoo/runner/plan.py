@@ -179,7 +179,7 @@ def _backends(
 
 
 def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = ("cpu",)) -> list[Case]:
-    """Those in which the registry says that it shows, each with the cheapest backend that reaches it."""
+    """Lists the cases in which the registry says that a cause shows, each with the cheapest backend for it."""
     cases = []
     rows = registry.rows_by_cause.get(registry.require_cause(cause), ())
     for (architecture, row), device in product(rows, devices):
@@ -187,14 +187,16 @@ def cases_of_cause(registry: Registry, cause: str, devices: Sequence[Device] = (
             continue
         scenario = scenario_named(row.scenario)
         needs_compiler = row.sets_flag or scenario.needs_compiler or row.stage in COMPILER_STAGES
-        compiler: Backend = "inductor" if row.stage in ("inductor", "cudagraphs") else "aot_eager"
+        compiler: Backend = "none"
+        if needs_compiler:
+            compiler = "inductor" if row.stage in ("inductor", "cudagraphs") else "aot_eager"
         cases.append(
             Case(
                 architecture=architecture,
                 variant=row.variant,
                 scenario=row.scenario,
                 device=device,
-                backend=row.backend or (compiler if needs_compiler else "none"),
+                backend=row.backend or compiler,
                 compile=tuple(row.compile or ()),
                 dtype=row.dtype or scenario.dtypes[0],
             )
@@ -238,7 +240,7 @@ def parse_names(what: str, names: str, known: Sequence[Name]) -> list[Name]:
 
 
 def one_case(run: Run, asked: Case) -> Case:
-    """`asked` may have a model type for its architecture."""
+    """Plans exactly one case. `asked` may have a model type for its architecture."""
     settings = asked.model_dump(include={"device", "backend", "compile", "dtype", "seed", "variant"})
     case, *others = plan_cases(run, Selection([asked.architecture], scenarios=[asked.scenario], **settings))
     if any(other.dtype != case.dtype for other in others):

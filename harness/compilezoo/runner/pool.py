@@ -18,7 +18,7 @@ Answer = TypeVar("Answer")
 def spread(
     run: Run, work: Callable[[Run, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
-    """The answers in the order of `items`."""
+    """Yields the answers in the order of `items`."""
     with _started(run, work, items, workers) as futures:
         yield from (future.result() for future in futures)
 
@@ -26,7 +26,7 @@ def spread(
 def spread_until(
     deadline: float, run: Run, work: Callable[[Run, Item], Answer], items: Sequence[Item], workers: int | None = None
 ) -> Iterator[Answer]:
-    """The answers as they come. What still runs when time.monotonic() reaches `deadline` is dropped."""
+    """Yields the answers as they come. What still runs when time.monotonic() reaches `deadline` is dropped."""
     with _started(run, work, items, workers) as futures, suppress(TimeoutError):
         yield from (future.result() for future in as_completed(futures, deadline - time.monotonic()))
 

@@ -16,7 +16,7 @@ _VERSION_FILES = {"transformers": "__init__.py", "torch": "version.py"}
 
 
 def installed(package: str) -> Version | None:
-    """From its source: a checkout on PYTHONPATH has no metadata, or that of some other copy."""
+    """Reads a package's version from its source: a checkout on PYTHONPATH has no metadata, or another copy's."""
     spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
         raise UsageError(f"{package} is not installed")
@@ -25,7 +25,9 @@ def installed(package: str) -> Version | None:
 
 def version_in(package: Path) -> Version | None:
     path = package / _VERSION_FILES[package.name]
-    for statement in ast.parse(path.read_bytes()).body if path.is_file() else ():
+    if not path.is_file():
+        return None
+    for statement in ast.parse(path.read_bytes()).body:
         match statement:
             case ast.Assign(targets=[ast.Name(id="__version__")], value=ast.Constant(value=str(version))):
                 return Version(Version(version).base_version)

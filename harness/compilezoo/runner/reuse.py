@@ -20,7 +20,7 @@ from compilezoo.runner.run import Run
 from compilezoo.runner.store import Store
 from compilezoo.runner.verdict import Verdict
 
-# A full disk or a machine going down can cause any other kind.
+# A full disk or a machine going down can bring about any other kind.
 _SURELY_THE_MODELS = ("mismatch", "graph_break", "recompile", "never_compiled")
 _NOTHING = Imports(modules=[])
 _LIBRARIES = {"compilezoo", "torch", "transformers", *sys.stdlib_module_names}
@@ -41,14 +41,15 @@ class Imported(BaseModel):
 class ResultCache:
     def __init__(self, run: Run, store: Store) -> None:
         self.run, self._store = run, store
-        self._sources, self._started_ns = Sources(), time.time_ns()
+        self._sources = Sources()
+        self._started_ns = time.time_ns()
         self._dependencies = Dependencies(self._sources, store, lambda: run.servers.survey().exports)
         self._server = cache(self._read_server)
         self._stored_servers: dict[int, tuple[Footprint, str | None]] = {}  # by id, which holding it keeps taken
         self._remember_survey()
 
     def _remember_survey(self) -> None:
-        """Only the CPU's is kept, since whether a GPU works is asked anew in every run."""
+        """Keeps the CPU server's greeting for later runs. Whether a GPU works is asked anew in every run."""
         name = digest(self._sources.installation, self._sources.package("transformers"))
         if survey := self._store.get(Survey, name):
             survey.environment = with_current_tools(survey.environment)
@@ -104,7 +105,7 @@ class ResultCache:
     def _save(
         self, result: Result, own: Sequence[Footprint | None], preloaded: Footprint | None, yielded_ns: int = 0
     ) -> Result:
-        """`own` holds the footprints of the result's processes, with None where one died."""
+        """Stores a result with what it depends on. `own` holds its processes' footprints, or None where one died."""
         used = list(filter(None, own))
         servers = [self._store_server(preloaded)] if own else []
         imports = _beside_the_libraries(used)
@@ -162,7 +163,7 @@ class ResultCache:
         )
 
     def _fingerprint(self, case: Case, imports: Imports) -> str:
-        """It covers whole packages, so that a record can be resumed without the store."""
+        """Digests a case's setting and whole packages, so that a record can be resumed without the store."""
         entry = self.run.registry.entry(case.architecture)
         packages = ["transformers", entry.module if entry else "transformers", *imports.modules]
         files = self._sources.of(Imports(modules=[], files=imports.files))
@@ -180,7 +181,7 @@ class ResultCache:
         return self._stored_servers[id(footprint)][1]
 
     def _read_server(self, name: str) -> tuple[Baseline | None, list[str]]:
-        """Its baseline, and what has changed of it."""
+        """Returns a server's baseline, and the pieces of it that have changed."""
         baseline = self._store.get(Baseline, name)
         if baseline is None:
             return None, ["the cache folder"]

@@ -56,7 +56,8 @@ class Run:
         return judge(case, measurement, self.registry, self.environment())
 
     def target(self, case: Case) -> Target:
-        registry, source = self.registry, self.settings.source
+        registry = self.registry
+        source = self.settings.source
         return Target(
             case=Case(**case.model_dump(include=set(Case.model_fields))),  # without what a result adds
             recipe=registry.recipe(case.architecture, DEFAULT_VARIANT if source else case.variant),

@@ -48,7 +48,7 @@ class Sandbox:
         self.preloaded: Footprint | None = None  # the code that the server itself has used
 
     def twin(self) -> Self:
-        """With a server of its own."""
+        """Returns a sandbox like this one, with a server of its own."""
         other = copy.copy(self)
         other._server = None
         return other
@@ -80,7 +80,7 @@ class Sandbox:
             self._server = None
 
     def abort(self) -> None:
-        """From another thread: the request at hand, and every later one, ends in an error at once."""
+        """Another thread may call this. The request at hand, and every later one, then ends in an error at once."""
         self._is_aborted = True
         if server := self._server:
             server.hang_up()

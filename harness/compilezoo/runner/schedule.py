@@ -35,7 +35,7 @@ class Durations(BaseModel):
         return Durations(seconds=seconds)
 
     def estimate(self, cases: Sequence[Case]) -> list[float]:
-        """Without a record, the mean of its kind of case, scaled by how slow its architecture is in other kinds."""
+        """Gives each case's recorded seconds, or else the mean of its kind, scaled by how slow its class is."""
         means = {kind: mean(times.values()) for kind, times in self.seconds.items() if any(times.values())}
         ratios: dict[str, list[float]] = defaultdict(list)
         for kind, usual in means.items():
@@ -52,7 +52,7 @@ class Durations(BaseModel):
 
 
 def longest_first(cases: Sequence[Case], durations: Durations) -> list[Case]:
-    """In this order, workers end together."""
+    """Puts the longest cases first, so that the workers end together."""
     seconds = dict(zip((case.key for case in cases), durations.estimate(cases), strict=True))
     return sorted(cases, key=lambda case: (-seconds[case.key], case.key))
 

@@ -14,7 +14,7 @@ from compilezoo.terms import Device
 
 class Servers:
     def __init__(self, first_path: Path | None = None) -> None:
-        """With `first_path`, they import the transformers in that folder."""
+        """With `first_path`, the servers import the transformers in that folder."""
         self._first_path = first_path
         self._sandboxes: dict[Device, Sandbox] = {}
         self._footprints: list[Footprint | None] | None = None
@@ -33,7 +33,7 @@ class Servers:
         return reply.answer
 
     def require(self, request: Request[Answer], about: str) -> Answer:
-        """Raises where there is no answer."""
+        """Returns the answer to a request, and raises where there is none."""
         answer = self.ask(request)
         if not isinstance(answer, Unanswered):
             return answer
@@ -43,7 +43,7 @@ class Servers:
 
     @contextmanager
     def noting_footprints(self) -> Iterator[list[Footprint | None]]:
-        """Collects that of each process that answers meanwhile, and None for each that dies."""
+        """Collects the footprint of each process that answers meanwhile, and None for each that dies."""
         self._footprints = []
         try:
             yield self._footprints

@@ -30,7 +30,8 @@ def measure_whole(servers: Servers, request: CheckRequest) -> Measurement:
 
 def measure_and_place(servers: Servers, request: CheckRequest, stages: Sequence[Stage]) -> Measurement:
     """A worker tells the uncompiled stages apart. Each stage of compilation before the last takes a process."""
-    measurement, last = measure_whole(servers, request), stages[-1]
+    measurement = measure_whole(servers, request)
+    last = stages[-1]
     for stage in (each for each in stages[:-1] if each in COMPILER_STAGES):
         names = [part.name for part in measurement.parts if any(failure.stage == last for failure in part.failures)]
         if not names:

@@ -52,13 +52,16 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
     absent = merged(place for row in expectations.rows for place in expectations.missed(row, measurement))
     missed = list(map(expectations.spelled_out, absent))
 
-    failure, recorded = measurement.failure, next(iter(missed), None)
+    failure = measurement.failure
+    recorded = missed[0] if missed else None
     if unexpected:
-        status, failure = "unexpected failure", unexpected[0]
+        status = "unexpected failure"
+        failure = unexpected[0]
     elif missed:
         status = "unexpected pass"
     elif explained:
-        status, (failure, recorded) = "known failure", explained[0]
+        status = "known failure"
+        failure, recorded = explained[0]
     else:
         # An entry that waits only for a package stays right for those who lack it.
         is_news = outcome in ("pass", "flaky") and entry is not None and has_no_flag and not entry.requires
@@ -67,7 +70,7 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
 
 
 def causes_with_fixes(result: Result, verdict: Verdict, registry: Registry) -> dict[str, bool]:
-    """Those of its failures, and whether that is recorded. A new failure may be a known error in a known function."""
+    """Maps each fixable cause of a result's failures to whether it is recorded, or only looks like the failure."""
     recorded = (expected.cause for _, expected in verdict.explained)
     alike = (
         cause

@@ -29,7 +29,8 @@ def audit_architecture(run: Run, architecture: str, faults: Sequence[str], seed:
     entry = run.registry.entry(architecture)
     if entry and entry.out_of_scope:
         return Audit(architecture=architecture, problem=run.registry.reason(entry))
-    target, compilation = run.target(Case(architecture=architecture, seed=seed)), Compilation.up_to("dynamo")
+    target = run.target(Case(architecture=architecture, seed=seed))
+    compilation = Compilation.up_to("dynamo")
     request = AuditRequest(target=target, faults=faults, limits=run.settings.limits, compilation=compilation)
     if isinstance(trials := run.servers.ask(request), Unanswered):
         return Audit(architecture=architecture, problem=trials.reason)

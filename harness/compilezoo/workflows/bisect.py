@@ -32,7 +32,7 @@ class Probe:
 
     @property
     def failures(self) -> dict[tuple[Place, object], Failure]:
-        """By place and symptom. The function is left out, since it may have been renamed."""
+        """The failures by place and symptom. The function is left out, since it may have been renamed."""
         return {
             ((result.key, part.name, part.path), (failure.kind, failure.symptom, failure.exception)): failure
             for result in self.results
@@ -58,7 +58,9 @@ def bisect(
     history: History, arguments: Sequence[str], scratch: Path, tell: Callable[[str, Mark, str, int], None]
 ) -> Culprit:
     """`arguments` are those of `check`. `tell` gets each point, its mark, why, and how many points are left."""
-    goods, bad, skipped = [history.good], history.bad, list[str]()
+    goods = [history.good]
+    bad = history.bad
+    skipped: list[str] = []
     left = history.between(goods, bad)
     at_bad = _probe_end(history, bad, arguments, scratch)
     if not at_bad.failures:

@@ -82,7 +82,8 @@ def _registry_for(found: Identified, registry: Registry) -> Registry:
     """Lists the model alone, with the entry and rows of the nearest class that it descends from."""
     listings = {**registry.hidden, **registry.listings}
     base = next((listings[name] for name in found.lineage if name in listings), None)
-    entry = (base and registry.resolved(base.architecture)) or Entry(kind=found.kind, supports_static_cache=True)
+    inherited = registry.resolved(base.architecture) if base else None
+    entry = inherited or Entry(kind=found.kind, supports_static_cache=True)
     if any(variant.kind for variant in entry.variants.values()):  # a switch adds or removes the encoder
         entry = entry.model_copy(update={"kind": found.kind})
     listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"), base.read_tables if base else dict)
@@ -90,7 +91,7 @@ def _registry_for(found: Identified, registry: Registry) -> Registry:
 
 
 def exit_code(results: Sequence[Result]) -> int:
-    """By what was measured, whatever the registry expects."""
+    """Returns the exit code for what was measured, whatever the registry expects."""
     outcomes = {result.outcome for result in results}
     if "fail" in outcomes:
         return FAILED

@@ -52,7 +52,8 @@ def results_to_tag(
 
 
 def _matching(record: RunRecord, registry: Registry, name: str, wanted: Mapping[str, object]) -> list[Result]:
-    listed, folded = registry.lookup(name), name.strip().casefold()
+    listed = registry.lookup(name)
+    folded = name.strip().casefold()
     results = [
         result
         for result in record.results
@@ -72,7 +73,7 @@ def _matching(record: RunRecord, registry: Registry, name: str, wanted: Mapping[
 
 
 def overrides_change(settings: Sequence[str]) -> Change:
-    """From KEY=VALUE settings. A key may be dotted; a value is TOML, or else a string."""
+    """Turns KEY=VALUE settings into an edit of `config`. A key may be dotted; a value is TOML, or else a string."""
     parsed = []
     for setting in settings:
         if not (found := re.fullmatch(r"\s*(\w+(?:\.\w+)*)\s*=\s*(\S.*)", setting, re.ASCII)):
@@ -100,14 +101,16 @@ def overrides_change(settings: Sequence[str]) -> Change:
 
 def with_overrides(run: Run, case: Case, overrides: Change) -> Registry:
     """The registry in which to try overrides. They reach a file only with a verdict."""
-    edit, model_type, stub = RegistryEdit(run.registry), "", {}
+    edit = RegistryEdit(run.registry)
+    model_type = ""
+    stub = {}
     if case.architecture not in run.registry.listings:
-        probe, _ = run_case(
-            run, Case(architecture=case.architecture, backend="none")
-        )  # tells the kind even if it fails
+        # The result tells the kind even if it fails.
+        probe, _ = run_case(run, Case(architecture=case.architecture, backend="none"))
         if probe.kind is None:
             raise HarnessError(probe.failure.message if probe.failure else "; ".join(probe.notes))
-        model_type, stub = probe.model_type or "", {"kind": probe.kind, "reason": "Not measured yet."}
+        model_type = probe.model_type or ""
+        stub = {"kind": probe.kind, "reason": "Not measured yet."}
 
     def change(entry: Any) -> None:
         overrides(entry)

@@ -40,7 +40,7 @@ def with_needs(registry: Registry, names: Sequence[str]) -> list[str]:
 
 
 def mend(tree: Tree, registry: Registry, names: Sequence[str], refused: Mapping[str, str] | None = None) -> Mending:
-    """In memory. A fix that does not apply leaves the tree as it was, as do the `refused` ones."""
+    """Applies fixes to the tree in memory. One that does not apply, or is `refused`, leaves the tree as it was."""
     mending = Mending(stale=dict(refused or {}))
     for cause in with_needs(registry, names):
         fix = registry.fix(cause)
@@ -55,19 +55,22 @@ def mend(tree: Tree, registry: Registry, names: Sequence[str], refused: Mapping[
         except DoesNotApply as problem:
             mending.stale[cause] = str(problem)
             continue
-        (mending.applied if mending.files[cause] else mending.already_there).append(cause)
-        if mending.files[cause] and (test := registry.fix_test(cause)):
+        if not mending.files[cause]:
+            mending.already_there.append(cause)
+            continue
+        mending.applied.append(cause)
+        if test := registry.fix_test(cause):
             tree.add(f"{fix.test_folder}/test_{cause}.py", test)
     return mending
 
 
 def is_mended(tree: Tree, registry: Registry, cause: str) -> bool:
-    """On the disk."""
+    """Whether the files on the disk have the cause's fix already."""
     return cause in mend(Tree(tree.package), registry, [cause]).already_there
 
 
 def _apply_fix(tree: Tree, fix: Fix) -> list[str]:
-    """The files that it changed."""
+    """Applies a fix's edits, and returns the files that they changed."""
     before: dict[str, str] = {}
     for edit in fix.edits:
         before = _apply(tree, edit, fix.edits) | before
@@ -79,8 +82,9 @@ def _apply_fix(tree: Tree, fix: Fix) -> list[str]:
 
 
 def _apply(tree: Tree, edit: Edit, all_edits: Sequence[Edit]) -> dict[str, str]:
-    """The files that it changed, as they were."""
-    site, before = Site(edit.file, edit.function), dict[str, str]()
+    """Applies an edit to its function and that function's twins. Returns the changed files as they were."""
+    site = Site(edit.file, edit.function)
+    before: dict[str, str] = {}
     try:
         if not tree.has(site.file):
             raise DoesNotApply("there is no such file")

@@ -23,7 +23,7 @@ _CASES_TRIED = 3  # another release may lack a class, or fail its case for anoth
 
 
 def mend_and_check(tree: Tree, registry: Registry, names: Sequence[str]) -> Mending:
-    """In memory. A fix that fails its check is left out, with those that need it."""
+    """Applies fixes in memory. One that fails its check is left out, with those that need it."""
     mending = mend(tree, registry, names)
     unverified = [cause for cause in mending.applied if not is_verified_on(tree, registry, cause)]
     if not unverified:
@@ -71,13 +71,15 @@ def _problems(tree: Tree, registry: Registry, files: dict[str, list[str]]) -> It
 
 
 def _import_error(folder: Path, files: Sequence[str]) -> str | None:
-    """Modular files are only sources for transformers' converter."""
+    """Imports the changed files and returns the error. Modular files are left out, since nothing imports them."""
     modules = [module_of(file) for file in files if "/modular_" not in file]
     script = "import importlib, sys\nfor module in sys.argv[1:]: importlib.import_module(module)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
     ended = subprocess.run([sys.executable, "-P", "-c", script, *modules], capture_output=True, env=environment)
     last_line = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    return (last_line or f"exit status {ended.returncode}") if ended.returncode else None
+    if not ended.returncode:
+        return None
+    return last_line or f"exit status {ended.returncode}"
 
 
 def _case_problem(before: Run, after: Run, cause: str) -> str | None:
@@ -111,7 +113,8 @@ def _spoiled(old: Result, new: Result, registry: Registry, cause: str) -> str | 
     """The message of a failure in a part that passed before."""
     if new.outcome == "error" and old.outcome != "error" and new.failure:
         return new.failure.message
-    fix, passed = registry.fix(cause), {(part.name, part.path) for part in old.parts if part.outcome == "pass"}
+    fix = registry.fix(cause)
+    passed = {(part.name, part.path) for part in old.parts if part.outcome == "pass"}
     for part in new.parts:
         is_refusal = bool(part.failure and fix and fix.refusal and fix.refusal in part.failure.message)
         if part.failure and (part.name, part.path) in passed and not is_refusal:

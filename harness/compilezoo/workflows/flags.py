@@ -32,7 +32,7 @@ class Correction:
 
 
 def correct_flags(tree: Tree, registry: Registry) -> Correction:
-    """In memory."""
+    """Corrects the flags in the tree's copy in memory, and says what it changed."""
     try:
         return _correct(tree, registry, Classes(tree))
     except DoesNotApply as problem:
@@ -40,7 +40,8 @@ def correct_flags(tree: Tree, registry: Registry) -> Correction:
 
 
 def _correct(tree: Tree, registry: Registry, classes: Classes) -> Correction:
-    correction, wanted = Correction(), dict[ModelClass, tuple[bool, str]]()
+    correction = Correction()
+    wanted: dict[ModelClass, tuple[bool, str]] = {}
     for name, listing in registry.listings.items():
         entry = listing.entry
         if entry.module != "transformers" or (cls := classes.find(name)) is None:
@@ -56,7 +57,8 @@ def _correct(tree: Tree, registry: Registry, classes: Classes) -> Correction:
                 correction.left[name] = f"{entry.cause} is mended in this checkout, so measure it again"
             else:
                 wanted[cls] = False, _SENTENCE_END.split(one_line(registry.reason(entry) or ""))[0].rstrip(".;")
-                (correction.lowered if classes.flag(cls) else correction.explained).append(name)
+                changed = correction.lowered if classes.flag(cls) else correction.explained
+                changed.append(name)
 
     # Whoever would get a new flag from one of these is given the old one as its own.
     for heir in [heir for cls in wanted for heir in classes.heirs(cls) if heir not in wanted]:

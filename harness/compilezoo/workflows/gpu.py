@@ -80,7 +80,8 @@ class GpuJob:
         return self.cache.run_case(case, zoo)
 
     def write_reports(self) -> list[Path]:
-        record, registry = RunRecord.read(self.record_path), self.zoo.registry
+        record = RunRecord.read(self.record_path)
+        registry = self.zoo.registry
         pages = {
             f"{self.device}.html": html_page(record, registry),
             f"{self.device}.md": markdown_summary(record, registry),
@@ -91,7 +92,8 @@ class GpuJob:
         return [self.record_path, *(self.folder / name for name in pages)]
 
     def exit_code(self) -> int:
-        results, is_strict = self.results.values(), self.zoo.has_reference_versions()
+        results = self.results.values()
+        is_strict = self.zoo.has_reference_versions()
         if not self.problems and any(Verdict(result.status).is_red(is_strict) for result in results):
             return FAILED
         return COULD_NOT_RUN if self.problems or self.left or not any(each.was_checked for each in results) else 0

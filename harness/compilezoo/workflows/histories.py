@@ -28,19 +28,20 @@ class History(Protocol):
         """The points that may still be the first bad one, but for `bad`. The one that halves them best comes first."""
 
     def install(self, point: str) -> Path:
-        """The folder to import it from."""
+        """Installs a point, and returns the folder to import it from."""
 
     def describe(self, point: str) -> str: ...
 
 
 class Releases:
-    """Each is installed into a folder of its own, with those of its dependencies that the environment lacks."""
+    """A package's releases. Each gets a folder of its own, with the dependencies that the environment lacks."""
 
     noun = "release"
 
     def __init__(self, good: str, bad: str, folder: Path) -> None:
         packages = {name.rpartition("==")[0].strip() or _PACKAGES[0] for name in (good, bad)}
-        self._package, self._folder = packages.pop(), folder
+        self._package = packages.pop()
+        self._folder = folder
         if packages or self._package not in _PACKAGES:
             raise UsageError("--good and --bad must be releases of transformers, or both of torch, as torch==2.12.0")
         numbers = [_release_number(name.rpartition("==")[2]) for name in (good, bad)]
@@ -60,7 +61,8 @@ class Releases:
         if (target := self._folder / f"{self._package}-{point}").exists():
             return target
         # transformers imports `kernels` wherever that is installed, so it must be a release that fits.
-        wanted = f"{self._package}{'[kernels]' * (self._package == 'transformers')}=={point}"
+        extra = "[kernels]" if self._package == "transformers" else ""
+        wanted = f"{self._package}{extra}=={point}"
         plan = _pip("install", "--quiet", "--dry-run", "--report=-", wanted)
         needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
         # Asked for by name, since a later run may meet an environment that no longer has it.
@@ -77,7 +79,7 @@ class Releases:
 
 
 class Commits:
-    """Each is unpacked into `folder`, with an index of its own, so the checkout's files, HEAD and index stay."""
+    """A checkout's commits. Each is unpacked into `folder`, so the checkout's files, HEAD and index stay."""
 
     noun = "commit"
 

@@ -31,9 +31,13 @@ class _Silent(tqdm):
 
 
 def fetch_config(model: str, *, with_code: bool, with_tokenizer: bool) -> Path:
-    """The folder that holds it. `model` is `owner/name` or `owner/name@revision`. An adapter comes whole."""
-    tokenizer = TOKENIZER_FILES + TEMPLATE_FILES
-    folder = _download(model, [*_CONFIGS, ADAPTER_CONFIG_NAME, *_CODE * with_code, *tokenizer * with_tokenizer])
+    """Downloads the config of `owner/name[@revision]`, or a whole adapter, and returns its folder."""
+    patterns = [*_CONFIGS, ADAPTER_CONFIG_NAME]
+    if with_code:
+        patterns += _CODE
+    if with_tokenizer:
+        patterns += TOKENIZER_FILES + TEMPLATE_FILES
+    folder = _download(model, patterns)
     if (folder / ADAPTER_CONFIG_NAME).is_file():
         return _download(model, ["adapter_*"])
     if not (folder / CONFIG_NAME).is_file():
@@ -61,7 +65,8 @@ def _download(
 ) -> Path:
     """Where the Hub gives no listing, the cache stands in if it has a file that fits one of `cached_needs`."""
     repository, _, revision = model.partition("@")
-    chosen, bar = revision or None, None if shows_progress else _Silent
+    chosen = revision or None
+    bar = None if shows_progress else _Silent
     try:
         # File by file: this listing has a time limit and snapshot_download's has none, and some mirrors lack that.
         info = model_info(repository, revision=chosen, timeout=constants.HF_HUB_ETAG_TIMEOUT)
@@ -87,7 +92,8 @@ def _explained(model: str, error: BaseException, file: str | None = None) -> Exc
     while getattr(error, "response", None) is None and getattr(error.__cause__, "response", None) is not None:
         error = error.__cause__ or error  # a download wraps the Hub's answer
     status = getattr(getattr(error, "response", None), "status_code", 0)
-    cause, hub = str(error).strip().partition("\n")[0] or type(error).__name__, f"the Hub at {constants.ENDPOINT}"
+    message = str(error).strip().partition("\n")[0] or type(error).__name__
+    hub = f"the Hub at {constants.ENDPOINT}"
     if isinstance(error, errors.HFValidationError):
         return UsageError(f"{model}: no such file or folder, and not a valid Hub id")
     if isinstance(error, errors.GatedRepoError):
@@ -109,4 +115,4 @@ def _explained(model: str, error: BaseException, file: str | None = None) -> Exc
         return HarnessError(f"{model}: {hub} has a server error (HTTP {status}). Try again later")
     if isinstance(error, OSError) and error.filename:
         return HarnessError(f"{error.filename}: cannot write to the Hub's cache: {error.strerror}. Set HF_HOME")
-    return HarnessError(f"{model}: is not in the cache, and {hub} cannot be reached: {cause}")
+    return HarnessError(f"{model}: is not in the cache, and {hub} cannot be reached: {message}")

@@ -48,9 +48,11 @@ def locate(target: str, registry: Registry, wanted: Wanted) -> Source | str:
             raise UsageError(f"{name}: no such file or folder")
         return _without_weights(name, wanted)  # a model_type with a hyphen, or a mistyped one
 
-    adapter, base, calls = None, wanted.base, wanted.calls
+    adapter = None
+    base, calls = wanted.base, wanted.calls
     if config.name == ADAPTER_CONFIG_NAME:
-        adapter, calls = config.parent.absolute(), calls or GivenCalls([{}])
+        adapter = config.parent.absolute()
+        calls = calls or GivenCalls([{}])
         base, config = _find_base(name, base or read_base_name(config), wanted)
     elif base:
         raise UsageError(f"{name}: has no {ADAPTER_CONFIG_NAME}, so it takes no base")
@@ -73,21 +75,23 @@ def locate(target: str, registry: Registry, wanted: Wanted) -> Source | str:
 
 
 def files_of(located: Sequence[Source | str], wanted: Wanted) -> Iterator[Path]:
-    """Those of the user's own that a check of these targets reads."""
+    """Yields the user's own files that a check of these targets reads."""
     for source in located:
         if isinstance(source, Source) and source.path:
             yield source.path
             for folder in filter(None, (source.path.parent, source.adapter)):
                 for pattern in _CHECKPOINT_FILES:
                     yield from folder.glob(pattern)
-    for call in wanted.calls.calls if wanted.calls else ():
+    if not wanted.calls:
+        return
+    for call in wanted.calls.calls:
         for given in (call.get("images"), call.get("audio")):
             names = given if isinstance(given, list) else [given]
             yield from (Path(name) for name in names if isinstance(name, str))
 
 
 def with_weights(source: Source) -> Source:
-    """Downloads them, where they are not on the disk."""
+    """Downloads the weights of a model on the Hub, and returns the source that points to them."""
     if source.origin != "weights" or not source.on_hub:
         return source
     from compilezoo.workflows.hub import fetch_weights
@@ -100,7 +104,7 @@ def _path(name: str) -> Path:
 
 
 def _find_config(name: str, wanted: Wanted) -> Path | None:
-    """A model's, or an adapter's."""
+    """Finds the config file of a model or of an adapter."""
     path = _path(name)
     if is_on_hub(name):
         from compilezoo.workflows.hub import fetch_config
@@ -128,13 +132,12 @@ def _holds_config(folder: Path) -> bool:
 
 
 def _without_weights(name: str, wanted: Wanted) -> str:
-    if wanted.real_weights or wanted.calls or wanted.base:
-        need = (
-            "--real-weights needs"
-            if wanted.real_weights
-            else "Calls of your own need"
-            if wanted.calls
-            else "--base needs"
-        )
-        raise UsageError(f"{name}: has no weights. {need} a Hub id (owner/name) or a model folder")
-    return name
+    if wanted.real_weights:
+        need = "--real-weights needs"
+    elif wanted.calls:
+        need = "Calls of your own need"
+    elif wanted.base:
+        need = "--base needs"
+    else:
+        return name
+    raise UsageError(f"{name}: has no weights. {need} a Hub id (owner/name) or a model folder")

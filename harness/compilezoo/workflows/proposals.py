@@ -15,7 +15,7 @@ class Proposals:
         self._registry, self._environment = registry, environment
 
     def cause_of(self, result: Result, failure: Failure) -> Explained | None:
-        """That of the equal rows, where they all have one cause, or else that of a rule."""
+        """Proposes the cause that all rows of equal failures share, or else that of a rule."""
         candidates = self._rows[recorded_as(result), failure.part]
         causes = {row.cause for row in candidates if matches(row, failure)}
         if len(causes) == 1:
@@ -25,11 +25,12 @@ class Proposals:
 
     @cached_property
     def _rows(self) -> dict[tuple[str, str | None], list[Row]]:
-        """Those with a named cause that is not retired, by scenario and part."""
+        """The rows with a cause that is not retired, by scenario and part."""
         found: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
         retired = self._registry.retired_causes(self._environment.transformers)
         for architecture in self._registry.listings:
             for row in self._registry.rows(architecture):
-                for part in row.part if row.cause and row.cause not in retired else ():
-                    found[row.scenario, part].append(row)
+                if row.cause and row.cause not in retired:
+                    for part in row.part:
+                        found[row.scenario, part].append(row)
         return found

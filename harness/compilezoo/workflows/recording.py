@@ -21,7 +21,7 @@ _NO_HEADLINE = dict.fromkeys(("reason", "cause", "failure"))
 
 
 def scope_of(case: Case) -> dict[str, Any]:
-    """Of the rows that a run gives. The built-in backends are none: a row holds for each that reaches its stage."""
+    """Returns the scope of a run's rows. A built-in backend is none: a row holds for each that reaches its stage."""
     scope: dict[str, Any] = {}
     if case.device != "cpu":
         scope["device"] = device_type(case.device)
@@ -44,7 +44,7 @@ def defines_flag(case: Case) -> bool:
 
 
 def by_run(results: Sequence[Result]) -> list[list[Result]]:
-    """Those that differ only in their seed or their built-in backend speak together. The flags' runs come first."""
+    """Groups the results that differ only in their seed or their built-in backend. The flags' runs come first."""
     runs: dict[object, list[Result]] = {}
     for result in sorted(results, key=lambda result: (not is_flagged_run(result), len(scope_of(result)))):
         runs.setdefault((result.name, recorded_as(result), repr(scope_of(result))), []).append(result)
@@ -63,7 +63,8 @@ class Recording:
     withdraws_chance: bool = False  # a row that comes and goes with the seed is withdrawn too, where it did not show
 
     def __post_init__(self) -> None:
-        self._case, self._scope = self.results[0], scope_of(self.results[0])
+        self._case = self.results[0]
+        self._scope = scope_of(self._case)
         self._failures = [failure for result in self.results for failure in result.failures]
         # `measured` speaks of the CPU, the built-in backends and the entry's own tiny model.
         has_overrides = not any(result.options and result.options.no_overrides for result in self.results)
@@ -72,9 +73,10 @@ class Recording:
         self.has_withdrawn = False
 
     def write(self) -> bool:
-        """Whether anything changed."""
+        """Edits the rows and the flag, and returns whether anything changed."""
         name, variant = self._case.architecture, self._case.variant
-        before, entry = self.edit.registry.expected(name, variant), self.edit.registry.entry(name)
+        before = self.edit.registry.expected(name, variant)
+        entry = self.edit.registry.entry(name)
         rows = [*(each for row in before.failures for each in self._updated(row)), *self._new_rows()]
         after = Expectations.model_construct(measured=self._measured(before, rows), failures=rows)
         flag = self._flag(entry, rows) if is_flagged_run(self._case) else {}
@@ -98,7 +100,7 @@ class Recording:
         return [row] if places == row.split() else places
 
     def _missed(self, row: Row) -> list[Row]:
-        """Its parts and calls that some result had to show, and that none shows."""
+        """Returns the parts and calls of a row that some result had to show, and that none shows."""
         if any(key in self._scope and key not in row.scope for key in ("backend", "compile")):
             return []  # another compiler says nothing of the built-in ones
         if self.withdraws_chance and row.by_chance:
@@ -137,9 +139,11 @@ class Recording:
 
     def _new_rows(self) -> list[Row]:
         rows = [self._row(failure, explanation, self._new_scope) for failure, explanation in self.explanations]
+        if not self._is_measurement:
+            return rows
         given = [failure for failure, _ in self.explanations]
         for expectations, result in zip(self._expectations, self.results, strict=True):
-            for failure in result.failures if self._is_measurement else ():
+            for failure in result.failures:
                 expected = expectations.explain(failure)
                 if expected and not expected.is_measured and failure not in given:
                     rows.append(self._row(failure, expected.row, self._scope))
@@ -155,7 +159,8 @@ class Recording:
 
     def _measured(self, table: Expectations, rows: Sequence[Row]) -> dict[str, Any]:
         """A scenario counts as measured only once each of its failures has a row."""
-        scenario, measured = recorded_as(self._case), table
+        scenario = recorded_as(self._case)
+        measured = table
         own = [row for row in rows if row.scenario == scenario]
         if self._is_measurement and all(any(matches(row, each) for row in own) for each in self._failures):
             for result in self.results:
@@ -173,8 +178,12 @@ class Recording:
         else:
             return {}
         case = self._case
-        values = {"kind": case.kind or (entry and entry.kind), **values}
-        values["upstream_flag"] = (entry and entry.upstream_flag) if case.upstream_flag is None else case.upstream_flag
+        kind, upstream_flag = case.kind, case.upstream_flag
+        if entry and kind is None:
+            kind = entry.kind
+        if entry and upstream_flag is None:
+            upstream_flag = entry.upstream_flag
+        values = {"kind": kind, **values, "upstream_flag": upstream_flag}
         before = entry.model_dump(exclude_defaults=True) if entry else {}
         return values if any(before.get(key) != value for key, value in values.items()) else {}
 

@@ -21,7 +21,7 @@ class Repeated:
 
 
 def sample_of(cases: Sequence[Case], size: int | None) -> list[Case]:
-    """The sample is the same in every run."""
+    """Draws `size` of the cases, and the same ones in every run."""
     return random.Random(0).sample(cases, min(size, len(cases))) if size else list(cases)
 
 

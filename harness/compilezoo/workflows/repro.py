@@ -70,8 +70,9 @@ def _write_scripts(run: Run, result: Result, failure: Failure, drawn: Path, save
 def write_issue(
     result: Result, verdict: Verdict, registry: Registry, script: Path, reproduction: Reproduction, path: Path
 ) -> None:
-    """The patch is made against the transformers that was checked."""
-    known, tree = result.failure and verdict.explanation(result.failure), Tree.installed()
+    """Writes a bug report, with a patch against the transformers that was checked where a fix exists."""
+    known = verdict.explanation(result.failure) if result.failure else None
+    tree = Tree.installed()
     if known and known.cause and known.cause in registry.fix_files:
         mend(tree, registry, [known.cause])
     report = issue_report(

@@ -18,7 +18,7 @@ from compilezoo.runner.verdict import Verdict, is_unlisted_overclaim
 
 
 class Plan(BaseModel):
-    """It is made once and sent to the workers, whose machines may lack the files that it comes from."""
+    """A run's cases. It is made once and sent to the workers, whose machines may lack the files that it needs."""
 
     cases: list[Case]
     shard: Shard | None = None
@@ -30,7 +30,7 @@ class Plan(BaseModel):
 
 
 class CaseReport(BaseModel):
-    """A worker sends this to the process that prints."""
+    """What a worker sends about one case to the process that prints."""
 
     result: Result
     environment: Environment
@@ -53,7 +53,8 @@ def plan_suite(
     durations = Durations.bundled()  # never from the store, since every shard must split by the same figures
     if timed_run:
         durations = durations.updated(RunRecord.read(timed_run).results)
-    cases, shard = plan_cases(cache.run, selection), None
+    cases = plan_cases(cache.run, selection)
+    shard = None
     if part:
         cases, shard = take_shard(cases, durations, *part)
     earlier = _results_to_resume(resumed, cases) if resumed else []
@@ -73,13 +74,15 @@ def _results_to_resume(path: Path, cases: Sequence[Case]) -> list[Result]:
 
 
 def report_case(cache: ResultCache, plan: Plan, policy: Policy, case: Case) -> tuple[CaseReport, Verdict]:
-    run, why_ran = cache.run, None
+    run = cache.run
+    why_ran = None
     if result := plan.kept_by_key.get(case.key):
         verdict = run.judge(case, result)
     else:
         found = cache.reuse(case) if policy.reuses else None
         if not isinstance(found, tuple):
-            why_ran, found = found, cache.run_case(case)
+            why_ran = found
+            found = cache.run_case(case)
         result, verdict = found
     overclaims = policy.fails_on_overclaims and is_unlisted_overclaim(result, run.registry)
     is_too_flaky = policy.fails_on_flaky and bool(result.earlier_failures)  # beside a known failure too
@@ -94,7 +97,7 @@ def report_case(cache: ResultCache, plan: Plan, policy: Policy, case: Case) -> t
 
 
 def problems_of(reports: Sequence[CaseReport], is_empty_shard: bool) -> list[str]:
-    """These make a run red, whatever its cases say."""
+    """Lists the problems that make a run red, whatever its cases say."""
     problems = []
     if not (is_empty_shard or any(report.result.was_checked for report in reports)):
         problems.append("no architecture was checked, so this run proves nothing")

@@ -52,7 +52,7 @@ class Upgrade:
 def selection_to_sync(
     targets: Sequence[str] | None, scenarios: str | None, backend: Backend | None, cause: str | None
 ) -> Selection:
-    """By default it is the run that defines the flags. A cause brings its own scenarios and backends."""
+    """Selects by default the run that defines the flags. A cause brings its own scenarios and backends."""
     if cause is None:
         scenarios, backend = scenarios or "forward", backend or "inductor"
     return Selection(
@@ -84,7 +84,9 @@ def apply_upgrade(
     accepts: bool = False,
 ) -> Upgrade:
     """`discovered` holds the classes of the record's transformers, where that is the installed one."""
-    before, environment, upgrade = edit.registry, record.environment, Upgrade(is_installed=discovered is not None)
+    before = edit.registry
+    environment = record.environment
+    upgrade = Upgrade(is_installed=discovered is not None)
     listed = {name for name, listing in before.listings.items() if listing.entry.module == "transformers"}
     in_record = {result.architecture for result in record.results}
     whole = whole and needs_flags
@@ -114,10 +116,12 @@ def apply_upgrade(
     upgrade.unmeasured = sorted((in_view | unlisted) - left_out - measured) if needs_flags else []
     upgrade.not_run = [result.architecture for result in results if result.outcome == "not_run"]
     if whole and not upgrade.unmeasured and not upgrade.newer:
-        versions = {library: Version(getattr(environment, library)).public for library in ("transformers", "torch")}
-        if (reference := ReferenceVersions(**versions)) != before.reference_versions:
-            edit.set_reference_versions(reference)
-            upgrade.advanced = before.reference_versions, reference
+        versions = ReferenceVersions(
+            transformers=Version(environment.transformers).public, torch=Version(environment.torch).public
+        )
+        if versions != before.reference_versions:
+            edit.set_reference_versions(versions)
+            upgrade.advanced = before.reference_versions, versions
     judged = judge_all(record.model_copy(update={"results": results}), edit.registry)
     upgrade.open = [item for item in judged if not item.verdict.agrees or _still_lacks_an_entry(item)]
     return upgrade
@@ -127,7 +131,8 @@ def _record_run(
     edit: RegistryEdit, run: Sequence[Result], environment: Environment, upgrade: Upgrade, proposals: Proposals | None
 ) -> None:
     """Nothing is written of a run that is in doubt, or that has a failure without a cause."""
-    first, entry = run[0], edit.registry.entry(run[0].architecture)
+    first = run[0]
+    entry = edit.registry.entry(first.architecture)
     if any(result.outcome in ("flaky", "error", "not_run") for result in run):
         return
     if is_flagged_run(first) and not any(defines_flag(result) and result.was_checked for result in run):

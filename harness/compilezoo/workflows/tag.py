@@ -62,15 +62,15 @@ class Tagging:
     def is_contradicted_by(self, item: Judged) -> bool:
         """A run that fails only as recorded still shows which recorded failures are gone."""
         if not item.result.was_checked:
-            advice = (
-                ". If the tiny config is at fault, add --config KEY=VALUE" if item.result.outcome == "error" else ""
-            )
+            advice = ""
+            if item.result.outcome == "error":
+                advice = ". If the tiny config is at fault, add --config KEY=VALUE"
             raise HarnessError(f"the check reached no verdict, so the registry is unchanged{advice}")
         is_healed_in_part = item.result.outcome == "fail" and item.verdict.status == "unexpected pass"
         return self.explanation is None and item.result.outcome != "pass" and not is_healed_in_part
 
     def write(self, items: Sequence[Judged]) -> list[str]:
-        """The diff, and what the registry still does not say."""
+        """Records the results. Returns the diff, and notes on what the registry still does not say."""
         environment = items[0].verdict.environment
         assert environment
         with editing(self.registry) as edit:
@@ -81,10 +81,14 @@ class Tagging:
             if self.overrides:
                 edit.change_entry(items[0].result.architecture, "", self.overrides)
             edit.write()
-        is_reference = edit.registry.has_reference_versions(environment.transformers, environment.torch)
+        on_reference_versions = edit.registry.has_reference_versions(environment.transformers, environment.torch)
         elsewhere = f"Measured on {describe_environment(environment)}: not the registry's reference versions."
-        notes = (_note(edit.registry, item.result, environment, is_reference) for item in items)
-        return list(filter(None, [diff := edit.diff(), elsewhere if diff and not is_reference else "", *notes]))
+        notes = (_note(edit.registry, item.result, environment, on_reference_versions) for item in items)
+        diff = edit.diff()
+        parts = [diff]
+        if diff and not on_reference_versions:
+            parts.append(elsewhere)
+        return list(filter(None, [*parts, *notes]))
 
     def _record(self, edit: RegistryEdit, result: Result, environment: Environment, *, is_first: bool) -> None:
         verdict = judge(result, result, edit.registry, environment)
@@ -133,7 +137,7 @@ def _to_explain(result: Result, verdict: Verdict) -> list[Failure]:
     return [failure for failure in alike if failure in verdict.unexpected] or alike
 
 
-def _note(registry: Registry, result: Result, environment: Environment, is_reference: bool) -> str:
+def _note(registry: Registry, result: Result, environment: Environment, on_reference_versions: bool) -> str:
     verdict = judge(result, result, registry, environment)
     if verdict.unexpected:
         others = "; ".join(map(Pin.describe, pins_of(verdict.unexpected)))
@@ -141,7 +145,7 @@ def _note(registry: Registry, result: Result, environment: Environment, is_refer
     if not verdict.agrees:
         return f"The entry's flag still disagrees with {label(result)}. Only its own run changes it."
     is_true = registry.listings[result.architecture].entry.supports_static_cache
-    if is_reference and defines_flag(result) and is_true and not result.passed:
+    if on_reference_versions and defines_flag(result) and is_true and not result.passed:
         return "This is the run that defines the flag, which stays true. Without a scope, `tag` sets it false."
     return ""
 
