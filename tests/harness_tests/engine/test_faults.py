@@ -44,7 +44,7 @@ def test_fault_is_found_and_placed(run_broken, model, backend, kind, stage):
     [("WrongOnSecondCall", 2, 0, 2), ("IgnoresPadding", 1, 0, 2), ("WrongAfterLongPrompt", 3, 0, 10)],
 )
 def test_mismatch_names_its_first_step(run_broken, model, call, row, step):
-    at = run_broken(model)[0].failure.divergence
+    at = run_broken(model, "none")[0].failure.divergence
     assert (at.call, at.row, at.step) == (call, row, step)
 
 
@@ -79,7 +79,7 @@ def test_graph_break_points_at_the_branch(run_broken):
 
 
 def test_exception_is_pinned_and_its_text_stays_text(run_broken, zoo):
-    result, verdict = run_broken("Raises")
+    result, verdict = run_broken("Raises", "none")
     assert (result.failure.exception, result.failure.function) == ("KeyError", "Raises.on_decode")
     assert "broken_models.py:" in result.failure.where
     assert "\x1b" not in text.describe(result, verdict, zoo.registry)

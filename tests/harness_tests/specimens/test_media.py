@@ -26,7 +26,7 @@ def specimen(name):
 
 
 def run_llava_like(zoo, folder, name):
-    entry = f'[{name}]\nkind = "decoder-only"\n{TRUE}\nmodule = "broken_models"'
+    entry = f'[{name}]\nkind = "decoder-only"\n{TRUE}\nmodule = "media_models"'
     zoo.registry = load_registry(write_registry(folder, entry))
     return run_case(zoo, Case(architecture=name, backend="none"))[0]
 

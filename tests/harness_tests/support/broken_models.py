@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from transformers import LlamaForCausalLM, LlavaForConditionalGeneration, MistralForCausalLM
+from transformers import LlamaForCausalLM, MistralForCausalLM
 from transformers.activations import QuickGELUActivation
 
 from compilezoo.compat.caches import find_cache, is_static
@@ -204,9 +204,11 @@ class Hangs(Healthy):
 
 
 class Leaks(Healthy):
+    """After the long prompt only, since filling the memory takes seconds."""
+
     def on_decode(self, inputs, static):
-        hoard = []
-        while static and len(hoard) < 100:  # bounded at 4 GB, should the watchdog fail
+        hoard, leaks = [], static and inputs["position_ids"].max() > 18
+        while leaks and len(hoard) < 100:  # bounded at 4 GB, should the watchdog fail
             hoard.append(torch.ones(10_000_000))
             time.sleep(0.02)
 
@@ -222,6 +224,13 @@ class KillsTheServer(Healthy):
         os.kill(os.getppid(), signal.SIGKILL)
 
 
+def is_among_the_first_processes(model):
+    folder = scratch() / type(model).__name__
+    folder.mkdir(exist_ok=True)
+    (folder / str(os.getpid())).touch()
+    return len(list(folder.iterdir())) <= model.times
+
+
 class FailsOnce(SlightlyWrongUnderDynamo):
     """Wrong in the first `times` processes that compile it."""
 
@@ -229,17 +238,23 @@ class FailsOnce(SlightlyWrongUnderDynamo):
     is_wrong = False
 
     def get_compiled_call(self, compile_config):
-        folder = scratch() / type(self).__name__
-        folder.mkdir(exist_ok=True)
-        (folder / str(os.getpid())).touch()
-        self.is_wrong = len(list(folder.iterdir())) <= self.times
+        self.is_wrong = is_among_the_first_processes(self)
         return super().get_compiled_call(compile_config)
 
     def on_logits(self, logits):
         return super().on_logits(logits) if self.is_wrong else logits
 
 
-class FailsTwice(FailsOnce):
+class CacheFailsOnce(Healthy):
+    """Wrong in the first `times` processes that give it a static cache."""
+
+    times = 1
+
+    def on_decode(self, inputs, static):
+        shift(inputs, int(static and is_among_the_first_processes(self)))
+
+
+class CacheFailsTwice(CacheFailsOnce):
     times = 2
 
 
@@ -262,19 +277,6 @@ class RaisesEvenEagerly(Healthy):
 class SegfaultsEvenEagerly(Healthy):
     def on_logits(self, logits):
         ctypes.string_at(0)
-
-
-class IgnoresItsImage(LlavaForConditionalGeneration):
-    def __init__(self, config):
-        super().__init__(config)
-        self.model.multi_modal_projector.register_forward_hook(lambda _module, _inputs, output: output * 0)
-
-
-class WrongOnlyWithAnImage(LlavaForConditionalGeneration):
-    def generate(self, **options):
-        if options.get("cache_implementation") == "static":
-            options["pixel_values"] = options["pixel_values"].flip(0)
-        return super().generate(**options)
 
 
 class WrongWhenSliding(MistralForCausalLM):
@@ -334,16 +336,24 @@ class CallsOnlyWhenTraced(Healthy):
 
 
 class Spins(Healthy):
+    """On one path only, since each would take the whole time limit."""
+
+    is_compiled = False
+
+    def get_compiled_call(self, compile_config):
+        self.is_compiled = True
+        return super().get_compiled_call(compile_config)
+
     def on_decode(self, inputs, static):
-        while static and self.calls == 2:
+        while static and self.calls == 2 and not self.is_compiled:
             pass
 
 
 class Dawdles(Healthy):
-    """For three seconds of CPU time in each part."""
+    """For a second of CPU time in each part."""
 
     def generate(self, **options):
-        end = time.process_time() + 3 * (self.calls == 0 and options.get("cache_implementation") == "static")
+        end = time.process_time() + (self.calls == 0 and options.get("cache_implementation") == "static")
         while time.process_time() < end:
             pass
         return super().generate(**options)
@@ -351,4 +361,4 @@ class Dawdles(Healthy):
 
 class Naps(Healthy):
     def on_decode(self, inputs, static):
-        time.sleep(0.5 * (static and self.calls == 2))
+        time.sleep(0.2 * (static and self.calls == 2))

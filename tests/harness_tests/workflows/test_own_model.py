@@ -183,8 +183,8 @@ def hub_settings(port, tmp_path):
     return hub
 
 
-def check_on_hub(port, tmp_path, *arguments):
-    return run_command("compilezoo", "check", "someone/model", *arguments, cwd=tmp_path, **hub_settings(port, tmp_path))
+def check_on_hub(port, tmp_path, **settings):
+    return run_command("compilezoo", "check", "someone/model", cwd=tmp_path, **hub_settings(port, tmp_path) | settings)
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["closed", "silent"])
@@ -193,7 +193,7 @@ def test_an_unreachable_hub_exits_3(tmp_path, listens):
         hub.bind(("127.0.0.1", 0))
         if listens:
             hub.listen()
-        code, output = check_on_hub(hub.getsockname()[1], tmp_path)
+        code, output = check_on_hub(hub.getsockname()[1], tmp_path, HF_HUB_ETAG_TIMEOUT="1")
     assert (code, len(output.splitlines()), "cannot be reached" in output) == (3, 1, True), output
 
 
@@ -227,7 +227,7 @@ def test_a_refusing_hub_gets_one_line(tmp_path, status, error_code, expected_cod
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Refuses) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         code, output = check_on_hub(server.server_port, tmp_path)
         server.shutdown()
     assert (code, len(output.splitlines()), message in output) == (expected_code, 1, True), output
@@ -253,7 +253,7 @@ def test_weights_that_the_hub_refuses_are_not_taken_for_missing(tmp_path, refuse
             self.wfile.write(b'{"id": "someone/model", "siblings": [{"rfilename": "model.safetensors"}]}')
 
     with HTTPServer(("127.0.0.1", 0), RefusesSome) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         fetch = "from compilezoo.workflows.hub import fetch_weights; fetch_weights('someone/model')"
         environment = os.environ | hub_settings(server.server_port, tmp_path)
         ended = subprocess.run(
