@@ -12,7 +12,6 @@ from transformers import CompileConfig, LlamaConfig, LlamaForCausalLM
 import compilezoo
 from compilezoo.results.record import RunRecord
 from helpers import broken_entry, false, write_registry
-from one_server import share_server
 from pages import ROOT, code_blocks, commands
 
 SCRIPT = """
@@ -32,11 +31,6 @@ class Mine(LlamaForCausalLM):
 report = compilezoo.check(Mine, backend="eager")
 assert report.passed and report.results[0].graphs == 1, report
 """
-
-
-@pytest.fixture
-def on_shared_server(zoo, monkeypatch):
-    share_server(monkeypatch, zoo)
 
 
 @pytest.fixture
@@ -126,7 +120,7 @@ def test_a_class_may_be_defined_in_a_script():
         ("llama", {"timeout": 0}, "timeout"),
     ],
 )
-def test_bad_arguments_raise(target, options, message):
+def test_bad_arguments_raise(on_shared_server, target, options, message):
     with pytest.raises(compilezoo.UsageError, match=message):
         compilezoo.check(target, **options)
 

@@ -59,7 +59,7 @@ def test_one_edit_retires_a_cause_from_its_release_on(tmp_path):
     assert [judge(passed, passed, registry, run).status for run in runs] == ["unexpected pass", "pass"]
 
 
-def test_sync_calls_a_regression_one(cli):
+def test_sync_calls_a_regression_one(cli, on_shared_server):
     code, output = cli("sync", "llama", "--from", save("run.json", result(failure=BREAK), transformers="5.28.0"))
     assert (code, "LlamaForCausalLM did not fail so on the reference versions" in output) == (1, True)
     assert output.index("regression") < output.index("to record")

@@ -12,7 +12,7 @@ import pytest
 
 from compilezoo.results.record import RunRecord
 from helpers import TRUE, is_alive, recorded_pids, wait_until, write_registry
-from pytest_process import PYTHONPATH, entry, finish, starter
+from pytest_process import PYTHONPATH, entry, finish
 
 FILLS_UP = """
 import resource
@@ -20,11 +20,6 @@ import resource
 def pytest_runtest_logstart():
     resource.setrlimit(resource.RLIMIT_FSIZE, (4000, resource.RLIM_INFINITY))
 """
-
-
-@pytest.fixture
-def start(tmp_path, scratch):
-    return starter(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Whole pytest runs, each in its own process."""
+"""Whole pytest runs, in a process of their own where that or a worker matters."""
 
 import json
 import signal
@@ -12,18 +12,13 @@ from pytest_process import finish, starter
 OTHER_VERSIONS = '[reference]\ntransformers = "1.0"\ntorch = "1.0"\n'
 
 
-@pytest.fixture
-def start(tmp_path, scratch):
-    return starter(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("workers", "options"), [pytest.param("0", [], marks=pytest.mark.slow), ("2", ["--zoo-fail-on-flaky"])]
 )
 def test_run_goes_on_past_every_kind_of_death(start, tmp_path, scratch, workers, options):
     models = dict.fromkeys(["Segfaults", "Leaks", "FailsOnce", "Healthy", "RaisesEvenEagerly"], TRUE)
     models["Spins"] = false("timeout", "static_cache")
-    common = ("--zoo-timeout=12", "--zoo-memory=0.7", "--zoo-report=run.json", "--junitxml=run.xml")
+    common = ("--zoo-timeout=4", "--zoo-memory=0.7", "--zoo-report=run.json", "--junitxml=run.xml")
     code, output = finish(start("-n", workers, *common, *options, models=models))
 
     assert code == 1, output
@@ -68,12 +63,12 @@ def test_stopping_pytest_leaves_no_process(start, tmp_path, scratch, stop):
         pytest.param(False, ["--zoo-strict"], 1, marks=pytest.mark.slow),
     ],
 )
-def test_unexpected_pass_names_the_file(start, tmp_path, request, is_reference, options, expected_code):
+def test_unexpected_pass_names_the_file(run_suite, tmp_path, request, is_reference, options, expected_code):
     if is_reference:
         request.getfixturevalue("reference_versions")
     else:
         write_registry(tmp_path / "registry", OTHER_VERSIONS, "_registry.toml")
-    code, output = finish(start(*options, models={"Healthy": false("mismatch", "dynamo")}))
+    code, output = run_suite(*options, models={"Healthy": false("mismatch", "dynamo")})
     assert code == expected_code, output
     assert "Healthy: passes, but the registry expects a failure" in output
     assert str(tmp_path / "registry" / "broken.toml") in output
@@ -94,12 +89,17 @@ def test_run_that_checked_nothing_is_not_green(start):
     assert "no architecture was checked" in output
 
 
+def assert_one_error(code, output, advice):
+    assert code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERRUPTED)
+    assert advice in output
+    assert "skipped" not in output
+    assert "Traceback" not in output
+
+
 @pytest.mark.parametrize(
     ("options", "environment", "advice"),
     [
         (["--zoo-device=cuda", "-n2"], {"CUDA_VISIBLE_DEVICES": ""}, "or use the device cpu"),
-        (["--zoo-backend=inductor"], {"CXX": "no-such-compiler"}, "Inductor needs a C++ compiler"),
-        ([], {"CXX": "no-such-compiler"}, "Inductor needs a C++ compiler"),
         (["--zoo-arch=llama"], {"TORCH_COMPILE_DISABLE": "1"}, "TORCH_COMPILE_DISABLE=1 switches"),
         (["--zoo-scenario=forwad"], {}, "Did you mean 'forward'?"),
         (["--zoo-registry=nowhere"], {}, "the registry folder does not exist"),
@@ -110,12 +110,15 @@ def test_run_that_checked_nothing_is_not_green(start):
         (["--zoo-cache=test_zoo.py"], {}, "is not a writable folder"),
     ],
 )
-def test_run_that_cannot_work_is_one_error_with_advice(start, options, environment, advice):
-    code, output = finish(start(*options, **environment))
-    assert code in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERRUPTED)
-    assert advice in output
-    assert "skipped" not in output
-    assert "Traceback" not in output
+def test_run_that_cannot_work_is_one_error_with_advice(run_suite, options, environment, advice):
+    assert_one_error(*run_suite(*options, **environment), advice)
+
+
+def test_run_without_a_compiler_is_one_error_with_advice(tmp_path):
+    """The first run's server finds none. The second run has its survey from the store."""
+    start = starter(tmp_path)
+    for options in (["--zoo-backend=inductor"], []):
+        assert_one_error(*finish(start(*options, CXX="no-such-compiler")), "Inductor needs a C++ compiler")
 
 
 @pytest.mark.slow
@@ -139,7 +142,8 @@ def test_generate_compile_model_forward(skip, request):  # transformers has test
 
 
 @pytest.mark.parametrize("workers", ["0", "1"])
-def test_unrelated_run_is_left_alone(start, tmp_path, workers):
+def test_unrelated_run_is_left_alone(tmp_path, workers):
+    start = starter(tmp_path)
     (tmp_path / "test_other.py").write_text(UNRELATED)
     code, output = finish(
         start("-q", "-n", workers, "-k", "test_generate_compile", "--junitxml=x.xml", "test_other.py")

@@ -68,7 +68,7 @@ def test_pins_and_rules_explain_what_they_did_unless_it_was_borrowed():
     assert [(each.name, each.scenario) for each in changed] == [("FSMTForConditionalGeneration", "state")]
 
 
-def test_a_record_that_lists_only_first_calls_agrees_with_todays_rows_and_changes_none(cli, bundled):
+def test_a_record_that_lists_only_first_calls_agrees_with_todays_rows_and_changes_none(cli, bundled, on_shared_server):
     record = RunRecord.read(path := LATER / "run.json")
     assert not any(judge(each, each, bundled, record.environment).missed for each in record.results)
     cli("sync", "T5ForConditionalGeneration", "--from", str(path), "--write")
@@ -102,7 +102,7 @@ def test_a_sentence_becomes_its_part_and_call(tmp_path, during, scenario, matche
     assert found == matched
 
 
-def test_sync_moves_an_entrys_pins_into_rows_and_loses_none(cli, tmp_path):
+def test_sync_moves_an_entrys_pins_into_rows_and_loses_none(cli, tmp_path, on_shared_server):
     folder = shutil.copytree(LATER / "registry", tmp_path / "registry")
     entry = folder / "t5.toml"
     entry.write_text(entry.read_text().replace('scenario = "context"', '# Ours.\nscenario = "context"'))

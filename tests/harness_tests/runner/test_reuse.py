@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -18,9 +18,11 @@ from compilezoo.runner.cases import request_for
 from compilezoo.runner.fingerprint import Sources
 from compilezoo.runner.reuse import ResultCache
 from compilezoo.runner.run import Run, RunSettings
+from compilezoo.runner.servers import Servers
 from compilezoo.runner.store import Store
 from edited_transformers import edited, importing_from, link_transformers, with_a_line_in
 from helpers import broken_entry, false, write_registry
+from one_server import Borrowed
 
 LLAMA, GPT2, MISTRAL = "LlamaForCausalLM", "GPT2LMHeadModel", "MistralForCausalLM"
 ENTRIES = "".join(
@@ -40,18 +42,20 @@ def case(name, **changes):
 
 
 class Workspace:
-    def __init__(self, folder):
-        self.folder, self.transformers = folder, folder / "src" / "transformers"
+    def __init__(self, folder, servers):
+        self.folder, self.transformers, self._servers = folder, folder / "src" / "transformers", servers
         link_transformers(self.transformers)
         self.registry = load_registry(write_registry(folder / "registry", ENTRIES))
-        with self.cache() as cache:
+        with self.cache(on_first_server=True) as cache:
             self.results = {name: cache.run_case(case(name))[0] for name in NAMES}
 
     @contextmanager
-    def cache(self, registry=None, store="store", **settings):
+    def cache(self, registry=None, store="store", on_first_server=False, **settings):
+        """The first server imported the library before any edit. Its forks import each model afresh."""
+        servers = Borrowed(self._servers) if on_first_server else Servers()
         with (
             importing_from(self.transformers),
-            Run(registry or self.registry, RunSettings(retries=0, **settings)) as run,
+            Run(registry or self.registry, RunSettings(retries=0, **settings), servers) as run,
         ):
             yield ResultCache(run, Store(self.folder / store))
 
@@ -65,8 +69,11 @@ def reused_by(cache):
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    return Workspace(tmp_path_factory.mktemp("reuse"))
+def workspace(tmp_path_factory, warm_store):
+    folder = tmp_path_factory.mktemp("reuse")
+    warm_store(folder / "store")
+    with closing(Servers()) as servers:
+        yield Workspace(folder, servers)
 
 
 def test_only_expected_results_are_reused_and_no_process_starts(workspace):
@@ -100,7 +107,7 @@ def same_survey(workspace, monkeypatch):
 )
 def test_an_edit_to_a_function_reruns_the_cases_that_ran_it(workspace, file, function, still_reused):
     path = workspace.transformers / file
-    with edited(path, with_a_line_in(path, function)), workspace.cache() as cache:
+    with edited(path, with_a_line_in(path, function)), workspace.cache(on_first_server=True) as cache:
         assert reused_by(cache) == still_reused
         assert {cache.reuse(case(name)) for name in REUSABLE - still_reused} <= {f"{function} changed"}
 
@@ -153,23 +160,24 @@ def test_an_edit_at_the_top_level_reruns_the_models_that_import_the_file(workspa
 @pytest.mark.usefixtures("same_survey", "reference_versions")
 def test_a_module_whose_bytes_changed_is_imported_afresh(workspace):
     path = workspace.transformers / "models/gpt2/modeling_gpt2.py"
-    with edited(path, "# A comment.\n" + path.read_text()), workspace.cache() as cache:
+    with edited(path, "# A comment.\n" + path.read_text()), workspace.cache(on_first_server=True) as cache:
         assert cache.reuse(case(GPT2))[0].reused
     # GPT-2's forward builds its docstring from that of its output, in a module that itself still imports.
     path, start = workspace.transformers / "modeling_outputs.py", "class CausalLMOutputWithCrossAttentions"
     before, _, after = path.read_text().partition(start)
     emptied = re.sub(r'""".*?"""', '"""What it returns."""', after, count=1, flags=re.DOTALL)
-    shutil.copytree(workspace.folder / "store", workspace.folder / "prose")
+    shutil.copytree(workspace.folder / "store", workspace.folder / "prose", symlinks=True)
     with edited(path, before + start + emptied), workspace.cache(store="prose") as cache:
         assert cache.reuse(case(LLAMA))[0].reused
         assert cache.reuse(case(GPT2)) == "an edited module no longer imports"
         assert cache.run_case(case(GPT2))[1].status == "harness error"
 
 
-def test_a_change_to_the_compilers_state_around_the_decode_step_is_compiled_again(workspace):
+def test_a_change_to_the_compilers_state_around_the_decode_step_is_compiled_again(workspace, warm_store):
     traced, path = Case(architecture=LLAMA, backend="eager"), workspace.transformers / "generation/utils.py"
     step = "outputs = model_forward(**model_inputs, return_dict=True)"
-    with workspace.cache(store="traced") as cache:
+    warm_store(workspace.folder / "traced")
+    with workspace.cache(store="traced", on_first_server=True) as cache:
         assert cache.run_case(traced)[0].outcome == "pass"
     eager_step = "outputs = torch.compiler.set_stance('force_eager')(model_forward)(**model_inputs, return_dict=True)"
     with edited(path, path.read_text().replace(step, eager_step)), workspace.cache(store="traced") as cache:
@@ -229,7 +237,7 @@ def test_a_module_that_appears_or_is_edited_during_the_run_is_noticed(monkeypatc
 
 @pytest.mark.parametrize("part", ["saved", "baseline"])
 def test_a_damaged_store_costs_only_a_rerun(workspace, part):
-    for path in (shutil.copytree(workspace.folder / "store", workspace.folder / part) / part).iterdir():
+    for path in (shutil.copytree(workspace.folder / "store", workspace.folder / part, symlinks=True) / part).iterdir():
         path.write_bytes(path.read_bytes()[:20])
     assert workspace.reused(store=part) == set()
 
@@ -251,21 +259,18 @@ def test_a_new_file_that_takes_a_class_over_is_a_change(workspace):
         added.unlink()
 
 
-def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(tmp_path, monkeypatch):
-    (tmp_path / "own_model.py").write_text("import own_helper\nfrom broken_models import Healthy\n")
-    (helper := tmp_path / "own_helper.py").write_text("SCALE = 1\n")
-    monkeypatch.syspath_prepend(tmp_path)
+def test_resuming_without_the_store_notices_an_edit_to_what_a_model_imports(workspace, tmp_path):
+    on_path = workspace.transformers.parent
+    (on_path / "own_model.py").write_text("import own_helper\nfrom broken_models import Healthy\n")
+    (helper := on_path / "own_helper.py").write_text("SCALE = 1\n")
     entry = broken_entry("Healthy").replace("broken_models", "own_model")
     registry = load_registry(write_registry(tmp_path / "registry", entry))
 
-    def with_store(name):
-        return ResultCache(run, Store(tmp_path / name))
-
-    with Run(registry) as run:
-        result, _ = with_store("first").run_case(case("Healthy"))
-    assert with_store("empty").may_keep(result)
-    helper.write_text("SCALE = 2\n")
-    assert not with_store("also empty").may_keep(result)
+    with workspace.cache(registry, on_first_server=True) as cache:
+        result, _ = cache.run_case(case("Healthy"))
+        assert ResultCache(cache.run, Store(tmp_path / "empty")).may_keep(result)
+        helper.write_text("SCALE = 2\n")
+        assert not ResultCache(cache.run, Store(tmp_path / "also empty")).may_keep(result)
 
 
 @pytest.mark.slow

@@ -1,13 +1,12 @@
 """Splitting and ordering by recorded durations."""
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.schedule import Durations, longest_first, take_shard
-from pytest_process import finish, starter
+from pytest_process import finish
 
 
 def timed(seconds, **fields):
@@ -48,15 +47,12 @@ def test_case_without_a_record_is_estimated_from_its_architecture_and_backend():
     ]
 
 
-@pytest.mark.usefixtures("scratch")
-def test_shards_of_a_run_record_their_part(tmp_path):
-    start, models = (
-        starter(tmp_path),
-        dict.fromkeys(["Model0", "Model1", "Model2"], 'out_of_scope = true\nreason = "."'),
-    )
+def test_shards_of_a_run_record_their_part(start, run_suite, tmp_path):
+    models = dict.fromkeys(["Model0", "Model1", "Model2"], 'out_of_scope = true\nreason = "."')
 
     def run(shard, *options):
-        code, _ = finish(start(f"--zoo-shard={shard}", "--zoo-report=run.json", *options, models=models))
+        options = (f"--zoo-shard={shard}", "--zoo-report=run.json", *options)
+        code, _ = finish(start(*options, models=models)) if "-n1" in options else run_suite(*options, models=models)
         return code, RunRecord.read(tmp_path / "run.json")
 
     code, empty = run("4/4")

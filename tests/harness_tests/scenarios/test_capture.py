@@ -92,12 +92,14 @@ def test_an_error_of_the_inspector_is_not_blamed_on_the_model():
         torch.compile(lambda x: x + 1, backend=backend)(torch.ones(1))
 
 
+@pytest.mark.usefixtures("on_shared_server")
 def test_it_stands_in_for_no_gpu(cli):
     code, output = cli("check", "llama", "--scenario=capture", "--device=cuda")
     assert (code in (2, 3), "would capture" in output) == (True, False)
 
 
-def test_the_commit_tier_takes_a_pass_from_the_trace_of_its_own_run_only(zoo, tmp_path):
+def test_the_commit_tier_takes_a_pass_from_the_trace_of_its_own_run_only(zoo, tmp_path, warm_store):
+    warm_store(tmp_path / "store")
     zoo.registry = load_registry(write_registry(tmp_path / "registry", entry("UsesTheHostHarmlessly")))
     configure(zoo, takes_shortcuts=True)
     core = Case(architecture="UsesTheHostHarmlessly", backend="aot_eager")

@@ -47,7 +47,7 @@ def places(name="Toy"):
 
 
 @pytest.fixture
-def command(cli, tmp_path):
+def command(cli, tmp_path, on_shared_server):
     write_registry(tmp_path / "registry", broken_entry("Toy", f"{TRUE}\nvariants.other.config = {{}}"))
 
     def run(verb, *results, options=()):
