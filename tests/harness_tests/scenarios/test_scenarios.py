@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compilezoo.catalogue import scenario_names
 from compilezoo.catalogue.layouts import Sizes
 from compilezoo.errors import UsageError
 from compilezoo.registry.loading import load_registry
@@ -18,9 +17,18 @@ from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import Selection, plan_cases
 from helpers import TRUE, broken_entry, configure, scenario_entry, write_registry
 
-SCENARIOS = scenario_names()
-COMPILED_ONLY = {"prefill", "dynamic", "export", "export_onnx", "export_generate", "capture"}
-DRAWN = {"search", "life"}
+# The tests of the tiers speak of these alone, so that a new scenario breaks none.
+CHEAP = (
+    *("no_cache", "padding", "cache_reuse", "multi_turn", "chunked_prefill", "shapes", "beam", "sample", "stopping"),
+    *("assisted", "embeds", "outputs", "attention", "half", "memory", "whole_generate", "experts", "context"),
+    *("thresholds", "options", "state", "switches", "media"),
+)
+DEAR = ("pairs", "search", "life", "prefill", "dynamic", "export", "export_onnx", "export_generate", "capture")
+SCENARIOS = (*CHEAP, *DEAR)
+
+UNCOMPILED = dict.fromkeys(CHEAP, "none")
+ALL_COMPILED = dict.fromkeys(SCENARIOS, "aot_eager") | {"capture": "eager"}
+NIGHTLY_FOR_ANY = UNCOMPILED | {"pairs": "none", "experts": "aot_eager", "export": "aot_eager", "capture": "eager"}
 
 
 @pytest.fixture
@@ -32,27 +40,57 @@ def run(zoo, tmp_path):
     return run
 
 
-def test_commit_tier_gains_scenarios_on_the_covering_set_and_capture_on_the_supported(zoo):
-    cases = plan_cases(zoo, Selection(device="cpu", scenarios=None))
-    entries = {name: listing.entry for name, listing in zoo.registry.listings.items()}
-    covering = [name for name in entries if entries[name].covers]
-    uncompiled = set(SCENARIOS) - {"forward", "pairs", *DRAWN, *COMPILED_ONLY}
-    assert {(case.architecture, case.scenario, case.backend) for case in cases if not case.is_core} == {
-        *((name, "prefill", "aot_eager") for name in covering),
-        *((name, scenario, "none") for name in covering for scenario in uncompiled),
-        *((name, "capture", "eager") for name in entries if entries[name].supports_static_cache),
+@pytest.fixture(scope="module")
+def tiers(_shared_zoo):
+    return {
+        tier: plan_cases(_shared_zoo, Selection(device="cpu", tier=tier, scenarios=None))
+        for tier in ("commit", "nightly")
     }
 
 
-def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(zoo):
-    cases = plan_cases(zoo, Selection(device="cpu", tier="nightly", scenarios=None))
-    in_scope = {name for name, listing in zoo.registry.listings.items() if not listing.entry.out_of_scope}
-    for scenario in set(SCENARIOS) - {"forward"}:
+def planned(cases, name):
+    return {(case.scenario, case.backend) for case in cases if case.name == name and case.scenario in SCENARIOS}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("LlamaForCausalLM", UNCOMPILED | {"prefill": "aot_eager", "capture": "eager"}),
+        ("BloomForCausalLM", UNCOMPILED | {"prefill": "aot_eager", "capture": "eager"}),
+        ("LlamaForCausalLM.yarn", {}),
+        ("MistralForCausalLM", {"capture": "eager"}),
+        ("OPTForCausalLM", {"capture": "eager"}),
+        ("RwkvForCausalLM", {}),  # unsupported
+        ("BarkCoarseModel", {}),  # out of scope
+    ],
+)
+def test_commit_tier_gains_scenarios_on_the_covering_set_and_capture_on_the_supported(tiers, name, expected):
+    assert planned(tiers["commit"], name) == set(expected.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("T5ForConditionalGeneration", ALL_COMPILED),
+        ("BartForConditionalGeneration", ALL_COMPILED),
+        ("WhisperForConditionalGeneration", ALL_COMPILED),
+        ("OPTForCausalLM", NIGHTLY_FOR_ANY),
+        ("RwkvForCausalLM", NIGHTLY_FOR_ANY),
+        ("BarkCoarseModel", {}),
+    ],
+)
+def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(tiers, name, expected):
+    assert planned(tiers["nightly"], name) == set(expected.items())
+
+
+def test_nightly_tier_leaves_no_class_out_compiles_few_and_runs_no_case_twice(tiers, bundled):
+    cases = tiers["nightly"]
+    in_scope = {name for name, listing in bundled.listings.items() if not listing.entry.out_of_scope}
+    for scenario in SCENARIOS:
         mine = [case for case in cases if case.scenario == scenario]
         compiled = {case.architecture for case in mine if case.backend != "none"}
-        assert {f"{name}ForConditionalGeneration" for name in ("T5", "Bart", "Whisper")} <= compiled
         assert compiled == in_scope if scenario in ("capture", "experts", "export") else len(compiled) < 20
-        if scenario not in (*COMPILED_ONLY, *DRAWN):
+        if scenario in (*CHEAP, "pairs"):
             assert {case.architecture for case in mine} >= in_scope
     assert set(Counter(case.key for case in cases).values()) == {1}
     assert {case.dtype for case in cases if case.scenario == "half"} == {"bfloat16", "float16"}
@@ -60,7 +98,8 @@ def test_nightly_tier_runs_everything_uncompiled_and_a_covering_set_compiled(zoo
 
 def test_a_backend_compiles_every_scenario(zoo):
     cases = plan_cases(zoo, Selection(["opt"], "cpu", "inductor", "nightly", scenarios=None))
-    assert {(case.scenario, case.backend) for case in cases} == {(name, "inductor") for name in SCENARIOS}
+    assert {case.backend for case in cases} == {"inductor"}
+    assert {case.scenario for case in cases} >= {"forward", *SCENARIOS}
 
 
 @pytest.mark.usefixtures("reference_versions")
