@@ -14,7 +14,7 @@ from one_server import share_server
 from records import BREAK, MISMATCH, NO_CUDA_GRAPH, UNBUILT, result, save
 
 TOY = broken_entry("Toy")
-COMMAND = [sys.executable, "-m", "compilezoo.cli", "tag", "--from=run.json", "--registry=registry"]
+COMMAND = [sys.executable, "-m", "compilezoo", "tag", "--from=run.json", "--registry=registry"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 

@@ -1,3 +1,0 @@
-from compilezoo.cli import main
-
-main()
