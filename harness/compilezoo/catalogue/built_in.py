@@ -294,4 +294,14 @@ BUILT_IN = (
         parts="It has `uneven_counts` and `uneven_sizes`, or `long_audio`, `previous_text` and `token_timestamps`.",
         fault=_FAULT + "uneven_media_reversed",
     ),
+    Scenario(
+        "continuous_batching",
+        _IN + "batching:continuous_batching",
+        bug="A served request gets another answer than it gets alone, or its options are ignored.",
+        parts="Every class has `busy_server`, `eager_attention` and `past_the_limits`.",
+        fault=_FAULT + "paged_cache_rounds",
+        commit=Classes(uncompiled=("all",)),
+        on_variants=True,
+        stages=("continuous_batching",),
+    ),
 )

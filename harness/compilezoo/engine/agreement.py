@@ -110,7 +110,7 @@ def tokens_to_follow(call: Call, references: Sequence[ReferenceRun]) -> Trace | 
         traces[reference.call.row] = trace if follow is None else replace(trace, tokens=follow)
     if None in traces or not traces:
         return traces.get(None)
-    rows = [traces.get(row) or next(iter(traces.values())) for row in range(call.rows)]
+    rows = [traces.get(row) or next(iter(traces.values())) for row in range(max(call.rows, len(traces)))]
     return Trace(torch.cat([trace.tokens for trace in rows]), torch.cat([trace.logits for trace in rows]))
 
 
@@ -119,7 +119,9 @@ def comparisons(call: Call, references: Sequence[ReferenceRun], generation: Gene
         expected, steps = reference.generation.trace, _ALL
         if not call.is_steered:  # after a tie the two runs go different ways
             shared = min(expected.tokens.shape[1], generation.trace.tokens.shape[1])
-            same = (expected.tokens[:, :shared] == generation.trace.tokens[:, :shared]).all(dim=0)
+            row = reference.call.row
+            tokens = generation.trace.tokens if row is None else generation.trace.tokens[row : row + 1]
+            same = (expected.tokens[:, :shared] == tokens[:, :shared]).all(dim=0)
             steps = slice(int(same.cumprod(dim=0).sum()) + 1)
         elif not generation.is_steered:  # continuous frames cannot be forced, so rounding feeds back and grows
             steps = slice(_UNSTEERED_FRAMES)

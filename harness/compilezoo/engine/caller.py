@@ -12,7 +12,7 @@ from compilezoo.compat.caches import cache_content
 from compilezoo.compat.cuda import is_device_error
 from compilezoo.compat.generating import generating_modules, output_before
 from compilezoo.engine.calls import Call
-from compilezoo.engine.compare import Trace
+from compilezoo.engine.compare import Trace, with_logprobs
 from compilezoo.engine.drivers import Driver
 from compilezoo.engine.graphs import GraphCounter
 from compilezoo.engine.loops import Loop, ScoreLoop, VerbatimLoop, loop_for
@@ -72,7 +72,7 @@ class Caller:
                 # The inputs are copied within the call: a cache that holds a view of them must be able to die with it.
                 return driver.generate(session, **copy.deepcopy(call.inputs) | arguments)
 
-            return self._steered(call, run, along) if call.is_steered else self._unsteered(call, run)
+            return self._steered(call, run, along) if call.is_steered else self._unsteered(call, run, along)
 
     def _take(self, steps: tuple[Step, ...]) -> None:
         with blaming_the_model():
@@ -99,9 +99,9 @@ class Caller:
             generation = replace(generation, new_tokens=new_tokens_in(generation.output, call.inputs, model))
         return replace(generation, cache_contents=contents, output=generation.output if call.keeps else None)
 
-    def _unsteered(self, call: Call, run: Callable[[], Any]) -> Generation:
+    def _unsteered(self, call: Call, run: Callable[[], Any], along: Trace | None) -> Generation:
         model, is_opaque = self._session.model, self._driver.is_opaque  # there a tap would become part of the graph
-        memory = None
+        output = memory = None
         try:
             with (
                 noting_caches([] if is_opaque else generating_modules(model)) as shapes,
@@ -117,12 +117,17 @@ class Caller:
             if not (is_opaque or is_device_error(raised.error)) and (so_far := output_before(raised.error)):
                 raised.before = Generation(_trace_of(so_far), [], is_steered=False, is_cut_short=True)
             raise
-        if call.options.get("output_logits"):
+        if along and isinstance(output, dict) and "logprobs" in output:
+            trace = with_logprobs(along, output["sequences"], output["logprobs"])
+        elif call.compares_scores:
+            trace = _trace_of(output, "scores")
+        elif call.options.get("output_logits"):
             trace = _trace_of(output)
         else:
             trace = Trace(torch.empty(0, 0), torch.empty(0, 0, 0))
         new_tokens = new_tokens_in(output, call.inputs, model) if call.is_verbatim else None
-        return Generation(trace, shapes[-1:], is_steered=False, memory=memory, new_tokens=new_tokens)
+        kept = output if call.keeps == "output" else None
+        return Generation(trace, shapes[-1:], kept, is_steered=False, memory=memory, new_tokens=new_tokens)
 
 
 def _loop_of(call: Call) -> type[Loop]:
@@ -131,6 +136,6 @@ def _loop_of(call: Call) -> type[Loop]:
     return ScoreLoop if call.compares_scores else loop_for(call.options)
 
 
-def _trace_of(output: Any) -> Trace:
-    logits = torch.stack(returned(output, "logits"), dim=1).flatten(2).float().cpu()
+def _trace_of(output: Any, field: str = "logits") -> Trace:
+    logits = torch.stack(returned(output, field), dim=1).flatten(2).float().cpu()
     return Trace(output["sequences"][:, -logits.shape[1] :].cpu(), logits)

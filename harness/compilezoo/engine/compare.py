@@ -32,6 +32,14 @@ class Rounding:
     steps: int  # in a row for which the peak must be passed: in half precision a token may go to another expert
 
 
+def with_logprobs(expected: Trace, tokens: torch.Tensor, logprobs: torch.Tensor) -> Trace:
+    """A server tells only how likely its own tokens were. For all other logits, the expected ones stand in."""
+    steps = min(tokens.shape[1], expected.logits.shape[1])
+    tokens, logits = tokens[:, :steps], expected.logits[:, :steps]
+    chosen = logprobs[:, :steps, None] + logits.logsumexp(dim=-1, keepdim=True)
+    return Trace(tokens, logits.scatter(-1, tokens[..., None], chosen))
+
+
 def spread(trace: Trace) -> torch.Tensor:
     """[rows, steps]: the standard deviation of the logits of the tokens that are not banned."""
     logits, banned = trace.logits.double(), trace.logits <= _BANNED

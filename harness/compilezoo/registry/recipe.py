@@ -22,6 +22,7 @@ class Recipe:
     reference: ReferenceCache = "default_cache"
     graph_budget: int | None = None
     not_applicable: Sequence[ScenarioName] = ()
+    stands_for_others: bool = False  # then a scenario may add the parts that are not about the model
 
     @classmethod
     def of(cls, entry: Entry) -> Self:
@@ -36,4 +37,5 @@ class Recipe:
             reference=entry.reference,
             graph_budget=entry.budget.graphs if entry.budget else None,
             not_applicable=[name for item in entry.not_applicable for name in item.scenario],
+            stands_for_others=bool(entry.covers or entry.compiles_scenarios),
         )

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from compilezoo.catalogue.built_in import BUILT_IN
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
@@ -66,6 +67,9 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
     runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
     head = ["Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"]
     rows = [[*_row(result), prediction(predictions.get(result.name))] for result in results]
+    for scenario in (each.name for each in BUILT_IN if each.stages):
+        head.append(scenario.replace("_", " ").capitalize())
+        rows = [[*row, _recorded(registry, result, scenario)] for row, result in zip(rows, results, strict=True)]
     if branches:
         head.append("Branches taken")
         rows = [[*row, branches.get(result.name, "")] for row, result in zip(rows, results, strict=True)]
@@ -90,6 +94,7 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
         "## Without a verdict",
         table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
         "## Every case",
+        "The ways of serving are from the registry's rows, without the causes that all classes share.",
         table(head, rows),
     ]
     return "\n\n".join(sections) + "\n"
@@ -99,6 +104,15 @@ def _row(result: Result) -> Sequence[object]:
     flag = "" if result.upstream_flag is None else str(result.upstream_flag).lower()
     outcome = result.failure.kind if result.failure and result.was_checked else result.outcome
     return result.name, outcome, flag, ", ".join(result.inputs), result.graphs or ""
+
+
+def _recorded(registry: Registry, result: Result, scenario: str) -> str:
+    expected = registry.expected(result.architecture, result.variant)
+    if scenario not in expected.measured:
+        return ""
+    shared = {name for name, cause in registry.cause_tables.items() if cause.known_failures}
+    own = {row.cause or row.kind for row in expected.failures if row.scenario == scenario and row.cause not in shared}
+    return f"no: {', '.join(sorted(own))}" if own else "yes"
 
 
 def prediction(result: Result | None) -> str:

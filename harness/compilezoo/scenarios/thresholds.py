@@ -49,7 +49,7 @@ def thresholds(fixture: Fixture) -> Iterator[Part | NotOffered]:
         for side, (beyond, new_tokens) in _SIDES.items():
             name, call = f"{limit}_{side}", Call(_prompt_of(fixture, length + beyond), new_tokens)
             # Learned positions end at their limit, and computed ones go on.
-            if side.startswith("crossed") and not _has_positions_for(fixture, length + beyond + new_tokens - 1):
+            if side.startswith("crossed") and not has_positions_for(fixture, length + beyond + new_tokens - 1):
                 yield NotOffered(name, "it has no positions beyond the limit")
             else:
                 yield Part(name, [call], drivers=LADDER if side.endswith("decode") else UNCOMPILED)
@@ -58,7 +58,7 @@ def thresholds(fixture: Fixture) -> Iterator[Part | NotOffered]:
 
 def _after_a_longer_call(fixture: Fixture, limit: str, length: int) -> Iterator[Part | NotOffered]:
     beyond, new_tokens = _LONGER
-    if not _has_positions_for(fixture, length + beyond + new_tokens - 1):
+    if not has_positions_for(fixture, length + beyond + new_tokens - 1):
         yield from (NotOffered(f"{limit}_{side}", "it has no positions beyond the limit") for side in _AFTER_LONGER)
         return
     longer = Call(_prompt_of(fixture, length + beyond), new_tokens, references=[])
@@ -87,5 +87,5 @@ def _prompt_of(fixture: Fixture, length: int) -> Prompt:
     return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
-def _has_positions_for(fixture: Fixture, length: int) -> bool:
+def has_positions_for(fixture: Fixture, length: int) -> bool:
     return fixture.on_host.generates(_prompt_of(fixture.on_host, length), new_tokens=1)

@@ -9,6 +9,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import has_static_value
 from transformers import GenerationMixin, RepetitionPenaltyLogitsProcessor, StaticCache
 from transformers.cache_utils import Cache
+from transformers.generation.continuous_batching.cache import PagedAttentionCache
 from transformers.integrations.moe import ExpertsInterface
 
 from compilezoo.compat.caches import cache_parts, find_cache, holds_keys, is_static
@@ -188,6 +189,12 @@ def _is_symbolic(_cache: Any, keys: torch.Tensor, _layer: int) -> bool:
     return not has_static_value(len(keys))
 
 
+def _round_paged(fault: PlantedFault, real: Method, cache: Any, *arguments: Any, **keywords: Any) -> Any:
+    keys, values = real(cache, *arguments, **keywords)
+    fault.struck = True
+    return keys, _rounded(values)
+
+
 _PREPARE = "prepare_inputs_for_generation"
 _LOSE_EXPORTED_WRITE = _on_write(lambda *_: torch.compiler.is_exporting(), torch.zeros_like)
 
@@ -230,3 +237,4 @@ cache_not_copied = PlantedFault(Cache, "__reduce_ex__", _reduce_to_itself)
 third_cache_rounds = PlantedFault(GenerationMixin, "generate", _round_third_cache)
 biased_attention_unmasked = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_unmask_biased), may_go_unread=True)
 uneven_media_reversed = PlantedFault(GenerationMixin, "generate", _reverse_uneven_media)
+paged_cache_rounds = PlantedFault(PagedAttentionCache, "update", _round_paged)

@@ -139,7 +139,8 @@ class Writer:
             lines.append("torch.manual_seed(0)")
         lines.append(statement)
         if self.compares and call.compares_scores:
-            lines.append(f'{result}["logits"] = scores[-{call.new_tokens}:]')
+            scores = f"scores[-{call.new_tokens}:]" if call.is_steered else f'{result}.get("scores")'
+            lines.append(f'{result}["logits"] = {scores}')
         return lines
 
     def _plain(self, steps: Sequence[Step]) -> list[str]:

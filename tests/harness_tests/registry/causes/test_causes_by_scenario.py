@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 # How a script's last assertion fails, by symptom.
 SCRIPT_SAYS = {
     "wrong_logits": "the logits differ|of the spread, and eager's only",
-    "wrong_sequences": "the rows have another length|the transcripts differ",
+    "wrong_sequences": "the rows have another length|the transcripts differ|the tokens differ",
     "wrong_cache": "the returned cache holds",
     "no_static_cache": "no static cache was used",
     "no_graph": "nothing was compiled",
@@ -176,6 +176,9 @@ def zeroing(name):
         ("skipped_mask_is_bidirectional", {"attn_implementation": "eager"}),
         ("big_bird_sparse_is_not_causal", {"attention_type": "original_full"}),
         ("window_only_in_cache", {"sliding_window": 64}),
+        ("paged_attention_drops_soft_cap", {"attn_logit_softcapping": None}),
+        ("paged_cache_expects_every_layer", {"num_kv_shared_layers": 0}),
+        ("rope_follows_longest_request", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}),
         ("lsh_buckets_differ", {"attn_layers": ["local", "local"]}),
         ("prophetnet_relative_positions", {"change": zeroing("relative_pos_embeddings")}),
         ("moonshine_adds_positions_in_place", {"change": zeroing("pos_emb")}),

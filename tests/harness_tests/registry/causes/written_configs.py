@@ -41,9 +41,9 @@ CHANGES = {
     "MllamaForCausalLM": MLLAMA,
     "Gemma3ForConditionalGeneration": GEMMA_IMAGES | {"text_config": GROUPED | ALTERNATING, "vision_config": VISION},
     "Gemma3nForCausalLM": GROUPED
-    | ALTERNATING
-    | {"vocab_size_per_layer_input": 99, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 0}
-    | {"activation_sparsity_pattern": [0.0, 0.0]},
+    | {"num_hidden_layers": 4, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"] * 2}
+    | {"vocab_size_per_layer_input": 99, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 2}
+    | {"activation_sparsity_pattern": [0.0] * 4},
     "DeepseekV4ForCausalLM": DECODER
     | EXPERTS
     | {"head_dim": 16, "q_lora_rank": 16, "n_routed_experts": 4, "o_groups": 2, "o_lora_rank": 8}
@@ -152,6 +152,11 @@ CHANGES = {
     "MixtralForCausalLM": GROUPED | {"num_local_experts": 4},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
+    "Gemma2ForCausalLM": GROUPED | {"attn_logit_softcapping": 0.5},
+    "MiMoV2FlashForCausalLM": GROUPED
+    | ALTERNATING
+    | {"v_head_dim": 8, "head_dim": 12, "mlp_layer_types": ["dense"] * 2},
+    "ClvpForCausalLM": DECODER | {"n_inner": 40, "bos_token_id": 1, "eos_token_id": 2},
     **{
         name: {}
         for name in (
