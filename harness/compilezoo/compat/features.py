@@ -44,6 +44,7 @@ _REFUSALS = re.compile(
             r"cannot use beam search with a cache currently",
             r"(does not support|is not compatible with) (gradient|activation) checkpointing",
             r"If training, make sure that config.axial_pos_shape",
+            r"Cannot evenly shard \d+ experts",
             r"This exceeds the `max_target_positions`",
         ]
     )

@@ -61,7 +61,8 @@ class Caller:
         with ExitStack() as surroundings:
             for step in (*driver.steps, *call.steps):
                 if step.surrounds_calls:
-                    surroundings.enter_context(step.take(session))
+                    with blaming_the_model():
+                        surroundings.enter_context(step.take(session))
             compile_config = None
             if self._counter:
                 surroundings.enter_context(self._counter.call())

@@ -52,6 +52,7 @@ class GraphCounter:
         self.compile_config = compile_config(compiler, compilation)
 
     def counted(self, program: Callable[..., Any]) -> Callable[..., Any]:
+        self.reached_backend = True
         self._graphs += 1
 
         def run(*arguments: Any, **keywords: Any) -> Any:

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from compilezoo.catalogue.built_in import BUILT_IN
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
@@ -15,6 +14,7 @@ from compilezoo.results.result import Result
 from compilezoo.runner.verdict import judge
 from compilezoo.terminal import one_line
 
+_WAYS_OF_SERVING = ("continuous_batching", "tensor_parallel", "aoti", "compile_cache")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 
 
@@ -67,8 +67,8 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
     runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
     head = ["Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"]
     rows = [[*_row(result), prediction(predictions.get(result.name))] for result in results]
-    for scenario in (each.name for each in BUILT_IN if each.stages):
-        head.append(scenario.replace("_", " ").capitalize())
+    for scenario in _WAYS_OF_SERVING:
+        head.append(scenario)
         rows = [[*row, _recorded(registry, result, scenario)] for row, result in zip(rows, results, strict=True)]
     if branches:
         head.append("Branches taken")
@@ -94,7 +94,8 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
         "## Without a verdict",
         table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
         "## Every case",
-        "The ways of serving are from the registry's rows, without the causes that all classes share.",
+        "The ways of serving are from the registry's rows, without the causes that all classes share. "
+        "An empty cell is not measured, or not offered.",
         table(head, rows),
     ]
     return "\n\n".join(sections) + "\n"

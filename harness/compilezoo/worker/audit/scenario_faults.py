@@ -195,6 +195,13 @@ def _round_paged(fault: PlantedFault, real: Method, cache: Any, *arguments: Any,
     return keys, _rounded(values)
 
 
+def _round_weights(fault: PlantedFault, real: Method, module: Any, *arguments: Any, **keywords: Any) -> Any:
+    fault.struck = True
+    for weight in module.parameters():
+        weight.data = _rounded(weight.data)
+    return real(module, *arguments, **keywords)
+
+
 _PREPARE = "prepare_inputs_for_generation"
 _LOSE_EXPORTED_WRITE = _on_write(lambda *_: torch.compiler.is_exporting(), torch.zeros_like)
 
@@ -238,3 +245,6 @@ third_cache_rounds = PlantedFault(GenerationMixin, "generate", _round_third_cach
 biased_attention_unmasked = PlantedFault(GenerationMixin, _PREPARE, _on_inputs(_unmask_biased), may_go_unread=True)
 uneven_media_reversed = PlantedFault(GenerationMixin, "generate", _reverse_uneven_media)
 paged_cache_rounds = PlantedFault(PagedAttentionCache, "update", _round_paged)
+shards_not_summed = PlantedFault(torch.distributed, "all_reduce", _skipped)
+packaged_weights_round = PlantedFault(torch.export, "export", _round_weights, needs_compiler=True)
+artifacts_not_loaded = PlantedFault(torch.compiler, "load_cache_artifacts", _skipped, needs_compiler=True)

@@ -41,7 +41,8 @@ def _scenario_trials(specimen: Specimen, scenario: Scenario) -> Iterator[Trial]:
     assert scenario.fault
     assert scenario.fault_name
     fault: PlantedFault = pkgutil.resolve_name(scenario.fault)
-    compilation = Compilation.up_to("dynamo") if fault.needs_compiler else None
+    compiled_stage = "inductor" if scenario.backend == "inductor" else "dynamo"
+    compilation = Compilation.up_to(compiled_stage) if fault.needs_compiler else None
 
     def run(dtype: Dtype) -> Measurement:
         return measure(*prepare(specimen, Case(architecture="", scenario=scenario.name, dtype=dtype), compilation))
@@ -49,7 +50,7 @@ def _scenario_trials(specimen: Specimen, scenario: Scenario) -> Iterator[Trial]:
     for dtype in scenario.dtypes:
         healthy = run(dtype)
         passed = {(part.name, part.path) for part in healthy.parts if part.outcome == "pass"}
-        last_stage = "dynamo" if compilation else scenario.last_uncompiled
+        last_stage = compiled_stage if compilation else scenario.last_uncompiled
         if not any(part.stage == last_stage and part.outcome == "pass" for part in healthy.parts):
             continue
         with fault.planted():

@@ -2,6 +2,8 @@
 
 import logging
 import runpy
+from functools import partialmethod
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -63,7 +65,8 @@ SWITCHED = {
 # These have no config written out, and are confirmed on their tiny models alone.
 SHRUNK = {
     *("export_cannot_load_stage_config", "export_drops_output_flags", "export_meets_cast_in_forward"),
-    *("export_meets_grounding_state", "export_takes_sizes_above_one"),
+    *("export_meets_grounding_state", "export_takes_sizes_above_one", "plan_splits_one_of_two_attentions"),
+    "plan_names_a_list_of_heads",
 }
 
 
@@ -141,7 +144,7 @@ def test_recorded_failure_shows_without_the_shrinker_and_then_without_the_harnes
     ):
         runpy.run_path(str(request.saved))
     if not failure.symptom:
-        with patch.object(blame, "_NOT_THE_MODEL", (*blame._NOT_THE_MODEL, tmp_path)):
+        with patch.object(blame, "_NOT_THE_MODEL", (*blame._NOT_THE_MODEL, tmp_path, Path(__file__))):
             found = blame.failure_from(raised.value, failure.stage)
         assert found.signature == failure.signature.model_copy(update={"in_reference": False})
 
@@ -153,6 +156,13 @@ def test_flex_attention_is_right_when_the_query_offset_is_a_copy(monkeypatch):
         transformers.Cache, "get_query_offset", lambda *arguments, **keywords: offset(*arguments, **keywords) + 0
     )
     assert not shown("live_query_offset")
+
+
+@pytest.mark.slow
+def test_weights_that_are_saved_apart_are_split_rightly(monkeypatch):
+    save = partialmethod(transformers.PreTrainedModel.save_pretrained, save_original_format=False)
+    monkeypatch.setattr(transformers.PreTrainedModel, "save_pretrained", save)
+    assert not shown("fused_weight_is_split_before_it_is_cut")
 
 
 def zeroing(name):
@@ -179,6 +189,7 @@ def zeroing(name):
         ("paged_attention_drops_soft_cap", {"attn_logit_softcapping": None}),
         ("paged_cache_expects_every_layer", {"num_kv_shared_layers": 0}),
         ("rope_follows_longest_request", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}),
+        ("sparsity_is_measured_on_a_shard", {"activation_sparsity_pattern": [0.0] * 4}),
         ("lsh_buckets_differ", {"attn_layers": ["local", "local"]}),
         ("prophetnet_relative_positions", {"change": zeroing("relative_pos_embeddings")}),
         ("moonshine_adds_positions_in_place", {"change": zeroing("pos_emb")}),

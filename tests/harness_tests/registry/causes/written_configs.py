@@ -43,7 +43,7 @@ CHANGES = {
     "Gemma3nForCausalLM": GROUPED
     | {"num_hidden_layers": 4, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"] * 2}
     | {"vocab_size_per_layer_input": 99, "hidden_size_per_layer_input": 8, "num_kv_shared_layers": 2}
-    | {"activation_sparsity_pattern": [0.0] * 4},
+    | {"activation_sparsity_pattern": [0.95, 0.0, 0.0, 0.0]},
     "DeepseekV4ForCausalLM": DECODER
     | EXPERTS
     | {"head_dim": 16, "q_lora_rank": 16, "n_routed_experts": 4, "o_groups": 2, "o_lora_rank": 8}
@@ -102,7 +102,7 @@ CHANGES = {
     | {"depth_decoder_config": GROUPED | {"num_codebooks": 4, "backbone_hidden_size": 32}},
     "VoxtralRealtimeForConditionalGeneration": {"text_config": GROUPED, "audio_config": STACK | {"head_dim": 8}},
     "PaliGemmaForConditionalGeneration": CASES["PaliGemmaForConditionalGeneration.sliding"][0]
-    | {"text_config": GROUPED},
+    | {"text_config": GROUPED | {"num_key_value_heads": 1}},
     "CsmDepthDecoderForCausalLM": {"num_codebooks": 32},
     "Llama4ForCausalLM": {"num_hidden_layers": 4, "floor_scale": 4},
     "MoshiForCausalLM": {"sliding_window": 8},
@@ -152,6 +152,14 @@ CHANGES = {
     "MixtralForCausalLM": GROUPED | {"num_local_experts": 4},
     "xLSTMForCausalLM": {"chunk_size": 4},
     "RagTokenForGeneration": {"generator": BART_LIKE | {"model_type": "bart"}},
+    "HrmTextForCausalLM": DECODER | {"intermediate_size": 40, "head_dim": 8, "H_cycles": 1, "L_cycles": 1},
+    "Qwen3VLMoeForConditionalGeneration": {
+        "text_config": GROUPED | EXPERTS | M_ROPE | {"num_experts": 4},
+        "vision_config": GRID_VISION | {"out_hidden_size": 32, "deepstack_visual_indexes": [0]},
+    }
+    | {"image_token_id": 5, "video_token_id": 6, "vision_start_token_id": 7, "vision_end_token_id": 8},
+    "DeepseekV3ForCausalLM": LLAMA_LIKE
+    | {"kv_lora_rank": 12, "q_lora_rank": 16, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 8},
     "Gemma2ForCausalLM": GROUPED | {"attn_logit_softcapping": 0.5},
     "MiMoV2FlashForCausalLM": GROUPED
     | ALTERNATING
