@@ -47,7 +47,7 @@ def bundled_rows():
 
 def case_of(registry, name, scenario, variant="default", **settings):
     """With the backend that its rows were measured with."""
-    backend = BACKENDS[registry.expected(name, variant).measured[scenario]]
+    backend = BACKENDS.get(registry.expected(name, variant).measured[scenario], "none")
     return Case(architecture=name, variant=variant, scenario=scenario, **{"backend": backend} | settings)
 
 
@@ -55,7 +55,7 @@ def recorded(registry, case):
     """The failures that its rows tell."""
     rows = registry.expected(case.architecture, case.variant).failures
     rows = [row for row in rows if row.scenario == case.scenario and row.dtype in (None, case.dtype)]
-    return [failure_of(place) for row in rows if row.stage in case.stages for place in row.split()]
+    return [failure_of(place) for row in rows if row.stage in case.checked_stages for place in row.split()]
 
 
 def verdict_on(registry, case, *failures, **details):

@@ -31,7 +31,8 @@ def test_what_tells_most_comes_first(zoo):
     cases = in_order(zoo, Selection(["opt", "llama"], "cpu"))
     assert cases[0].name == "LlamaForCausalLM"
     kinds = ["core" if case.is_core else "capture" if case.scenario == "capture" else case.backend for case in cases]
-    assert kinds == sorted(kinds, key=["core", "aot_eager", "capture", "none"].index)
+    ranks = {"core": 0, "aot_eager": 1, "inductor": 1, "capture": 2, "none": 3}
+    assert kinds == sorted(kinds, key=ranks.__getitem__)
 
 
 def test_a_run_that_has_no_time_proves_nothing(cli, tmp_path):

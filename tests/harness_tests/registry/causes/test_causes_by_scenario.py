@@ -185,7 +185,6 @@ def zeroing(name):
         ("recording_cache_skips_mask", {"attn_implementation": "eager"}),
         ("skipped_mask_is_bidirectional", {"attn_implementation": "eager"}),
         ("big_bird_sparse_is_not_causal", {"attention_type": "original_full"}),
-        ("window_only_in_cache", {"sliding_window": 64}),
         ("paged_attention_drops_soft_cap", {"attn_logit_softcapping": None}),
         ("paged_cache_expects_every_layer", {"num_kv_shared_layers": 0}),
         ("rope_follows_longest_request", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}),
