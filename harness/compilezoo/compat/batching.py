@@ -102,8 +102,11 @@ def generate_paged(
     options |= {"cache_implementation": "paged", "continuous_batching_config": server_config(server, None)}
     with failing_with_requests() as results, patch.object(model, "generate_batch", noting):
         sequences = model.generate(input_ids=input_ids, attention_mask=attention_mask, eos_token_id=-1, **options)
+    sequences, expected = sequences.flatten(0, -2), len(input_ids) * options.get("num_return_sequences", 1)
+    if len(sequences) != expected:
+        raise RuntimeError(f"generate() returned {len(sequences)} sequences, not {expected}")
     output = as_output(results)
-    return output | {"sequences": sequences.flatten(0, -2)[:, -output["logprobs"].shape[1] :].cpu()}
+    return output | {"sequences": sequences[:, -output["logprobs"].shape[1] :].cpu()}
 
 
 def manage_requests(

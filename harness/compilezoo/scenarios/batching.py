@@ -118,7 +118,7 @@ def _shared_prefix(fixture: Fixture, name: str) -> Part:
 
 def _preemption(fixture: Fixture, name: str) -> Part:
     """The prompts fit, and what they go on to generate does not."""
-    requests = _requests(fixture, [PAGE] * 4)
+    requests = _requests(fixture, [PAGE // 2] * 4)
     reached = _reached("preempted a request", lambda output: _fed(output) > _needed(requests))
     return _served(fixture, name, requests, [reached], server={"num_blocks": 6, "safety_margin": 0.0})
 

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import transformers
 
-from compilezoo.compat.features import Refused
+from compilezoo.compat.features import Refused, need_package
 from compilezoo.engine.calls import Call, NotOffered, Part
 from compilezoo.engine.drivers import COMPILED, DEFAULT_CACHE, STATIC_CACHE, UNCOMPILED, Driver
 from compilezoo.engine.fixture import Fixture
@@ -29,11 +29,13 @@ def tensor_parallel(fixture: Fixture) -> Iterator[Part | NotOffered]:
     model = fixture.specimen.original
     if fixture.specimen.device != "cpu":
         raise Refused("its ranks are forks, which cannot use a GPU")
-    if not hasattr(getattr(transformers, "DistributedConfig", None), "ep_size"):
-        raise Refused("this transformers has no DistributedConfig with the sizes of both plans")
+    sizes = getattr(transformers, "DistributedConfig", None)
+    if not hasattr(sizes, "tp_size"):
+        raise Refused("this transformers has no DistributedConfig with a tp_size")
     if not any("." in module for module in model.tp_plan):  # many plans split the output layer alone
         raise Refused("it has no plan for tensor parallelism")
     need_own_prompt(fixture)
+    need_package("accelerate")
     calls = [Call(fixture.prompt(), FEW_TOKENS)]
 
     def part(name: str, *drivers: Driver) -> Part:
@@ -42,7 +44,7 @@ def tensor_parallel(fixture: Fixture) -> Iterator[Part | NotOffered]:
     yield part("default_cache", DEFAULT_CACHE, _split(DEFAULT_CACHE, tp_size=2))
     compiled = replace(COMPILED, steps=(Step(two_ranks, {"tp_size": 2}),), is_opaque=True)
     yield part("static_cache", *UNCOMPILED, _split(STATIC_CACHE, tp_size=2), compiled)
-    if model.ep_plan:
+    if hasattr(sizes, "ep_size") and model.ep_plan:
         yield part("expert_parallel", DEFAULT_CACHE, _split(DEFAULT_CACHE, tp_size=2, ep_size=2))
 
 
