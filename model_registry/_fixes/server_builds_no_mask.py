@@ -1,0 +1,37 @@
+import unittest
+
+import torch
+
+from transformers import ClvpDecoderConfig, ClvpForCausalLM, ContinuousBatchingConfig, GenerationConfig
+
+
+def tiny_model():
+    torch.manual_seed(0)
+    config = ClvpDecoderConfig(
+        vocab_size=99,
+        hidden_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        n_inner=40,
+    )
+    model = ClvpForCausalLM(config).eval()
+    # The default weights are so small that attention hardly shows in the logits
+    for weight in model.parameters():
+        if weight.ndim > 1:
+            torch.nn.init.normal_(weight, std=0.3)
+    model.generation_config = GenerationConfig(pad_token_id=0, eos_token_id=-1, max_new_tokens=6)
+    return model
+
+
+def small_server():
+    return ContinuousBatchingConfig(page_size=4, num_blocks=32, max_batch_tokens=32, use_cuda_graph=False)
+
+
+class EagerServerMaskTest(unittest.TestCase):
+    def test_requests_of_one_step_do_not_read_each_other(self):
+        model = tiny_model()
+        prompts = [[11, 12, 13, 14, 15], [21, 22, 23]]
+        served = model.generate_batch(prompts, model.generation_config, small_server(), warmup=False)
+        for prompt, result in zip(prompts, served.values()):
+            alone = model.generate(torch.tensor([prompt]))
+            self.assertEqual(result.generated_tokens, alone[0, len(prompt) :].tolist())
