@@ -21,6 +21,7 @@ from compilezoo.compat.batching import (
 )
 from compilezoo.compat.checkpoints import declared_values
 from compilezoo.compat.features import Refused
+from compilezoo.engine.agreement import uninformative
 from compilezoo.engine.calls import Call, NotOffered, Part
 from compilezoo.engine.compare import spread
 from compilezoo.engine.drivers import CompilingDriver, Driver
@@ -174,7 +175,13 @@ def _option(make: Callable[[Request, list[int]], dict[str, Any]], fixture: Fixtu
     """`make` gets the prompt and the tokens that it gives plainly, so that the option can be made to matter."""
     (request,) = _requests(fixture, [6])
     plain = fixture.references.run(fixture.specimen, _alone(fixture, request), fixture.plain).generation.trace
-    return _with_options(fixture, name, [request], make(request, plain.tokens[0].tolist()), generate_batch)
+    options = make(request, plain.tokens[0].tolist())
+    part = _with_options(fixture, name, [request], options, generate_batch)
+    if options.get("do_sample"):
+        (alone,) = part.calls[0].references or ()
+        if uninformative(fixture.references.run(fixture.specimen, alone, fixture.plain.after(*part.set_up))):
+            raise Refused("the model is so sure of one token that the cut leaves no other")
+    return part
 
 
 def _with_options(

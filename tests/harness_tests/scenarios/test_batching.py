@@ -1,5 +1,7 @@
 """Each part of `continuous_batching` catches a fault of the server that the others miss."""
 
+from functools import partial
+
 import pytest
 import torch
 from transformers.generation.continuous_batching import model_runner, requests
@@ -7,7 +9,8 @@ from transformers.generation.continuous_batching.cache_allocators import cache_a
 
 from compilezoo.compat import batching
 from compilezoo.errors import HarnessError
-from tiny_llama import failures_of
+from compilezoo.scenarios import batching as scenario
+from tiny_llama import failures_of, measured
 
 pytestmark = pytest.mark.usefixtures("reference_versions")
 
@@ -58,3 +61,11 @@ def test_part_that_misses_its_state_is_no_pass(monkeypatch):
     monkeypatch.setitem(batching.SERVER, "allow_block_sharing", False)
     with pytest.raises(HarnessError, match="never shared a page"):
         failures_of("continuous_batching", "shared_prefix")
+
+
+def test_cut_that_leaves_one_token_is_no_failure(monkeypatch):
+    only_the_best = {"do_sample": True, "top_k": 0, "min_p": 1.0}
+    part = partial(scenario._option, lambda *_: only_the_best)
+    monkeypatch.setitem(scenario._ABOUT_THE_SERVER, "other_warpers", part)
+    (result,) = measured("continuous_batching", "other_warpers").parts
+    assert result.outcome == "not_applicable"
