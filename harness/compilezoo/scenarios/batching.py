@@ -45,13 +45,13 @@ BATCHING = Driver("continuous_batching", {"server": {}}, generate=manage_request
 
 
 def continuous_batching(fixture: Fixture) -> Iterator[Part | NotOffered]:
-    need_continuous_batching(fixture.specimen.original)
     if fixture.has_encoder:
         raise Refused("a request has no source for an encoder")
     need_own_prompt(fixture)
     need_cache(fixture)
     if "recurrent_layer" in fixture.traits:
         raise Refused("the paged cache holds no recurrent states")
+    need_continuous_batching(fixture.specimen.original)
     text_alone(fixture)
     need_rows_alone(fixture)
     builders: dict[str, Callable[[Fixture, str], Part]] = {
