@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
 
 from pages import ROOT
 
@@ -37,6 +38,8 @@ class Page:
 
     def click(self, selector):
         self.driver.find_element(By.CSS_SELECTOR, selector).click()
+        # A <details> is filled on its toggle event, which comes after the click that opened it has returned.
+        WebDriverWait(self.driver, 10, 0.02).until(lambda _: not self.texts("details[open] > summary:only-child"))
 
     def type(self, selector, keys):
         self.driver.find_element(By.CSS_SELECTOR, selector).send_keys(keys)
