@@ -76,13 +76,12 @@ def generate_batch(
     input_ids: torch.Tensor,
     attention_mask: torch.Tensor,
     server: dict[str, Any],
-    compile_config: Any = None,
     **options: Any,
 ) -> dict[str, Any]:
     config = transformers.GenerationConfig(**{"eos_token_id": -1} | options)
     with failing_with_requests() as results:
         requests = requests_of(input_ids, attention_mask)
-        found = session.model.generate_batch(requests, config, server_config(server, compile_config), warmup=False)
+        found = session.model.generate_batch(requests, config, server_config(server, None), warmup=False)
         expected = len(requests) * (config.num_return_sequences or 1)
         results += [*found.values(), *[None] * (expected - len(found))]
     return as_output(results)
