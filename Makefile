@@ -91,7 +91,7 @@ tables: $(READY)
 
 # Does it find the bugs that transformers has had? Installs each release of ci/history.toml apart.
 history:
-	$(PYTHON) ci/history.py
+	$(PYTHON) ci/history.py $(ARGS)
 
 # How fast is it? Needs an idle machine. ARGS can name some of its runs, and --cold leaves the warm ones out.
 bench: setup

@@ -1,4 +1,7 @@
-"""Checks each bug of history.toml on its two releases. Exits 1 unless every one shows as listed."""
+"""Checks each bug of history.toml on its two releases. Exits 1 unless every one shows as listed.
+
+Arguments name the scenarios whose bugs are wanted.
+"""
 
 import json
 import subprocess
@@ -30,11 +33,19 @@ def measure(bug: dict[str, Any], release: str) -> dict[str, Any]:
 def outcomes(bug: dict[str, Any]) -> tuple[dict[str, Any] | None, str]:
     """The bad release's failure, and how its part and path end on the good one, where other parts may fail."""
     bad, good = (measure(bug, release) for release in bug["releases"])
-    ends = {(part["name"], part["path"]): part["outcome"] for part in good["parts"]}
     for part in bad["parts"]:
         if part["failure"] and bug["shows"].items() <= part["failure"].items():
-            return part["failure"], ends.get((part["name"], part["path"]), "not run")
+            return part["failure"], outcome_of(part, good)
     return None, good["outcome"]
+
+
+def outcome_of(part: dict[str, Any], result: dict[str, Any]) -> str:
+    """A pair of features that holds may have run only among further features."""
+    features = set(part["name"].split("_with_"))
+    on_path = [other for other in result["parts"] if other["path"] == part["path"]]
+    same = [other for other in on_path if other["name"] == part["name"]]
+    wider = [other for other in on_path if features < set(other["name"].split("_with_")) and other["outcome"] == "pass"]
+    return (same or wider)[0]["outcome"] if same or wider else "not run"
 
 
 def describe(failure: dict[str, Any] | None) -> str:
@@ -48,6 +59,8 @@ def describe(failure: dict[str, Any] | None) -> str:
 def main() -> int:
     wrong = 0
     for bug in tomllib.loads((HERE / "history.toml").read_text())["bug"]:
+        if sys.argv[1:] and bug["scenario"] not in sys.argv[1:]:
+            continue
         failure, when_fixed = outcomes(bug)
         holds = failure is not None and when_fixed == "pass"
         wrong += not holds

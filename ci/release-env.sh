@@ -16,6 +16,7 @@ import sys, tomllib
 needs = tomllib.load(open(sys.argv[1], "rb"))["project"]["dependencies"]
 print("\n".join(need for need in needs if not need.startswith(("transformers", "huggingface"))))' "$root/pyproject.toml")
     "${pip[@]}" --constraint "$root/ci/constraints.txt" --requirement <(echo "$needs") >&2
+    "${pip[@]}" --constraint "$root/ci/constraints.txt" --no-deps hqq termcolor >&2  # hqq would bring a transformers
     "${pip[@]}" --no-deps --editable "$root" >&2
     touch "$home/base/.ready"
 fi

@@ -7,7 +7,8 @@ from typing import Literal
 from compilezoo.terms import Backend, Device, Dtype, ScenarioName, Stage
 
 # Every class, or those whose entry has a true flag, the key `covers`, or the key `compiles_scenarios`.
-Group = Literal["all", "supported", "covering", "compiles_scenarios"]
+# "offering" is all but those that refused the scenario when their other scenarios were recorded.
+Group = Literal["all", "offering", "supported", "covering", "compiles_scenarios"]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Scenario:
     needs_compiler: bool = False  # with the backend none it would add nothing
 
     as_shipped: bool = False  # it takes real weights in their own dtype, and times them
+    takes_calls: bool = False  # given a user's own calls, it makes those
     whole_pipeline: bool = False  # otherwise a pipeline of models is followed up to its first decoder
     reads_source: bool = False  # it reads functions that it does not run, so any edit to a module reruns it
     from_core: str | None = None  # makes its pass of the core check's result, where that proves one

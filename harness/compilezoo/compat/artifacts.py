@@ -1,4 +1,4 @@
-"""AOTInductor, and the caches of the compiler."""
+"""The wrappers for ExecuTorch, AOTInductor, and the caches of the compiler."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,15 @@ def export_with_cache(model: Any, token: torch.Tensor, length: int) -> Any:
     module = TorchExportableModuleForDecoderOnlyLM(model, batch_size=1, max_cache_len=length)
     with torch.no_grad():
         return module.export(input_ids=token.contiguous(), strict=True)
+
+
+def export_seq2seq(model: Any, source: torch.Tensor, length: int) -> tuple[Any, Any]:
+    """Returns the exported encoder and the exported step of the decoder."""
+    from transformers.integrations.executorch import Seq2SeqLMExportableModule
+
+    module = Seq2SeqLMExportableModule(model, max_hidden_seq_length=2 * source.shape[1], max_cache_length=length)
+    module.export(encoder_input_ids=source)
+    return module.exported_encoder.module(), module.exported_decoder.module()
 
 
 def package(program: Any, path: str) -> None:

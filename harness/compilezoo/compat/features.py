@@ -28,6 +28,7 @@ _REFUSALS = re.compile(
             r"only supports .* but got generation mode",
             r"Assisted decoding requires a cache",
             r"assisted generat\w+ is not supported with",
+            r"Passing `decoder_input_ids` is deprecated",  # Whisper's word for a prompt beside an assistant
             r"Cannot use prefill chunking without a cache",
             r"Chunked prefill cannot split",
             r"`QuantizedCache` is only supported for",
@@ -113,6 +114,10 @@ def takes_cache_objects(model: Any) -> bool:
 
 def has_own_loop(model: Any) -> bool:
     return getattr(type(model), "_sample", None) is not GenerationMixin._sample
+
+
+def has_own_generate(model: Any) -> bool:
+    return type(model).generate is not GenerationMixin.generate
 
 
 def can_set_attention(model: Any) -> bool:

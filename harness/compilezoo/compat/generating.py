@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -154,4 +154,23 @@ def listening(listener: StaticPathListener) -> Iterator[None]:
         patch.multiple(StaticCache, create=True, **on_cache),
         patch.multiple(GenerationMixin, create=False, **on_model),
     ):
+        yield
+
+
+@contextmanager
+def tap_drafts(edit: Callable[[torch.Tensor, torch.Tensor, Any], Any], hidden: Collection[Any]) -> Iterator[None]:
+    """`edit` gets the tokens so far, those with the draft, and the draft's logits, and returns the last two anew.
+
+    The drafter shares the call's logits processors, but for the `hidden` ones.
+    """
+    original = GenerationMixin._get_candidate_generator
+
+    def tapped(model: Any, logits_processor: Any, **arguments: Any) -> Any:
+        shared = type(logits_processor)(each for each in logits_processor if each not in hidden)
+        drafter = original(model, logits_processor=shared, **arguments)
+        draft = drafter.get_candidates
+        drafter.get_candidates = lambda input_ids, **further: edit(input_ids, *draft(input_ids, **further))
+        return drafter
+
+    with patch.object(GenerationMixin, "_get_candidate_generator", tapped):
         yield

@@ -127,12 +127,12 @@ def comparisons(call: Call, references: Sequence[ReferenceRun], generation: Gene
             steps = slice(_UNSTEERED_FRAMES)
         elif call.is_verbatim and expected.tokens.shape[1] == generation.trace.tokens.shape[1] + 1:
             steps = slice(generation.trace.tokens.shape[1])  # on CUDA, generate() may run one step too many
+        # Without the prompt's tokens a call cannot know which ones the reference left out of its choice.
+        has_choices = ("input_ids" in call.inputs) == ("input_ids" in reference.call.inputs)
         if call.ends:
             indices = ((slice(row, row + 1), slice(end)) for row, end in enumerate(call.ends))
-            yield from (Comparison(reference, index, index) for index in indices)
+            yield from (Comparison(reference, index, index, has_choices) for index in indices)
         elif (row := reference.call.row) is None:
-            # Without the prompt's tokens a call cannot know which ones the reference left out of its choice.
-            has_choices = ("input_ids" in call.inputs) == ("input_ids" in reference.call.inputs)
             yield Comparison(reference, (_ALL, steps), (_ALL, steps), has_choices)
         else:
             height = len(expected.tokens)  # a row may have several codebooks

@@ -1,6 +1,6 @@
 """What a scenario asks of a model, as data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -90,3 +90,25 @@ class Search:
     layouts: Any  # a strategy
     part_for: Callable[[Any, Any], Part]  # gets the fixture, and the layout that was drawn
     drivers: Sequence[Driver] = LADDER
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Features that must work alone and in every pair. A part is named after its features, as `beams_with_chunks`."""
+
+    factors: Sequence[Sequence[str]]  # a part has one feature of each at most
+    invalid: Collection[Sequence[str]]  # pairs that cannot meet
+    part_for: Callable[[Any, Collection[str], str], Part]  # gets the fixture, the features and the part's name
+
+    @property
+    def features(self) -> list[str]:
+        return [feature for factor in self.factors for feature in factor]
+
+    @staticmethod
+    def name_of(features: Sequence[str]) -> str:
+        return "_with_".join(features)
+
+    def features_in(self, name: str) -> tuple[str, ...]:
+        """Returns none for the name of any other part."""
+        features = tuple(name.split("_with_"))
+        return features if set(features) <= set(self.features) else ()

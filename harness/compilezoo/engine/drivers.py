@@ -49,7 +49,9 @@ class Driver:
         return any(step.function is function for step in self.steps)
 
     def options_for(self, call: "Call", _compile_config: object) -> dict[str, Any]:
-        return {**self.options, **call.options}
+        # Some releases pop keys from an option such as cache_config.
+        options = {**self.options, **call.options}
+        return {name: dict(value) if type(value) is dict else value for name, value in options.items()}
 
     def arguments(self, call: "Call", calling: Calling, compile_config: object, **brought: Any) -> dict[str, Any]:
         """All that `generate` gets beside the call's inputs."""

@@ -1,6 +1,6 @@
 """Sums the runs of a scenario's parts up in a measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import get_args
 
@@ -13,11 +13,11 @@ from compilezoo.terms import Modality, depth_of
 _SKIPPED = {"not_applicable": "not offered", "not_run": "not run"}
 
 
-def measure(engine: Engine, scenario: ScenarioFunction) -> Measurement:
-    """Runs all of a scenario in this process."""
+def measure(engine: Engine, scenario: ScenarioFunction, names: Collection[str] | None = None) -> Measurement:
+    """Runs all of a scenario, or its named parts, in this process."""
     measurement = Measurement(outcome="error")
     with suppress(Refused):
-        for runs in engine.run(scenario):
+        for runs in engine.run(scenario, names):
             add_runs(measurement, runs)
     conclude(measurement, engine)
     return measurement

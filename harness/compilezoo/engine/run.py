@@ -1,6 +1,6 @@
 """The engine: each part of a scenario, on each path, against the reference. One failure stops nothing else."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -10,8 +10,9 @@ from compilezoo.compat.cuda import is_device_error
 from compilezoo.compat.features import Refused
 from compilezoo.engine.agreement import comparisons, tokens_to_follow, uninformative
 from compilezoo.engine.caller import Caller
-from compilezoo.engine.calls import Call, NotOffered, Part, Search
+from compilezoo.engine.calls import Call, NotOffered, Pairs, Part, Search
 from compilezoo.engine.compare import TOLERANCE, gaps
+from compilezoo.engine.covering import Covering, Features
 from compilezoo.engine.diagnosis import Mismatch
 from compilezoo.engine.drivers import DEFAULT_CACHE, NO_CACHE, CompilingDriver, Driver
 from compilezoo.engine.fixture import Fixture
@@ -23,9 +24,9 @@ from compilezoo.engine.trace import Generation, ModelRaised
 from compilezoo.protocol.requests import Compilation
 from compilezoo.results.result import MemoryUse, PartResult
 from compilezoo.specimens.build import Specimen
-from compilezoo.terms import Stage
+from compilezoo.terms import PathName, Stage
 
-ScenarioFunction = Callable[[Fixture], Iterable[Part | NotOffered | Search]]
+ScenarioFunction = Callable[[Fixture], Iterable[Part | NotOffered | Search | Pairs]]
 
 _DRAWS = 4
 _DOUBTS = {
@@ -56,15 +57,18 @@ class Engine:
         return self.compilation.stage if self.compilation else self.last_uncompiled
 
     def run(
-        self, scenario: ScenarioFunction, wanted: Callable[[str], bool] = lambda _name: True
+        self, scenario: ScenarioFunction, names: Collection[str] | None = None, finished: Collection[str] = ()
     ) -> Iterator[list[PathRun]]:
-        """The runs of each part in turn. A scenario that raises Refused offers no further part."""
+        """The runs of each part in turn, or of those named. A scenario that raises Refused offers no further part."""
         for part in scenario(self.fixture):
-            if not wanted(part.name):
+            if isinstance(part, Pairs):
+                # Which parts follow depends on how the earlier ones ended, so those that are finished run again.
+                all_runs = self._run_pairs(part, names)
+                yield from (self._diagnosed(runs) for runs in all_runs if runs[0].part.name not in finished)
+            elif part.name in finished or (names is not None and part.name not in names):
                 continue
-            if isinstance(part, NotOffered):
-                empty, skip = Part(part.name, []), {"refusal": part.reason, "skip_kind": part.kind}
-                yield [self._new_run(empty, driver, NO_CACHE, **skip) for driver in self._usable(part.drivers)]
+            elif isinstance(part, NotOffered):
+                yield self._refused(part)
             elif isinstance(part, Search):
                 from compilezoo.engine.search import search  # Hypothesis is slow to import
 
@@ -73,6 +77,29 @@ class Engine:
             else:
                 rebuild = partial(_part_named, part.name, scenario)
                 yield self._diagnosed(self._run_without_ties(part, rebuild, compiles=True))
+
+    def _refused(self, part: NotOffered) -> list[PathRun]:
+        empty, skip = Part(part.name, []), {"refusal": part.reason, "skip_kind": part.kind}
+        return [self._new_run(empty, driver, NO_CACHE, **skip) for driver in self._usable(part.drivers)]
+
+    def _run_pairs(self, pairs: Pairs, names: Collection[str] | None) -> Iterable[list[PathRun]]:
+        run = partial(self._run_features, pairs)
+        if names is None:
+            return Covering(pairs, run)
+        return (run(features, None) for features in map(pairs.features_in, names) if features)
+
+    def _run_features(self, pairs: Pairs, features: Features, paths: Collection[PathName] | None) -> list[PathRun]:
+        name = pairs.name_of(features)
+
+        def build(fixture: Fixture) -> Part:
+            part = pairs.part_for(fixture, features, name)
+            return replace(part, drivers=[each for each in part.drivers if paths is None or each.name in paths])
+
+        try:
+            part = build(self.fixture)
+        except Refused as refusal:
+            return self._refused(NotOffered(name, str(refusal), refusal.kind))
+        return self._run_without_ties(part, build, compiles=True)
 
     def _usable(self, drivers: Sequence[Driver]) -> list[Driver]:
         return [driver for driver in drivers if self.compilation or not isinstance(driver, CompilingDriver)]

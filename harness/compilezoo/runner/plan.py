@@ -90,22 +90,22 @@ def _by_tier(run: Run, selection: Selection, devices: Sequence[Device]) -> list[
         if selection.variant not in (None, ALL, *known):
             whose = f"{name.strip()} has " if name else ""
             raise UsageError(f"{whose}no such variant {selection.variant!r}; there are: {', '.join(known)}")
-    return [case for name in architectures for case in _cases_of(name, run.registry.entry(name), selection, devices)]
+    return [case for name in architectures for case in _cases_of(name, run.registry, selection, devices)]
 
 
-def _cases_of(
-    architecture: str, entry: Entry | None, selection: Selection, devices: Sequence[Device]
-) -> Iterator[Case]:
+def _cases_of(architecture: str, registry: Registry, selection: Selection, devices: Sequence[Device]) -> Iterator[Case]:
+    entry, measured = registry.entry(architecture), registry.expected(architecture, DEFAULT_VARIANT).measured
     for scenario in _scenarios(entry, selection):
         takes_all = selection.tier == "nightly" and scenario.on_variants
         wanted = selection.variant or (ALL if takes_all else DEFAULT_VARIANT)
         variants = [name for name in _variants_of(entry) if wanted in (name, ALL)]
         dtypes = scenario.dtypes if selection.dtype == "float32" else [selection.dtype]
+        groups = _groups_of(entry, offers=scenario.name in measured or measured.keys() <= {FORWARD.name})
         for variant, dtype, device in product(variants, dtypes, devices):
             if scenario is FORWARD:
-                backends = _core_backends(entry, selection, device)
+                backends = _core_backends(groups, selection, device)
             else:
-                backends = _backends(scenario, entry, selection, variant, device)
+                backends = _backends(scenario, groups, selection, variant, device)
             for backend in backends:
                 yield Case(
                     architecture=architecture,
@@ -130,31 +130,30 @@ def _scenarios(entry: Entry | None, selection: Selection) -> list[Scenario]:
     return all_scenarios()
 
 
-def _is_in(entry: Entry | None, groups: Sequence[Group]) -> bool:
-    if entry is None:
-        return "all" in groups
+def _groups_of(entry: Entry | None, offers: bool) -> set[Group]:
     memberships: dict[Group, object] = {
         "all": True,
-        "supported": entry.supports_static_cache,
-        "covering": entry.covers,
-        "compiles_scenarios": entry.compiles_scenarios,
+        "offering": offers,
+        "supported": entry and entry.supports_static_cache,
+        "covering": entry and entry.covers,
+        "compiles_scenarios": entry and entry.compiles_scenarios,
     }
-    return any(memberships[group] for group in groups)
+    return {group for group, is_member in memberships.items() if is_member}
 
 
-def _core_backends(entry: Entry | None, selection: Selection, device: Device) -> list[Backend]:
+def _core_backends(groups: set[Group], selection: Selection, device: Device) -> list[Backend]:
     if selection.backend:
         return [selection.backend]
     if selection.tier == "nightly":
         return ["inductor"]
-    is_covering = _is_in(entry, ["covering"])
+    is_covering = "covering" in groups
     if device != "cpu":
         return ["inductor"] if is_covering or selection.architectures else []
     return ["aot_eager", "inductor"] if is_covering and not selection.is_quick else ["aot_eager"]
 
 
 def _backends(
-    scenario: Scenario, entry: Entry | None, selection: Selection, variant: str, device: Device
+    scenario: Scenario, groups: set[Group], selection: Selection, variant: str, device: Device
 ) -> list[Backend]:
     """The one backend with which a class runs the scenario, or none."""
     compiler = selection.backend or scenario.backend or ("aot_eager" if device == "cpu" else "inductor")
@@ -162,16 +161,16 @@ def _backends(
         return []
     if selection.scenarios is None and selection.tier == "commit":
         is_affordable = scenario.from_core or not selection.is_quick
-        if _is_in(entry, scenario.commit.compiled) and compiler != "none" and is_affordable:
+        if groups.intersection(scenario.commit.compiled) and compiler != "none" and is_affordable:
             return [compiler]
         is_uncompiled = selection.backend in (None, "none") and device == "cpu"
-        return ["none"] if _is_in(entry, scenario.commit.uncompiled) and is_uncompiled else []
+        return ["none"] if groups.intersection(scenario.commit.uncompiled) and is_uncompiled else []
     if selection.backend:
         return [selection.backend]
     classes = scenario.nightly if selection.tier == "nightly" else scenario.by_name
-    if _is_in(entry, classes.compiled) and (variant == DEFAULT_VARIANT or not scenario.on_variants):
+    if groups.intersection(classes.compiled) and (variant == DEFAULT_VARIANT or not scenario.on_variants):
         return [compiler]
-    if _is_in(entry, classes.uncompiled):
+    if groups.intersection(classes.uncompiled):
         return ["none"]
     if selection.architectures is not None and selection.scenarios is not None:  # this very case was asked for
         return [compiler] if scenario.needs_compiler else ["none"]

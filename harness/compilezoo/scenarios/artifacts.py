@@ -20,6 +20,7 @@ from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import Observation, Violation
 from compilezoo.engine.steps import Session, Step
 from compilezoo.scenarios.needs import FEW_TOKENS, need_cache, need_own_prompt, text_alone
+from compilezoo.scenarios.own_calls import given_calls, given_requests, has_beams
 
 _PAST_THE_WINDOW = 8  # new tokens
 # It has neither transformers nor the model. The wrapper takes one token at a time, with its position.
@@ -49,11 +50,14 @@ def aoti(fixture: Fixture) -> Iterator[Part]:
     need_own_prompt(fixture)
     need_cache(fixture)
     text_alone(fixture)
-    tokens = fixture.tokens(4, 0)[:1]  # the module takes no mask
-    prompt = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    call = Call(prompt, _PAST_THE_WINDOW, {"output_logits": True}, is_steered=False)
+    # The module takes no mask and no options, so each row of a user's calls is decoded alone, and greedily.
+    requests = [request for call in given_calls(fixture) for request in given_requests(call)]
+    calls = []
+    for tokens in [torch.tensor([request]) for request in requests] or [fixture.tokens(4, 0)[:1]]:
+        prompt = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+        calls.append(Call(prompt, _PAST_THE_WINDOW, {"output_logits": True}, is_steered=False))
     packaged = CompilingDriver("compiled", rules=(_was_inductor,), generate=decode_elsewhere, is_opaque=True)
-    yield Part("packaged_step", [call], drivers=(*UNCOMPILED, packaged))
+    yield Part("packaged_step", calls, drivers=(*UNCOMPILED, packaged))
 
 
 def decode_elsewhere(session: Session, input_ids: torch.Tensor, max_new_tokens: int, **_options: Any) -> Any:
@@ -74,9 +78,12 @@ def decode_elsewhere(session: Session, input_ids: torch.Tensor, max_new_tokens: 
 def compile_cache(fixture: Fixture) -> Iterator[Part]:
     if fixture.specimen.device != "cpu":
         raise Refused("its first process is a fork, which cannot use a GPU")
+    if has_beams(fixture):
+        raise Refused("generate() does not compile beam search")
     rules = (*COMPILED.rules, _was_inductor, _compiles_nothing)
     loaded = replace(COMPILED, steps=(Step(compiled_elsewhere),), rules=rules, is_opaque=True)
-    yield Part("loaded_artifacts", [Call(fixture.prompt(), FEW_TOKENS)], drivers=(*UNCOMPILED, loaded))
+    calls = given_calls(fixture) or [Call(fixture.prompt(), FEW_TOKENS)]
+    yield Part("loaded_artifacts", calls, drivers=(*UNCOMPILED, loaded))
 
 
 @contextmanager

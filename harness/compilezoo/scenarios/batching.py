@@ -13,6 +13,7 @@ import transformers
 
 from compilezoo.compat.batching import (
     PAGE,
+    SERVER,
     generate_batch,
     generate_paged,
     manage_requests,
@@ -31,6 +32,7 @@ from compilezoo.engine.steps import Session, Step
 from compilezoo.errors import HarnessError
 from compilezoo.scenarios.needs import if_offered, need_cache, need_own_prompt, need_rows_alone, text_alone
 from compilezoo.scenarios.numerics import use_attention
+from compilezoo.scenarios.own_calls import given_calls, given_requests, has_beams
 from compilezoo.scenarios.prompts import collated
 from compilezoo.scenarios.thresholds import has_positions_for, limits_of
 from compilezoo.specimens.build import with_text_config
@@ -59,7 +61,9 @@ def continuous_batching(fixture: Fixture) -> Iterator[Part | NotOffered]:
         "eager_attention": _eager_attention,
         "past_the_limits": _past_the_limits,
     }
-    if fixture.is_own or fixture.specimen.recipe.stands_for_others:
+    if fixture.own_calls:
+        builders = {"your_calls": _your_calls}
+    elif fixture.is_own or fixture.specimen.recipe.stands_for_others:
         builders |= _ABOUT_THE_SERVER
     for name, build in builders.items():
         part = if_offered(name, partial(build, fixture))
@@ -83,6 +87,26 @@ def _busy_server(fixture: Fixture, name: str) -> Part:
         dynamic=True,
     )
     return replace(part, drivers=[driver, compiled])
+
+
+def _your_calls(fixture: Fixture, name: str) -> Part:
+    """The rows of all calls that have the same options are served together. No end token stops them."""
+    groups: dict[str, tuple[Mapping[str, Any], list[Request]]] = {}
+    for call in given_calls(fixture):
+        if has_beams(fixture) or call.options.get("num_return_sequences", 1) > 1 or "stop_strings" in call.options:
+            raise Refused("of your calls, the server is given neither beams, several sequences nor stop strings")
+        _, requests = groups.setdefault(repr(call.options), (call.options, []))
+        requests += given_requests(call)
+    calls: list[Call] = []
+    for options, requests in groups.values():
+        pages = sum((len(request) + options["max_new_tokens"]) // PAGE + 1 for request in requests)
+        endless = {key: value for key, value in options.items() if key != "eos_token_id"}
+        part = _with_options(fixture, name, requests, endless, generate_batch)
+        (call,) = part.calls
+        calls.append(
+            replace(call, options={**call.options, "server": {"num_blocks": SERVER["num_blocks"] + 2 * pages}})
+        )
+    return replace(part, calls=calls)
 
 
 def _eager_attention(fixture: Fixture, name: str) -> Part:

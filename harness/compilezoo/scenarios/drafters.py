@@ -1,7 +1,7 @@
 """Steps that give generate() a tiny draft model for one call."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -40,7 +40,7 @@ def erring_assistant(session: Session, banned: Sequence[int]) -> Iterator[None]:
 
 
 @contextmanager
-def assistant_with_other_tokenizer(session: Session) -> Iterator[None]:
+def assistant_with_other_tokenizer(session: Session, make_tokenizer: Callable[[Any], Any]) -> Iterator[None]:
     """It lacks the last word, so drafts reach the model as text."""
     model = session.model
     torch.manual_seed(0)
@@ -48,7 +48,7 @@ def assistant_with_other_tokenizer(session: Session) -> Iterator[None]:
     config = transformers.LlamaConfig(**SIZES, hidden_size=16, vocab_size=words, pad_token_id=0, eos_token_id=None)
     assistant = placed_beside(model, transformers.LlamaForCausalLM(config))
     assistant.generation_config.update(num_assistant_tokens=DRAFTS, assistant_confidence_threshold=0.0)
-    tokenizers = {"tokenizer": tiny_tokenizer(model), "assistant_tokenizer": tiny_tokenizer(assistant)}
+    tokenizers = {"tokenizer": tiny_tokenizer(model), "assistant_tokenizer": make_tokenizer(assistant)}
     with patch.dict(session.arguments, tokenizers, assistant_model=assistant):
         yield
 
@@ -60,6 +60,8 @@ def mtp_layers(session: Session) -> Iterator[None]:
     torch.manual_seed(0)
     mtp = transformers.modeling_layers.MtpModel
     layers = placed_beside(model, mtp(copy.deepcopy(model), model.config.get_text_config().num_mtp_layers))
+    for weight in layers.parameters():  # those of experts are left empty, for the checkpoint to fill
+        torch.nn.init.normal_(weight, std=0.1)
     with patch.object(mtp, "from_pretrained", return_value=layers), patch.dict(session.arguments, use_mtp=True):
         yield
 

@@ -11,6 +11,7 @@ from compilezoo.engine.drivers import COMPILED, DEFAULT_CACHE, UNCOMPILED, Compi
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.rules import runs_a_graph
 from compilezoo.engine.steps import Session, Step
+from compilezoo.scenarios.executorch import executorch
 from compilezoo.scenarios.needs import FEW_TOKENS, if_offered, need_cache, three_rows
 
 
@@ -33,6 +34,8 @@ def export(fixture: Fixture) -> Iterator[Part | NotOffered]:
     need_exporter()
     yield Part("exported_step", [Call(fixture.prompt())], drivers=(*UNCOMPILED, EXPORTED))
     yield if_offered("saved_program", partial(_saved, fixture, SAVED_PROGRAM))
+    if fixture.is_own or fixture.specimen.recipe.stands_for_others:
+        yield from executorch(fixture)
 
 
 def export_onnx(fixture: Fixture) -> Iterator[Part | NotOffered]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from compilezoo.compat.caches import cache_states
-from compilezoo.compat.features import Refused, has_own_loop, takes_cache_objects
+from compilezoo.compat.features import Refused, has_own_loop, need_package, takes_cache_objects
 from compilezoo.engine.calls import NotOffered, Part
 from compilezoo.engine.fixture import Fixture
 from compilezoo.scenarios.prompts import extended, token_inputs, with_third_row
@@ -54,6 +54,13 @@ def has_cache(fixture: Fixture) -> bool:
 def need_cache(fixture: Fixture) -> None:
     if not has_cache(fixture):
         raise Refused("it keeps no cache, or one of its own kind")
+
+
+def need_quantized_cache(fixture: Fixture) -> None:
+    need_cache(fixture)
+    if fixture.traits != ["decoder_only", "full_layer"]:
+        raise Refused("the quantized cache is for decoders with full attention alone")
+    need_package("hqq")
 
 
 def need_rows_alone(fixture: Fixture, sampling: Mapping[str, Any] | None = None) -> None:

@@ -1,13 +1,13 @@
 """The options of generate() that read the tokens, the padding or the lengths, or that call the model themselves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
-from compilezoo.compat.features import Refused, need_package
+from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Call, NotOffered, Part
 from compilezoo.engine.drivers import (
     DEFAULT_CACHE,
@@ -26,13 +26,21 @@ from compilezoo.scenarios.needs import (
     need_applicable,
     need_cache,
     need_own_prompt,
+    need_quantized_cache,
     need_rows_alone,
     need_tokenizer,
     text_alone,
 )
 from compilezoo.scenarios.numerics import in_half_precision
 from compilezoo.scenarios.prompts import extended, take_rows, token_inputs, unpadded
-from compilezoo.scenarios.tokenizer import pass_tokenizer, word
+from compilezoo.scenarios.tokenizer import (
+    CHARACTER,
+    byte_fallback_tokenizer,
+    byte_level_tokenizer,
+    pass_byte_tokenizer,
+    pass_tokenizer,
+    word,
+)
 from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 _QUANTIZATION = {"backend": "hqq", "nbits": 8, "q_group_size": 4, "residual_length": 4}  # flushed twice in a call
@@ -56,6 +64,8 @@ def options(fixture: Fixture) -> Iterator[Part | NotOffered]:
     yield if_offered("guidance", partial(_guidance, fixture))
     yield if_offered("watermark", partial(_watermark, fixture))
     yield if_offered("stop_strings", partial(_stop_strings, fixture))
+    yield if_offered("stop_in_bytes", partial(_stop_in_bytes, fixture, byte_level_tokenizer))
+    yield if_offered("stop_in_fallback_bytes", partial(_stop_in_bytes, fixture, byte_fallback_tokenizer))
     yield if_offered("token_healing", partial(_token_healing, fixture))
     yield if_offered("quantized_cache", partial(_quantized_cache, fixture))
     yield if_offered("offloaded_cache", partial(_offloaded, fixture, "offloaded", DEFAULT_CACHE))
@@ -152,6 +162,19 @@ def _stop_strings(fixture: Fixture, name: str) -> Part:
     return Part(name, [call], drivers=UNCOMPILED)
 
 
+def _stop_in_bytes(fixture: Fixture, make_tokenizer: Callable[..., Any], name: str) -> Part:
+    """The string is one character, of which each of three tokens holds a byte. It ends the row one token early."""
+    need_tokenizer(fixture)
+    shorter = Call(take_rows(fixture.prompt(), [0]), FEW_TOKENS - 1, keeps="output")
+    tokens = fixture.references.run(fixture.specimen, shorter, fixture.plain).generation.trace.tokens[0].tolist()
+    tokenizer, rule = (
+        Step(pass_byte_tokenizer, make_tokenizer, tokens),
+        partial(_has_length, _length_of(fixture, shorter)),
+    )
+    call = shorter.varied(new_tokens=FEW_TOKENS, options={"stop_strings": CHARACTER}, steps=(tokenizer,), rules=[rule])
+    return Part(name, [call], drivers=[DEFAULT_CACHE])
+
+
 def _token_healing(fixture: Fixture, name: str) -> Part:
     """It spells the prompt out and reads it again, and calls generate() to choose its last token anew."""
     need_tokenizer(fixture)
@@ -168,10 +191,7 @@ def _token_healing(fixture: Fixture, name: str) -> Part:
 
 def _quantized_cache(fixture: Fixture, name: str) -> Part:
     """Eight bits are as many as bfloat16 has, so it is judged like `half`."""
-    need_cache(fixture)
-    if fixture.traits != ["decoder_only", "full_layer"]:
-        raise Refused("the quantized cache is for decoders with full attention alone")
-    need_package("hqq")
+    need_quantized_cache(fixture)
     part = in_half_precision(name, fixture, torch.bfloat16)
     quantized = {"cache_implementation": "quantized", "cache_config": _QUANTIZATION}
     return replace(part, calls=[part.calls[0].varied(options=quantized, rules=())], drivers=[DEFAULT_CACHE])

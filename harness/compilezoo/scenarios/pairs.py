@@ -1,91 +1,137 @@
 """Each feature of a call alone, and every two that can meet."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import combinations, product
+from itertools import product
+from typing import Any
 
-from compilezoo.compat.features import Refused
-from compilezoo.engine.calls import Call, NotOffered, Part
-from compilezoo.engine.drivers import LADDER, UNCOMPILED
+from compilezoo.compat.features import Refused, has_own_generate
+from compilezoo.engine.calls import Call, NotOffered, Pairs, Part
+from compilezoo.engine.drivers import DEFAULT_CACHE, LADDER, UNCOMPILED, Driver
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.steps import Step
-from compilezoo.scenarios.conversations import conversation
+from compilezoo.scenarios.conversations import conversation, of_rows
 from compilezoo.scenarios.decoding import BEAMS, SAMPLING, against_each_row, embedded
+from compilezoo.scenarios.distributions import distributions
+from compilezoo.scenarios.drafting import WAYS, Way, looping_text, way_named
+from compilezoo.scenarios.endings import ENDINGS, TOKEN_RULES, ended, ruled
 from compilezoo.scenarios.needs import (
     FEW_TOKENS,
-    if_offered,
     need_applicable,
     need_cache,
     need_own_prompt,
+    need_quantized_cache,
     need_reusable_cache,
     text_alone,
     with_decoder_prompt,
 )
 from compilezoo.scenarios.own_caches import own_cache
-from compilezoo.scenarios.prompts import take_rows, with_second_image
+from compilezoo.scenarios.prompts import extended, take_rows, with_second_image
+from compilezoo.scenarios.scripts import draft_along, say
+from compilezoo.scenarios.thresholds import limits_of
 from compilezoo.specimens.media import Prompt
 
-# A call has one feature of each factor at most. Padding, and a model's media, are in all of them.
-FACTORS = {
-    "strategy": ("samples", "beams"),
-    "prefill": ("chunks",),
-    "cache": ("own_cache", "filled_cache", "long_cross_cache"),
-    "input": ("embeds", "two_images"),
-}
-# generate() repeats the rows of the prompt, and leaves those of a filled cache to the caller.
-INVALID = {("samples", "filled_cache"), ("beams", "filled_cache")}
+_STRATEGIES = ("samples", "beams")
+_FILLED_CACHES = ("filled_cache", "full_window")
+_OWN_CACHES = ("own_cache", *_FILLED_CACHES, "long_cross_cache")
+# A call has one feature of each factor at most. Padding and a model's media are in all that do not rule them out.
+FACTORS = (
+    tuple(WAYS),
+    _STRATEGIES,
+    ("chunks",),
+    (*_OWN_CACHES, "quantized_cache"),
+    ("embeds", "two_images"),
+    ENDINGS,
+    TOKEN_RULES,
+)
+INVALID = (
+    *product(WAYS, ["beams"]),
+    *product(["guarded_end"], TOKEN_RULES),  # it is a token rule itself
+    *product(_STRATEGIES, _FILLED_CACHES),  # generate() repeats the prompt's rows, and not those of a filled cache
+    *product(["other_tokenizer", "finer_tokenizer"], ["embeds", "two_images"]),  # their assistant reads only text
+)
+# With these, generate() feeds the model as it does with a lookup or without them, so a few classes stand for all.
+_ABOUT_GENERATE = ("assistant", "early_exit", "other_tokenizer", "finer_tokenizer", *ENDINGS, *TOKEN_RULES)
 
 _ASKED = 6  # more than a chunk
 _CHUNK = 4
 _SPARE = 24  # slots that a caller's cache has and never uses
+_SCRIPTED = 6  # new tokens of a call with drafts
+# A group of two values is its own minimum and maximum, so nothing is lost, and the usual tolerance holds.
+_EXACT_QUANTIZATION = {"backend": "hqq", "nbits": 8, "q_group_size": 2, "residual_length": 3}
 
 
-def pairs(fixture: Fixture) -> Iterator[Part | NotOffered]:
+def pairs(fixture: Fixture) -> Iterator[Pairs | Part | NotOffered]:
     need_own_prompt(fixture)
-    features = [feature for factor in FACTORS.values() for feature in factor]
-    alone = {feature: if_offered(feature, partial(_part, fixture, {feature})) for feature in features}
-    yield from alone.values()
-    for pair in (pair for factors in combinations(FACTORS.values(), 2) for pair in product(*factors)):
-        if all(isinstance(alone[feature], Part) for feature in pair) and pair not in INVALID:
-            yield if_offered("_with_".join(pair), partial(_part, fixture, set(pair)))
+    factors: Sequence[Sequence[str]] = FACTORS
+    if not (fixture.is_own or fixture.specimen.recipe.stands_for_others or has_own_generate(fixture.specimen.original)):
+        factors = [[feature for feature in factor if feature not in _ABOUT_GENERATE] for factor in FACTORS]
+    yield Pairs(factors, INVALID, _part)
+    yield from distributions(fixture)
 
 
-def _part(fixture: Fixture, features: set[str], name: str) -> Part:
-    prompt = _prompt(fixture, features)
-    set_up = _set_up(fixture, features, prompt)
-    if "filled_cache" in features:
-        *earlier, call = conversation(fixture, prompt, [(0, 1), (_ASKED, FEW_TOKENS)])
+def _part(fixture: Fixture, features: Collection[str], name: str) -> Part:
+    way = next((way_named(fixture, each) for each in WAYS if each in features), None)
+    prompt = _prompt(fixture, features, has_drafts=way is not None)
+    set_up = _set_up(fixture, features, prompt, has_drafts=way is not None)
+    *earlier, call = _turns(fixture, features, prompt)
+    if way:
+        earlier, call = [of_rows(turn, [1]) for turn in earlier], _drafted(fixture, features, call, way)
     else:
-        if fixture.has_encoder:
-            prompt = with_decoder_prompt(fixture, fixture.tokens(_ASKED), prompt)
-        earlier, call = [], _first_call(fixture, prompt, features)
+        call = _undrafted(fixture, features, call)
+
+    options = dict(call.options)
     if "chunks" in features:
         need_cache(fixture)
-        call = replace(call, options={**call.options, "prefill_chunk_size": _CHUNK})
+        options["prefill_chunk_size"] = _CHUNK
+    if "quantized_cache" in features:
+        need_quantized_cache(fixture)
+        options |= {"cache_implementation": "quantized", "cache_config": _EXACT_QUANTIZATION}
+    call = replace(call, options=options)
     if "embeds" in features:
-        # No token is chosen twice, so a strategy that chooses by itself must see the prompt's tokens too.
-        keeps_tokens = not fixture.has_encoder and features & set(FACTORS["strategy"])
+        # No token is chosen twice, so a call that chooses by itself must see the prompt's tokens too.
+        keeps_tokens = not fixture.has_encoder and not set(features).isdisjoint((*_STRATEGIES, *WAYS))
         call = replace(call, inputs=(call.inputs if keeps_tokens else {}) | embedded(fixture, call.inputs))
-    return Part(name, [*earlier, call], set_up, UNCOMPILED if "beams" in features else LADDER)
+    return Part(name, [*earlier, call], set_up, _drivers(features), specimen=way.specimen if way else None)
 
 
-def _prompt(fixture: Fixture, features: set[str]) -> Prompt:
-    if "embeds" in features:
+def _drivers(features: Collection[str]) -> Sequence[Driver]:
+    if "quantized_cache" in features:
+        return [DEFAULT_CACHE]
+    return LADDER if set(features).isdisjoint(("beams", *WAYS)) else UNCOMPILED
+
+
+def _prompt(fixture: Fixture, features: Collection[str], has_drafts: bool) -> Prompt:
+    if "two_images" in features:
+        prompt = with_second_image(fixture.prompt(), fixture.prompt(other=True))
+        if fixture.has_encoder or not fixture.once("two_images", lambda: fixture.generates(prompt)):
+            raise Refused("it takes one image in a row")
+        return prompt
+    if "embeds" in features or (has_drafts and not fixture.has_encoder):
         return text_alone(fixture)
-    if "two_images" not in features:
-        return fixture.prompt()
-    prompt = with_second_image(fixture.prompt(), fixture.prompt(other=True))
-    if fixture.has_encoder or not fixture.once("two_images", lambda: fixture.generates(prompt)):
-        raise Refused("it takes one image in a row")
-    return prompt
+    return fixture.prompt()
 
 
-def _set_up(fixture: Fixture, features: set[str], prompt: Prompt) -> list[Step]:
-    if not features & set(FACTORS["cache"]):
+def _window(fixture: Fixture, features: Collection[str]) -> int:
+    """The tokens that a first turn adds to the prompt, to fill the window."""
+    if "full_window" not in features:
+        return 0
+    limits = limits_of(fixture.specimen.original.config.get_text_config(decoder=True).to_dict())
+    if "sliding_layer" not in fixture.traits or "window" not in limits:
+        raise Refused("its cache has no window that a short call could fill")
+    return limits["window"]
+
+
+def _set_up(fixture: Fixture, features: Collection[str], prompt: Prompt, has_drafts: bool) -> list[Step]:
+    if set(features).isdisjoint(_OWN_CACHES):
         return []
     need_reusable_cache(fixture)
-    cache = own_cache(fixture, _SPARE + (prompt["input_ids"].shape[1] if "two_images" in features else 0))
+    room = _SPARE + _window(fixture, features)
+    if "two_images" in features:
+        room += prompt["input_ids"].shape[1]
+    if has_drafts:
+        room += looping_text(fixture).shape[1]
+    cache = own_cache(fixture, room)
     if "long_cross_cache" not in features:
         return [cache.use()]
     if not cache.encoder_length:
@@ -93,17 +139,58 @@ def _set_up(fixture: Fixture, features: set[str], prompt: Prompt) -> list[Step]:
     return [replace(cache, encoder_length=cache.encoder_length + _SPARE).use()]
 
 
-def _first_call(fixture: Fixture, prompt: Prompt, features: set[str]) -> Call:
+def _turns(fixture: Fixture, features: Collection[str], prompt: Prompt) -> list[Call]:
+    """Plain calls, of which the last is to get the features. Its one reference holds the whole history."""
+    if not set(features).isdisjoint(_FILLED_CACHES):
+        return conversation(fixture, prompt, [(_window(fixture, features), 1), (_ASKED, FEW_TOKENS)])
+    if fixture.has_encoder and not _starts_bare(fixture, features):
+        prompt = with_decoder_prompt(fixture, fixture.tokens(_ASKED), prompt)
+    return [Call(prompt, FEW_TOKENS).varied()]
+
+
+def _starts_bare(fixture: Fixture, features: Collection[str]) -> bool:
+    """Whisper takes no decoder prompt beside an assistant, and only some features need one."""
+    return fixture.has_encoder and "assistant" in features and set(features).isdisjoint(("chunks", *_FILLED_CACHES))
+
+
+def _undrafted(fixture: Fixture, features: Collection[str], turn: Call) -> Call:
+    (plain,) = turn.references or ()
+    options: dict[str, Any] = {}
     if "beams" in features:
         need_applicable(fixture, "beam")
-        call = Call(prompt, FEW_TOKENS, BEAMS)
+        options = BEAMS
+    if "samples" in features:
+        need_applicable(fixture, "sample")
+        # Every cache would repeat a row's media wrongly alike, so the reference gets its rows repeated beforehand.
+        plain = replace(plain, inputs=take_rows(plain.inputs, [0, 0, 1, 1]))
+        options = SAMPLING | {"num_return_sequences": 1}
+    reference = ruled(fixture, features, replace(plain, options=options, follow=None))
+    reference = ended(fixture, features, reference)
+    if "samples" in features:
+        return reference.varied(inputs=turn.inputs, options={**reference.options, **SAMPLING})
+    if "beams" in features:
         try:
-            return against_each_row(fixture, call)
+            return against_each_row(fixture, reference)
         except Refused:
-            return call.varied()
-    if "samples" not in features:
-        return Call(prompt, FEW_TOKENS).varied()
-    need_applicable(fixture, "sample")
-    # Every cache would repeat a row's media wrongly alike, so the reference gets its rows repeated beforehand.
-    repeated = Call(take_rows(prompt, [0, 0, 1, 1]), FEW_TOKENS, SAMPLING | {"num_return_sequences": 1})
-    return repeated.varied(inputs=prompt, options=SAMPLING)
+            return reference.varied()
+    return reference.varied(inputs=turn.inputs)
+
+
+def _drafted(fixture: Fixture, features: Collection[str], turn: Call, way: Way) -> Call:
+    text = looping_text(fixture)
+    script = text[1, 1 : 1 + _SCRIPTED].tolist()
+    (plain,) = turn.references or ()
+    options: dict[str, Any] = {"output_logits": True}
+    if "samples" in features:
+        need_applicable(fixture, "sample")
+        options |= SAMPLING | {"num_return_sequences": 1}
+    whole, given = plain.inputs, turn.inputs
+    if not _starts_bare(fixture, features):
+        whole, given = (extended(each, text, decoder=fixture.has_encoder) for each in (whole, given))
+    reference = Call(take_rows(whole, [1]), _SCRIPTED, options, (Step(say, script),), is_steered=False)
+    reference = ended(fixture, features, ruled(fixture, features, reference))
+    return reference.varied(
+        inputs=take_rows(given, [1]),
+        options={**reference.options, **way.options},
+        steps=(*way.steps, *reference.steps, Step(draft_along, script)),
+    )

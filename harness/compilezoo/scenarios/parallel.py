@@ -21,6 +21,7 @@ from compilezoo.engine.drivers import COMPILED, DEFAULT_CACHE, STATIC_CACHE, UNC
 from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.steps import Session, Step
 from compilezoo.scenarios.needs import FEW_TOKENS, need_own_prompt
+from compilezoo.scenarios.own_calls import given_calls, has_beams
 
 PATIENCE = 120  # seconds for which a rank waits for the other
 
@@ -36,14 +37,16 @@ def tensor_parallel(fixture: Fixture) -> Iterator[Part | NotOffered]:
         raise Refused("it has no plan for tensor parallelism")
     need_own_prompt(fixture)
     need_package("accelerate")
-    calls = [Call(fixture.prompt(), FEW_TOKENS)]
+    calls = given_calls(fixture) or [Call(fixture.prompt(), FEW_TOKENS)]
 
     def part(name: str, *drivers: Driver) -> Part:
         return Part(name, calls, drivers=drivers, reference=[DEFAULT_CACHE])
 
     yield part("default_cache", DEFAULT_CACHE, _split(DEFAULT_CACHE, tp_size=2))
-    compiled = replace(COMPILED, steps=(Step(two_ranks, {"tp_size": 2}),), is_opaque=True)
-    yield part("static_cache", *UNCOMPILED, _split(STATIC_CACHE, tp_size=2), compiled)
+    compiled = (
+        [] if has_beams(fixture) else [replace(COMPILED, steps=(Step(two_ranks, {"tp_size": 2}),), is_opaque=True)]
+    )
+    yield part("static_cache", *UNCOMPILED, _split(STATIC_CACHE, tp_size=2), *compiled)
     if hasattr(sizes, "ep_size") and model.ep_plan:
         yield part("expert_parallel", DEFAULT_CACHE, _split(DEFAULT_CACHE, tp_size=2, ep_size=2))
 

@@ -16,6 +16,7 @@ from compilezoo.engine.drivers import (
     NO_CACHE,
 )
 from compilezoo.engine.fixture import Fixture
+from compilezoo.engine.steps import Session, Step
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.scenarios.needs import FEW_TOKENS, if_offered, need_one_loop
 from compilezoo.specimens.build import Specimen, with_text_config
@@ -41,6 +42,16 @@ def switches(fixture: Fixture) -> Iterator[Part | NotOffered]:
     config = fixture.specimen.original.config.get_text_config(decoder=True)
     for name, choices in switches_of(declared_values(config), compared_strings(type(config))).items():
         yield if_offered(name, partial(_switched, fixture, choices))
+    for key, value in declared_values(config).items():
+        if (
+            key.startswith("output_") and value is False and key != "output_attentions"
+        ):  # that one needs eager attention
+            yield Part(f"{key}_on", [Call(fixture.prompt(-1), FEW_TOKENS)], [Step(turn_on, key)])
+
+
+def turn_on(session: Session, key: str) -> None:
+    """A checkpoint may have kept it from training. It asks for a further output, and must change no logit."""
+    setattr(session.model.config.get_text_config(decoder=True), key, True)
 
 
 def switches_of(config: Mapping[str, Any], strings: Mapping[str, set[str]]) -> dict[str, list[Settings]]:

@@ -51,11 +51,14 @@ class OwnModel:
         torch.manual_seed(case.seed)
         is_real = scenario_named(case.scenario).as_shipped
         model = self._load(getattr(torch, case.dtype) if is_real else torch.float32)
-        if self.calls:  # nothing is fitted to the check: the window, the vocabulary and the generation config stay
+        if (
+            self.calls and is_real
+        ):  # nothing is fitted to the check: the window, the vocabulary and the generation config stay
             options = free_for_the_paths(base_of(model).generation_config)
             specimen = Specimen(model, replace(recipe, calling=Calling()), device, case.seed)
         else:
-            self.notes += fit_for_checking(model)
+            if not self.calls:
+                self.notes += fit_for_checking(model)
             specimen = as_specimen(model, recipe, device, case.seed)
         return replace(specimen, is_real=is_real, saved_options=options)
 

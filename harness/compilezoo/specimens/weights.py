@@ -5,6 +5,7 @@ and unit norms hide whole branches.
 """
 
 import math
+import zlib
 
 import torch
 from transformers.pytorch_utils import Conv1D
@@ -12,32 +13,39 @@ from transformers.pytorch_utils import Conv1D
 
 @torch.no_grad()
 def redraw_weights(model: torch.nn.Module, seed: int) -> None:
-    generator = torch.Generator().manual_seed(seed)
-
-    def noise(like: torch.Tensor, deviation: float) -> torch.Tensor:
-        return torch.randn(like.shape, generator=generator) * deviation
-
-    for name, weight in model.named_parameters():
+    """Each is drawn by its name, so that it stays the same when the model is built in another order."""
+    for name, weight in weights_by_name(model).items():
         if not weight.is_floating_point() or weight.numel() == 0:
             continue
-        owner = model.get_submodule(name.rpartition(".")[0])
+        owner, noise = model.get_submodule(name.rpartition(".")[0]), _noise(weight, name, seed)
         if "Sinusoidal" in type(owner).__name__:
             continue  # a fixed table. Random rotations would not be relative, and padding would change the output
         if weight.squeeze().ndim >= 2 or (weight.ndim >= 2 and isinstance(owner, torch.nn.Linear)):
-            weight.copy_(noise(weight, _fan_in(owner, weight) ** -0.5))
+            weight.copy_(noise * _fan_in(owner, weight) ** -0.5)
         elif name.endswith("parametrizations.weight.original0"):
-            weight.copy_(1.5 + noise(weight, 0.2))  # weight norm's gain, which must carry a signal through a codec
+            weight.copy_(1.5 + 0.2 * noise)  # weight norm's gain, which must carry a signal through a codec
         elif weight.min() != weight.max():
-            weight.copy_(noise(weight, 0.5))  # decay rates and step sizes: remember a few tokens
+            weight.copy_(0.5 * noise)  # decay rates and step sizes: remember a few tokens
         elif weight.abs().max() < 1e-3:
-            weight.copy_(noise(weight, 0.2))  # a bias, or a gate that starts shut
+            weight.copy_(0.2 * noise)  # a bias, or a gate that starts shut
         else:
-            weight.mul_(1 + noise(weight, 0.2))  # a scale, which the model may multiply by a large constant
+            weight.mul_(1 + 0.2 * noise)  # a scale, which the model may multiply by a large constant
 
     saved = model.state_dict()
     for name, buffer in model.named_buffers():
         if name in saved and buffer.is_floating_point() and not buffer.any():
-            buffer.copy_(noise(buffer, 0.05))  # a router's bias, say; small, so that tokens still pick the experts
+            buffer.copy_(0.05 * _noise(buffer, name, seed))  # a router's bias, say; small, so that tokens still choose
+
+
+def weights_by_name(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    """Of a tied weight's names, the last in the alphabet counts."""
+    named = sorted(model.named_parameters(remove_duplicate=False), key=lambda item: item[0])
+    return dict({id(weight): (name, weight) for name, weight in named}.values())
+
+
+def _noise(like: torch.Tensor, name: str, seed: int) -> torch.Tensor:
+    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {name}".encode()))
+    return torch.randn(like.shape, generator=generator)
 
 
 def _fan_in(owner: torch.nn.Module, weight: torch.Tensor) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from compilezoo.catalogue.built_in import OWN_CALLS
 from compilezoo.compat.configs import upstream_flag
 from compilezoo.compat.features import Refused
 from compilezoo.engine.calls import Part
@@ -43,19 +44,15 @@ def _check(request: CheckRequest, opened: Opened, send: Callable[[Progress], Non
         so_far.notes = list(map(encodable, opened.own.notes if opened.own else []))
         so_far.traits = [] if fixture.own_calls else fixture.traits
     finished = {part.name for part in so_far.parts}
-
-    def is_wanted(name: str) -> bool:
-        return name not in finished and (request.parts is None or name in request.parts)
-
     engine.deaths, engine.narrows = request.deaths, request.narrows
     engine.on_start = lambda run: send(Progress(so_far, run.result()))
     try:
         if request.is_timed and request.compilation and request.so_far is None:
             first = next(part for part in scenario(fixture) if isinstance(part, Part))
             so_far.speed = measure_speed(fixture.specimen, first, request.compilation)
-        for runs in engine.run(scenario, is_wanted):
+        for runs in engine.run(scenario, request.parts, finished):
             add_runs(so_far, runs)
-            if fixture.own_calls and runs[-1].counter and not so_far.shipping:
+            if fixture.own_calls and case.scenario == OWN_CALLS.name and runs[-1].counter and not so_far.shipping:
                 so_far.shipping = shipping(runs[-1], fixture.own_calls, case.device, case.dtype)
     except Spoiled as spoiled:
         return Checked(so_far, death=spoiled.run.result())

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from compilezoo.catalogue.built_in import OWN_CALLS
+from compilezoo.catalogue import all_scenarios, scenario_named
+from compilezoo.catalogue.built_in import FORWARD, OWN_CALLS
 from compilezoo.errors import COULD_NOT_RUN, FAILED, HarnessError, UsageError
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, IdentifyRequest, Limits
 from compilezoo.protocol.source import Identified, Source
@@ -15,6 +16,7 @@ from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import ALL, Selection, plan_cases
 from compilezoo.runner.run import Run
+from compilezoo.terms import ScenarioName
 from compilezoo.workflows.locating import with_weights
 
 REAL_WEIGHTS_TIMEOUT = 1800.0
@@ -57,15 +59,24 @@ def plan_targets(
         runner = Run(_registry_for(found, run.registry), settings, run.servers)
         alone = replace(selection, architectures=[found.architecture], variant=DEFAULT_VARIANT)
         if source.calls:
-            if selection.scenarios != ["forward"]:
-                raise UsageError(f"{source.name}: an adapter or calls of your own take the place of a scenario")
-            alone = replace(alone, scenarios=[OWN_CALLS.name])
+            alone = replace(alone, scenarios=[_for_calls(name, source) for name in selection.scenarios or ()])
         if own_dtype and source.real_weights and selection.scenarios == ["forward"]:
             alone = replace(alone, dtype=found.dtype)
         cases = plan_cases(runner, alone)  # may refuse, so before any download
         runner = replace(runner, settings=replace(settings, source=with_weights(source)))
         planned += [(runner, case.model_copy(update={"variant": source.variant})) for case in cases]
     return planned
+
+
+def _for_calls(name: ScenarioName, source: Source) -> ScenarioName:
+    if name == FORWARD.name:
+        return OWN_CALLS.name
+    if not scenario_named(name).takes_calls:
+        taking = ", ".join(scenario.name for scenario in all_scenarios() if scenario.takes_calls)
+        raise UsageError(
+            f"{source.name}: an adapter or calls of your own take the place of a scenario, but for {taking}"
+        )
+    return name
 
 
 def _identify(run: Run, source: Source, limits: Limits) -> Identified:

@@ -40,9 +40,7 @@ def check(fixture_of, bundled):
 
     def check(name, scenario, *parts, variant="default"):
         fixture = fixture_of(name, variant)
-        found = measure(
-            Engine(fixture), lambda _: (each for each in scenario_function(scenario)(fixture) if each.name in parts)
-        )
+        found = measure(Engine(fixture), scenario_function(scenario), parts)
         assert {part.name for part in found.parts} == set(parts)
         case = Case(architecture=name, variant=variant, scenario=scenario, backend="none")
         return found, judge(case, found.model_copy(update={"traits": fixture.traits}), bundled, ENVIRONMENT)

@@ -17,7 +17,7 @@ def measured(scenario_name, *names):
     redraw_weights(model, seed=0)
     case = Case(architecture="LlamaForCausalLM", scenario=scenario_name, backend="none")
     engine, scenario = prepare(as_specimen(model, Recipe(kind="decoder-only"), "cpu", seed=0), case, is_own=True)
-    return measure(engine, lambda fixture: (part for part in scenario(fixture) if part.name in names))
+    return measure(engine, scenario, names or None)
 
 
 def failures_of(scenario_name, *names):

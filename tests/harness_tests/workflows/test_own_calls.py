@@ -313,3 +313,27 @@ def test_rounded_activations_raise_no_false_alarm(tmp_path):
     command = ["compilezoo", "check", str(folder), f"--prompt={words(40)}", "--dtype=float32", "--backend=none"]
     code, output = run_command(*command, **places)
     assert (code, "the weights are quantized" in output) == (0, True), output
+
+
+def test_the_server_is_given_the_calls_and_their_options(check, tmp_path):
+    save_checkpoint(tmp_path / "m")
+    calls = ("./m", f"--prompt={words(3)}", f"--prompt={words(9)}", "--scenario=continuous_batching", "--backend=none")
+    code, output, result = check(*calls, "--generate=max_new_tokens=7")
+    assert (code, [part.name for part in result.parts]) == (0, ["your_calls"]), output
+    code, output, result = check(*calls, "--generate=repetition_penalty=3.0")  # which it drops
+    assert (code, result.failure.symptom) == (1, "wrong_logits"), output
+    assert "--generate repetition_penalty=3.0 --scenario continuous_batching" in output
+
+
+@pytest.mark.parametrize(
+    ("scenario", "backend"),
+    [
+        ("tensor_parallel", "none"),
+        pytest.param("aoti", "inductor", marks=pytest.mark.slow),
+        pytest.param("compile_cache", "inductor", marks=pytest.mark.slow),
+    ],
+)
+def test_the_other_ways_of_serving_take_the_calls(check, tmp_path, scenario, backend):
+    save_checkpoint(tmp_path / "m")
+    code, output, result = check("./m", f"--prompt={words(3)}", f"--scenario={scenario}", f"--backend={backend}")
+    assert (code, result.scenario) == (0, scenario), output

@@ -49,14 +49,14 @@ def _scenario_trials(specimen: Specimen, scenario: Scenario) -> Iterator[Trial]:
 
     for dtype in scenario.dtypes:
         healthy = run(dtype)
-        passed = {(part.name, part.path) for part in healthy.parts if part.outcome == "pass"}
+        unsound = {(part.name, part.path) for part in healthy.parts if part.outcome != "pass"}
         last_stage = compiled_stage if compilation else scenario.last_uncompiled
         if not any(part.stage == last_stage and part.outcome == "pass" for part in healthy.parts):
             continue
         with fault.planted():
             result = run(dtype)
         if fault.struck and not (fault.may_go_unread and result.max_gap == healthy.max_gap):
-            caught = any(part.failure for part in result.parts if (part.name, part.path) in passed)
+            caught = any(part.failure for part in result.parts if (part.name, part.path) not in unsound)
             yield Trial(
                 kind=scenario.fault_name, site=scenario.name, caught=caught, caught_by_tokens=False, gap=result.max_gap
             )

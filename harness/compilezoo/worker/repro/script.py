@@ -48,7 +48,7 @@ def write_scripts(request: ReproRequest, engine: Engine, scenario: ScenarioFunct
             write(run)  # the process will not survive the calls
 
     engine.on_start = on_start
-    for runs in engine.run(scenario, lambda name: name == wanted.part):
+    for runs in engine.run(scenario, [wanted.part or ""]):
         for run in runs:
             for finding in run.findings:
                 if finding.failure.signature == wanted.signature:
