@@ -13,6 +13,7 @@ from compilezoo.specimens.sizes import SPECIAL_TOKENS
 
 # StopStringCriteria puts this word before each token, to see how that is spelled within a text.
 PROBE_WORD = {SPECIAL_TOKENS - 1: "abcdef"}
+SPARE_TOKEN = SPECIAL_TOKENS - 2  # no prompt has it
 PAD = "<pad>"
 CHARACTER = "\u6b62"  # a CJK character, of three bytes
 
@@ -45,7 +46,7 @@ def tiny_tokenizer(model: Any) -> Any:
 
 def other_tokenizer(model: Any) -> Any:
     """It has a word that the model's tokenizer lacks."""
-    return word_tokenizer(model, {SPECIAL_TOKENS - 2: "other"})
+    return word_tokenizer(model, {SPARE_TOKEN: "other"})
 
 
 def piece_tokenizer(model: Any) -> Any:
@@ -60,10 +61,10 @@ def piece_tokenizer(model: Any) -> Any:
 
 
 def byte_level_tokenizer(model: Any, tokens: Sequence[int]) -> Any:
-    """As GPT-2's, it spells each byte as some letter. `tokens` are the bytes of CHARACTER."""
+    """As GPT-2's, it spells each byte as some letter. `tokens` are the bytes of CHARACTER, and another is all."""
     splitter = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     ((letters, _),) = splitter.pre_tokenize_str(CHARACTER)
-    vocabulary = vocabulary_of(model, dict(zip(tokens, letters, strict=True)))
+    vocabulary = vocabulary_of(model, dict(zip(tokens, letters, strict=True)) | {SPARE_TOKEN: letters})
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token=PAD))
     tokenizer.pre_tokenizer, tokenizer.decoder = splitter, tokenizers.decoders.ByteLevel()
     return wrapped(tokenizer)
