@@ -259,6 +259,7 @@ BUILT_IN = (
         bug="Two features that work alone fail together.",
         parts="A part is named after its features, as `chunks_with_filled_cache` is.",
         fault=_FAULT + "beam_embeddings_rolled",
+        by_chance=("*_with_*_with_*",),  # the array meets only some triples
         commit=Classes(),
     ),
     _derived(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from compilezoo.terms import Backend, Device, Dtype, ScenarioName, Stage
@@ -47,7 +48,7 @@ class Scenario:
     reads_source: bool = False  # it reads functions that it does not run, so any edit to a module reruns it
     from_core: str | None = None  # makes its pass of the core check's result, where that proves one
     parse_layout: Callable[[str], object] | None = None  # reads the --layout that replays a drawn case
-    by_chance: tuple[str, ...] = ()  # the parts in which the seed decides what happens
+    by_chance: tuple[str, ...] = ()  # patterns of the parts in which the seed decides what happens
     on_a_gpu_only: tuple[str, ...] = ()  # parts
 
     @property
@@ -57,3 +58,6 @@ class Scenario:
     @property
     def fault_name(self) -> str | None:
         return self.fault and self.fault.partition(":")[2]
+
+    def is_by_chance(self, part: str | None) -> bool:
+        return any(fnmatchcase(part or "", pattern) for pattern in self.by_chance)

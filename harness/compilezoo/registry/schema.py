@@ -351,6 +351,7 @@ class Entry(Explained):
 
 class Cause(Table):
     reason: Text
+    trigger: Text | None = None  # what a user does to meet it, as a noun phrase
     category: Annotated[CauseClass, Folded] | None = Field(None, alias="class")
     silent: bool = False  # it gives wrong output without an error
     aliases: list[Text] = []  # further names, such as those of the causes that were merged into it

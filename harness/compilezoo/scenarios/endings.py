@@ -12,7 +12,7 @@ from compilezoo.engine.fixture import Fixture
 from compilezoo.engine.loops import chooses_freely
 from compilezoo.engine.rules import Observation, Violation
 from compilezoo.engine.steps import Session, Step
-from compilezoo.engine.trace import returned
+from compilezoo.engine.trace import Generation, ModelRaised, returned
 from compilezoo.scenarios.drafting import looping_text
 from compilezoo.scenarios.needs import need_tokenizer
 from compilezoo.scenarios.tokenizer import pass_tokenizer, word
@@ -60,7 +60,9 @@ def ended(fixture: Fixture, features: Collection[str], call: Call) -> Call:
     """
     if set(features).isdisjoint(ENDINGS):
         return call
-    rows = _tokens_of(fixture, call)
+    if (plain := _reference(fixture, call)) is None:
+        return call
+    rows: list[list[int]] = plain.trace.tokens.tolist()
     last = 2 if "guarded_end" in features else len(rows[0]) // 2
     if "stop_string" in features:
         need_tokenizer(fixture)
@@ -76,16 +78,18 @@ def ended(fixture: Fixture, features: Collection[str], call: Call) -> Call:
         return replace(call, options={**call.options, **options, **_ENDLESS_BEAMS})
 
     call = replace(call, options={**call.options, **options}, keeps="output")
-    output = fixture.references.run(fixture.specimen, call, fixture.plain).generation.output
+    if (stopped := _reference(fixture, call)) is None:
+        return call
     ends = [_end_of(row, endings) for row in rows] if call.is_steered else ()
-    return replace(call, ends=ends, rules=[partial(_ends_with, returned(output, "sequences")[:, -1].tolist())])
+    return replace(call, ends=ends, rules=[partial(_ends_with, returned(stopped.output, "sequences")[:, -1].tolist())])
 
 
-def _tokens_of(fixture: Fixture, call: Call) -> list[list[int]]:
-    rows: list[list[int]] = fixture.references.run(
-        fixture.specimen, call, fixture.plain
-    ).generation.trace.tokens.tolist()
-    return rows
+def _reference(fixture: Fixture, call: Call) -> Generation | None:
+    """Where it raises, the part makes the same call and reports that."""
+    try:
+        return fixture.references.run(fixture.specimen, call, fixture.plain).generation
+    except ModelRaised:
+        return None
 
 
 def _end_of(row: list[int], endings: Sequence[list[int]]) -> int:

@@ -153,7 +153,7 @@ class Recording:
         assert failure.pin
         fields = {"scenario": recorded_as(self._case), "variant": self._case.variant, **scope}
         fields |= {"reason": explanation.reason, "cause": explanation.cause}
-        fields["by_chance"] = failure.part in scenario_named(self._case.scenario).by_chance
+        fields["by_chance"] = scenario_named(self._case.scenario).is_by_chance(failure.part)
         is_exact = self._has_every_call and failure.part is not None
         return Row.of(failure.pin, **fields) if is_exact else row_of(failure.pin, **fields)
 
