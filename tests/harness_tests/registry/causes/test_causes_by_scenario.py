@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 # How a script's last assertion fails, by symptom.
 SCRIPT_SAYS = {
     "wrong_logits": "the logits differ|of the spread, and eager's only",
-    "wrong_sequences": "the rows have another length|the transcripts differ|the tokens differ",
+    "wrong_sequences": "the rows have another length|the transcripts differ|the tokens differ|the rows end elsewhere",
     "wrong_cache": "the returned cache holds",
     "no_static_cache": "no static cache was used",
     "no_graph": "nothing was compiled",
@@ -53,7 +53,7 @@ for _name, _row in sorted(ROWS, key=lambda item: (item[1].by_chance, item[1].sym
 # Without a GPU, no script can show these.
 PREDICTED = [cause for cause, (_, known) in EXAMPLES.items() if known.failure.kind == "not_captured"]
 
-# `switches` builds tiny models of its own. Here the switch is written out, and another scenario shows the failure.
+# `switches` builds tiny models of its own. Where it does, the switch is written out, and another scenario shows it.
 SWITCHED = {
     "alibi_expects_2d_mask": ("FalconForCausalLM", written_config("FalconForCausalLM.alibi"), "forward"),
     "positions_count_padding": (
@@ -61,12 +61,14 @@ SWITCHED = {
         written_config("BartForCausalLM") | {"use_learned_position_embeddings": False, "pad_token_id": 0},
         "no_cache",
     ),
+    "router_loss_reads_whole_mask": ("MixtralForCausalLM", written_config("MixtralForCausalLM"), "switches"),
 }
 # These have no config written out, and are confirmed on their tiny models alone.
 SHRUNK = {
     *("export_cannot_load_stage_config", "export_drops_output_flags", "export_meets_cast_in_forward"),
     *("export_meets_grounding_state", "export_takes_sizes_above_one", "plan_splits_one_of_two_attentions"),
-    "plan_names_a_list_of_heads",
+    *("plan_names_a_list_of_heads", "janus_drops_logits_processor", "assistant_cropped_by_other_tokens"),
+    *("molmo3_takes_no_features_for_images", "molmo3_grounding_ends_with_call"),
 }
 
 
@@ -95,7 +97,7 @@ def shown(cause, **changes):
     """The failures that the cause's row matches."""
     _, scenario, engine = prepared(cause, **changes)
     row = EXAMPLES[cause][1]
-    measurement = measure(engine, lambda fixture: (part for part in scenario(fixture) if part.name in row.part))
+    measurement = measure(engine, scenario, row.part)
     assert measurement.parts, measurement.notes
     return [failure for failure in measurement.failures if matches(row, failure)]
 
@@ -119,7 +121,8 @@ def test_failure_of_a_switch_shows_without_the_shrinker(cause):
     )
     redraw_weights(model := create(architecture, config), seed=0)
     specimen = as_specimen(model, REGISTRY.recipe(architecture), "cpu", seed=0)
-    found = measure(*prepare(specimen, Case(architecture=architecture, scenario=name), is_own=True))
+    is_own = name != "switches"  # that one leaves a user's config alone
+    found = measure(*prepare(specimen, Case(architecture=architecture, scenario=name), is_own=is_own))
     assert any(matches(known.anywhere(), each) for each in found.failures)
 
 
@@ -175,6 +178,10 @@ def zeroing(name):
     return change
 
 
+def without_output_scale(model):
+    model.config.scale_decoder_outputs = False
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("cause", "without"),
@@ -189,6 +196,7 @@ def zeroing(name):
         ("paged_cache_expects_every_layer", {"num_kv_shared_layers": 0}),
         ("rope_follows_longest_request", {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4}}),
         ("sparsity_is_measured_on_a_shard", {"activation_sparsity_pattern": [0.0] * 4}),
+        ("exportable_decoder_drops_output_scale", {"change": without_output_scale}),
         ("lsh_buckets_differ", {"attn_layers": ["local", "local"]}),
         ("prophetnet_relative_positions", {"change": zeroing("relative_pos_embeddings")}),
         ("moonshine_adds_positions_in_place", {"change": zeroing("pos_emb")}),

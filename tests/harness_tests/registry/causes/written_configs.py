@@ -31,11 +31,11 @@ CHANGES = {
     | {"layer_types": ["linear_attention", "full_attention"], "linear_key_head_dim": 8, "linear_value_head_dim": 8},
     "Lfm2ForCausalLM": LLAMA_LIKE | {"layer_types": ["conv", "full_attention"]},
     "DogeForCausalLM": LLAMA_LIKE | {"keep_window_size": 8},
-    "ZayaForCausalLM": DECODER | {"head_dim": 8, "moe_intermediate_size": 16, "num_experts": 2},
     "Inkling2ForCausalLM": DECODER
     | EXPERTS
     | {"num_key_value_heads": 2, "head_dim": 8, "swa_num_attention_heads": 4, "swa_num_key_value_heads": 2}
     | {"swa_head_dim": 8, "sliding_window_size": 6, "n_routed_experts": 4, "unpadded_vocab_size": 99},
+    "ZayaForCausalLM": DECODER | {"head_dim": 8, "moe_intermediate_size": 16, "num_experts": 2},
     "RecurrentGemmaForCausalLM": TEXT_STACK | {"num_hidden_layers": 3},
     "FalconForCausalLM.alibi": {},
     "MllamaForCausalLM": MLLAMA,
@@ -156,6 +156,11 @@ CHANGES = {
     "Qwen3VLMoeForConditionalGeneration": {
         "text_config": GROUPED | EXPERTS | M_ROPE | {"num_experts": 4},
         "vision_config": GRID_VISION | {"out_hidden_size": 32, "deepstack_visual_indexes": [0]},
+    }
+    | {"image_token_id": 5, "video_token_id": 6, "vision_start_token_id": 7, "vision_end_token_id": 8},
+    "Qwen2VLForConditionalGeneration": {
+        "text_config": GROUPED | M_ROPE,
+        "vision_config": {"depth": 1, "embed_dim": 32, "hidden_size": 32, "num_heads": 4, "patch_size": 4},
     }
     | {"image_token_id": 5, "video_token_id": 6, "vision_start_token_id": 7, "vision_end_token_id": 8},
     "DeepseekV3ForCausalLM": LLAMA_LIKE
