@@ -11,8 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
+from edits import BUDGET, Outcome, try_edits
 
 from compilezoo.files import write_atomically
 from compilezoo.processes import usable_cores
@@ -24,6 +26,8 @@ BIN = Path(sys.executable).parent
 OUT = ROOT / "reports" / "local" / "bench"
 SAMPLE_SIZE = 30
 RELEASED = "22894f6"
+EDITS = 250  # of which about 100 break something. That takes hours, so `edits` runs only when it is named
+_ON_THE_TIER = ("tier", "unchanged")
 SINGLE = "LlamaForCausalLM"
 TEN_SCENARIOS = "forward,no_cache,padding,cache_reuse,multi_turn,chunked_prefill,beam,sample,embeds,outputs"
 
@@ -69,6 +73,7 @@ def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple
     loop, both = [sys.executable, "ci/plain_loop.py"], ("cold", "warm")
     return {
         "tier": ([*tier, "-n2"], ("cold",)),
+        "unchanged": ([*tier, "-n2", "--zoo-changed"], ("warm",)),
         "released": ([*tier, "-n2"], ("cold",)),
         "plain": ([*loop, *(str(models / f"{name}.pt") for name in names)], both),
         "commit": ([*suite, "-n2"], both),
@@ -87,10 +92,10 @@ def check_out_release(folder: Path) -> Path:
     return folder
 
 
-def measure(name: str, command: list[str], caches: Path, root: Path) -> Timing:
+def measure(name: str, command: list[str], caches: Path, root: Path, store: Path | None) -> Timing:
     timing, record, log = Timing(), OUT / f"{name}.json", OUT / f"{name}.log"
     if is_suite := command[0].endswith("pytest"):
-        command = [*command, f"--zoo-report={record}", f"--zoo-cache={caches / name}"]
+        command = [*command, f"--zoo-report={record}", f"--zoo-cache={store or caches / name}"]
     environment = os.environ | {"TMPDIR": str(caches), "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor")}
     environment |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO", "CUDA_VISIBLE_DEVICES": ""}
     environment["PYTHONPATH"] = str(root / "harness")
@@ -121,12 +126,15 @@ def note_memory(controller: int, timing: Timing) -> None:
             timing.with_compilers_gb = max(timing.with_compilers_gb, sum(sizes.values()))
 
 
-def summary(runs: dict[str, Timing]) -> list[str]:
+def summary(runs: dict[str, Timing], outcomes: list[Outcome]) -> list[str]:
     def ratio(slow: str, fast: str) -> Callable[[], str]:
         return lambda: f"{runs[slow].seconds / runs[fast].seconds:.2f}x"
 
     def outside(run: str) -> str:
         return f"{1 - runs[run].compile_cpu_seconds / runs[run].cpu_seconds:.0%}"
+
+    def share(seconds: float) -> str:
+        return f"{seconds / runs['tier cold'].seconds:.1%}"
 
     def memory(run: str) -> str:
         return f"{runs[run].peak_gb:.2f} GB; {runs[run].with_compilers_gb:.2f} GB with its C++ compiler"
@@ -146,6 +154,15 @@ def summary(runs: dict[str, Timing]) -> list[str]:
             f"{runs[run].lasting_gb:.3f} GB" for run in ("few cold", "many cold")
         ),
     }
+    rows["--zoo-changed with nothing changed, as a share of the cold tier"] = lambda: share(
+        runs["unchanged warm"].seconds
+    )
+    if reds := [each.seconds for each in outcomes if each.is_found and each.edit.is_shared]:
+        rows["To the first red after a shared edit: median, worst"] = lambda: (
+            f"{share(median(reds))}, {share(max(reds))}"
+        )
+    if found := [each.is_found for each in outcomes if each.is_breaking]:
+        rows[f"Breaking edits that --zoo-budget {BUDGET} finds"] = lambda: f"{sum(found)} of {len(found)}"
     lines = []
     for title, figure in rows.items():
         with suppress(KeyError):  # a run that was not asked for
@@ -155,24 +172,30 @@ def summary(runs: dict[str, Timing]) -> list[str]:
 
 def main(arguments: list[str]) -> None:
     wanted = [name for name in arguments if name != "--cold"]
-    names, runs = sample(), {}
+    names, runs, outcomes = sample(), {}, []
     OUT.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        known = commands(names, Path(scratch))
-        if unknown := set(wanted) - known.keys():
-            sys.exit(f"no run named {min(unknown)!r}; there are: {', '.join(known)}")
+        known, store = commands(names, Path(scratch)), Path(scratch, "store")
+        if unknown := set(wanted) - {*known, "edits"}:
+            sys.exit(f"no run named {min(unknown)!r}; there are: {', '.join(known)}, edits")
+        if {"unchanged", "edits"} & set(wanted):
+            wanted.append("tier")
         print(f"{usable_cores()} cores; {', '.join(names)}", flush=True)
         if not wanted or {"plain", "bare"} & set(wanted):
             save_models([*names, SINGLE], Path(scratch))
-        for name in wanted or known:
+        for name in (name for name in known if name in (wanted or known)):
             command, states = known[name]
             (caches := Path(scratch, name)).mkdir(exist_ok=True)
             root = check_out_release(caches) if name == "released" else ROOT
             for state in states[:1] if "--cold" in arguments else states:
-                runs[f"{name} {state}"] = timing = measure(f"{name}-{state}", command, caches, root)
+                runs[f"{name} {state}"] = timing = measure(
+                    f"{name}-{state}", command, caches, root, store if name in _ON_THE_TIER else None
+                )
                 print(f"{name}, {state}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} s of CPU", flush=True)
+        if "edits" in wanted:
+            outcomes = try_edits(store, EDITS)
     write_atomically(OUT / "timings.json", json.dumps({name: asdict(run) for name, run in runs.items()}, indent=1))
-    print("", *summary(runs), sep="\n")
+    print("", *summary(runs, outcomes), sep="\n")
 
 
 if __name__ == "__main__":

@@ -31,3 +31,11 @@ report() {
     rm -f "$name.html" "$name.md"
     "$ZOO_BIN/compilezoo" report --html "$name.html" --markdown "$name.md" "$@"
 }
+
+# report_since OLD.json NAME RUN.json...: the same, with what has changed since OLD.json. An old record that is
+# absent, damaged or of other cases does not cost the reports.
+report_since() {
+    local baseline="$1"
+    shift
+    { [ -e "$baseline" ] && report "$@" --baseline "$baseline"; } || report "$@"
+}

@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 
 status=0
 rm -f "$ZOO_OUT"/{nightly.json,nightly.xml,new-seed.{json,html,md},diff.txt}
-report nightly --json "$ZOO_OUT/nightly.json" --junit "$ZOO_OUT/nightly.xml" "$ZOO_OUT"/shards/fixed-*.json || status=$?
+report_since "${ZOO_PREVIOUS:-}" nightly --json "$ZOO_OUT/nightly.json" --junit "$ZOO_OUT/nightly.xml" "$ZOO_OUT"/shards/fixed-*.json || status=$?
 
 if compgen -G "$ZOO_OUT/shards/new-*.json" >/dev/null; then
     report new-seed --json "$ZOO_OUT/new-seed.json" "$ZOO_OUT"/shards/new-*.json ||

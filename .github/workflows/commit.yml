@@ -13,6 +13,7 @@ concurrency:
 
 env:
   PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+  ZOO_BASELINE: reports/local/baseline.json
 
 jobs:
   harness:
@@ -47,7 +48,20 @@ jobs:
           path: .compilezoo_cache
           key: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: zoo-${{ steps.processor.outputs.flags }}-${{ hashFiles('ci/constraints.txt') }}-
+      # A pull request can read its base branch's cache, and a push finds its own branch's last record.
+      - uses: actions/cache/restore@v5
+        with:
+          path: ${{ env.ZOO_BASELINE }}
+          key: record-${{ github.base_ref || github.ref_name }}-${{ github.event.pull_request.base.sha || github.event.before }}
+          restore-keys: record-${{ github.base_ref || github.ref_name }}-
       - run: ci/commit.sh
+      - if: github.event_name == 'push'
+        run: cp reports/local/commit.json "$ZOO_BASELINE"
+      - uses: actions/cache/save@v5
+        if: github.event_name == 'push'
+        with:
+          path: ${{ env.ZOO_BASELINE }}
+          key: record-${{ github.ref_name }}-${{ github.sha }}
       - if: ${{ !cancelled() }}
         run: ci/trim-cache.sh
       # After a red run too, so that the fix reruns only what failed or changed.

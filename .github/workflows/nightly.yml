@@ -105,8 +105,6 @@ jobs:
           cd reports/local
           {
             cat nightly.md
-            printf '\n# Since the previous night\n\n'
-            head --lines 200 diff.txt | sed 's/^/    /'
             if [ -e new-seed.md ]; then
               printf '\n# The new seed, which does not decide the job\n\n'
               cat new-seed.md

@@ -4,6 +4,7 @@ import pytest
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.pytest_plugin.hooks import CASE_REPORT, ZOO_CASE, zoo_session
+from compilezoo.pytest_plugin.options import LEFT
 from compilezoo.reports.commands import fix_note
 from compilezoo.results.result import Case
 from compilezoo.runner.plan import completeness_problems
@@ -30,6 +31,9 @@ def _test_id(case: Case) -> str:
 @pytest.mark.timeout(0)  # the harness limits each part, and a case that pytest stopped would have no result
 def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureRequest) -> None:
     session = zoo_session(request.config)
+    if session.plan.leaves(zoo_case):
+        request.node.stash[CASE_REPORT] = LEFT
+        pytest.skip(LEFT)
     report, verdict = session.report_case(zoo_case)
     result = report.result
     request.node.stash[CASE_REPORT] = report.model_dump_json()

@@ -9,6 +9,7 @@ from compilezoo.registry.loading import Listing, Registry, open_registry
 from compilezoo.registry.queries import failing_variants, select
 from compilezoo.registry.rows import Row
 from compilezoo.registry.schema import Pin
+from compilezoo.reports.answer import Answer, answer_for
 from compilezoo.terms import ModelKind
 
 
@@ -27,6 +28,7 @@ class Support:
     upstream_flag: bool | None
     transformers: str
     torch: str
+    answer: Answer  # as `compilezoo show` and the reports give it
     failing_variants: tuple[str, ...] = ()  # configs of the class on which plain decoding fails
 
     def __bool__(self) -> bool:
@@ -76,5 +78,6 @@ def _support(listing: Listing, registry: Registry) -> Support:
         upstream_flag=entry.upstream_flag,
         transformers=registry.reference_versions.transformers,
         torch=registry.reference_versions.torch,
+        answer=answer_for(registry, listing.architecture),
         failing_variants=tuple(failing_variants(registry, listing.architecture)),
     )

@@ -43,7 +43,7 @@ class Scenario:
     needs_compiler: bool = False  # with the backend none it would add nothing
 
     as_shipped: bool = False  # it takes real weights in their own dtype, and times them
-    takes_calls: bool = False  # given a user's own calls, it makes those
+    serves: bool = False  # it is a way of serving: each model's answer has a word on it, and it takes a user's calls
     whole_pipeline: bool = False  # otherwise a pipeline of models is followed up to its first decoder
     reads_source: bool = False  # it reads functions that it does not run, so any edit to a module reruns it
     from_core: str | None = None  # makes its pass of the core check's result, where that proves one

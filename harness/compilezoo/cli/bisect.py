@@ -10,7 +10,7 @@ from compilezoo.errors import COULD_NOT_RUN
 from compilezoo.runner.store import DEFAULT_FOLDER, Store
 from compilezoo.terminal import one_line
 from compilezoo.workflows import bisect as workflow
-from compilezoo.workflows.histories import Commits, History, Releases
+from compilezoo.workflows.histories import RELEASES_FOLDER, Commits, History, Releases
 
 _POINT = "A release, such as 5.18.0 or torch==2.12.0; with --tree, a commit."
 
@@ -29,7 +29,7 @@ def bisect(
         if tree:
             history = Commits(good, bad, tree.expanduser().absolute(), Path(scratch, "checkout"))
         else:
-            history = Releases(good, bad, Path(DEFAULT_FOLDER, "releases"))
+            history = Releases(good, bad, RELEASES_FOLDER)
             Store(Path(DEFAULT_FOLDER)).create()
 
         def tell(point: str, mark: workflow.Mark, why: str, left: int) -> None:

@@ -1,6 +1,6 @@
 """`compilezoo check`."""
 
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -37,8 +37,10 @@ from compilezoo.results.journal import Journal, journaled
 from compilezoo.runner.cases import run_case
 from compilezoo.runner.plan import ALL, Selection, parse_layout, parse_scenarios
 from compilezoo.runner.run import Run, RunSettings
-from compilezoo.settings import compile_settings
+from compilezoo.settings import compile_settings, with_overrides
+from compilezoo.terminal import block
 from compilezoo.terms import Dtype
+from compilezoo.workflows.against import compare_with, other_side, source_folder
 from compilezoo.workflows.check import Allowance, exit_code, plan_targets
 from compilezoo.workflows.locating import Wanted, files_of, locate
 
@@ -97,6 +99,16 @@ def check(
     no_overrides: Annotated[
         bool, typer.Option("--no-overrides", help="Use the generic shrinker and builders alone.")
     ] = False,
+    config: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Override the tiny config. Nothing is written.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="RELEASE|REV", help="Exit 1 too where the output differs from that transformers'."),
+    ] = None,
+    tree: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Check this checkout of transformers, in which REV is looked up.")
+    ] = None,
 ) -> None:
     """Measure architectures, or models of your own. A failure exits 1 even where the registry expects it."""
     if not (targets or cause):
@@ -121,20 +133,31 @@ def check(
     if no_overrides:
         loaded = loaded.without_overrides()
     allowance = Allowance(timeout, memory)
-    run = Run(loaded, RunSettings(allowance.limits(), layout=layout, narrows=narrow))
-    with closing(Journal(record)) if record else nullcontext() as journal, run:
+    with_overrides({}, config or ())  # bad ones are refused before anything runs
+    run = Run(loaded, RunSettings(allowance.limits(), layout=layout, config=tuple(config or ()), narrows=narrow))
+    if tree:
+        tree = tree.expanduser().absolute()
+        run = run.on_tree(source_folder(tree))
+    with ExitStack() as stack:
+        journal = stack.enter_context(closing(Journal(record))) if record else None
+        stack.enter_context(run)
+        side = None if against is None else stack.enter_context(other_side(against, tree))
         located = [locate(name, loaded, wanted) for name in targets or ()]
         if record:
             require_outputs([record], [*own.files, *files_of(located, wanted)])
         cases = plan_targets(run, located, selection, allowance, own_dtype=dtype is None)
         environment = run.environment(device)
-        results = []
+        results, moves = [], []
         print(text.describe_environment(environment), flush=True)
         answers = journaled((run_case(runner, case) for runner, case in cases), journal, environment)
-        for result, verdict in with_progress(answers, len(cases), "check"):
+        for index, (result, verdict) in enumerate(with_progress(answers, len(cases), "check")):
             results.append(result)
             print(f"\n{text.describe(result, verdict, loaded)}", flush=True)
+            if side and result.was_checked:
+                comparison = compare_with(side, cases[index][0], result)
+                moves.append(comparison.move)
+                print(block("", comparison.rows).removeprefix("\n"), flush=True)
     print(f"\n{text.count_outcomes(results)}")
     if not any(result.was_checked for result in results):
         print("Nothing was checked, so this run proves nothing.")
-    raise typer.Exit(exit_code(results))
+    raise typer.Exit(exit_code(results, moves))

@@ -19,7 +19,7 @@ def diff(
     new: Annotated[Path, typer.Argument(metavar="NEW.json", help="The later one.")],
     registry: RegistryOption = None,
 ) -> None:
-    """Group the regressions and fixes between two runs by cause. A regression exits 1."""
+    """Group the regressions and fixes between two runs, and say whose output moved. A regression or a move exits 1."""
     before, after = RunRecord.read(old), RunRecord.read(new)
     changes = comparable_changes(before, after, open_registry(registry), f"{old} and {new}")
     for label, record in (("old", before), ("new", after)):

@@ -1,5 +1,6 @@
 """`compilezoo tag`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,9 +16,10 @@ from compilezoo.cli.common import (
     TimeoutOption,
 )
 from compilezoo.errors import FAILED, UsageError
+from compilezoo.files import writing
 from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Limits
 from compilezoo.registry.editing import require_editable
-from compilezoo.registry.loading import open_registry
+from compilezoo.registry.loading import configured_overlay, open_registry
 from compilezoo.runner.plan import parse_names, parse_scenario
 from compilezoo.settings import compile_settings
 from compilezoo.terminal import printable
@@ -60,6 +62,9 @@ def tag(
     The flag is that of the default variant, the scenario forward and float32 on the CPU. Any other failure, and any
     that --only or a range of releases scopes, becomes a row of its own and leaves the flag alone.
     """
+    if folder := registry or configured_overlay(Path.cwd()):
+        with writing(folder), suppress(FileExistsError):  # loading says what is wrong with a file of that name
+            folder.expanduser().mkdir(parents=True)
     loaded = open_registry(registry)
     given: dict[str, object] = {"variant": variant, "device": device, "backend": backend, "dtype": dtype, "seed": seed}
     given["compile"] = compile_settings(settings) or None

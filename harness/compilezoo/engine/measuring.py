@@ -7,6 +7,7 @@ from typing import get_args
 from compilezoo.compat.features import Refused
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction
+from compilezoo.engine.sketching import sketch_model, sketch_of
 from compilezoo.results.result import Measurement
 from compilezoo.terms import Modality, depth_of
 
@@ -24,6 +25,9 @@ def measure(engine: Engine, scenario: ScenarioFunction, names: Collection[str] |
 
 
 def add_runs(measurement: Measurement, runs: Sequence[PathRun]) -> None:
+    last = next((run for run in reversed(runs) if run.references), None)
+    if last and (sketch := sketch_of(last.references)):
+        measurement.sketches[last.part.name] = sketch
     for run in runs:
         measurement.parts.append(run.result())
         measurement.calls += run.counts
@@ -49,4 +53,6 @@ def conclude(measurement: Measurement, engine: Engine) -> None:
     for call in fixture.own_calls.calls if fixture.own_calls else ():
         fed.update(call.modalities)
     measurement.inputs = [modality for modality in get_args(Modality) if modality in fed]
+    if measurement.sketches:
+        measurement.tiny_model = sketch_model(fixture.specimen)
     measurement.conclude(engine.last_stage)

@@ -11,6 +11,7 @@ from compilezoo.engine.calls import Part
 from compilezoo.engine.compare import Trace
 from compilezoo.engine.drivers import Driver
 from compilezoo.engine.graphs import GraphCounter
+from compilezoo.engine.references import ReferenceRun
 from compilezoo.engine.rules import Violation
 from compilezoo.engine.trace import ModelRaised
 from compilezoo.registry.schema import RAISED
@@ -39,6 +40,7 @@ class PathRun:
     refusal: str | None = None
     skip_kind: SkipKind = "not_offered"
     error: Exception | None = None  # what the model raised
+    references: list[ReferenceRun] = field(default_factory=list)  # of all its calls
     followed: list[Trace | None] = field(default_factory=list)  # by call
     traces: list[Trace] = field(default_factory=list)  # by call
     caches: list[CacheShape] = field(default_factory=list)  # by call, of its main loop

@@ -189,6 +189,7 @@ class Engine:
             except ModelRaised as raised:
                 run.add_error(index, raised)
                 break
+            run.references += found[-1]
             for violation in filter(None, map(uninformative, found[-1])):
                 run.add_violation(index, violation)
         return found

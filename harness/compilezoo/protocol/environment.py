@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from compilezoo.errors import HarnessError
@@ -28,20 +29,28 @@ def current_environment(torch: str, transformers: str, gpu: str | None) -> Envir
 
 def with_current_tools(environment: Environment) -> Environment:
     """Fills in what can change while no Python file does."""
-    spec = importlib.util.find_spec("transformers")
-    commit = _checkout_commit(Path(spec.origin).parent) if spec and spec.origin else None
+    checkout = transformers_checkout()
     # The compiler that Inductor would call.
     cxx = _first_line(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++"), "--version")
-    return environment.model_copy(update={"transformers_commit": commit, "cxx": cxx})
+    return environment.model_copy(update={**_state_of(checkout), "cxx": cxx})
 
 
-def _checkout_commit(package: Path) -> str | None:
-    # A virtual environment may lie inside some other repository, whose commit is not the one wanted.
-    root = package.parents[1]
-    try:
-        return git(root, "rev-parse", "HEAD").strip() if (root / ".git").exists() else None
-    except (OSError, HarnessError):
-        return None
+def transformers_checkout() -> Path | None:
+    """A virtual environment may lie inside some other repository, which is not the one wanted."""
+    spec = importlib.util.find_spec("transformers")
+    root = Path(spec.origin).parents[2] if spec and spec.origin else None
+    return root if root and (root / ".git").exists() else None
+
+
+def _state_of(checkout: Path | None) -> dict[str, object]:
+    commit, edits = None, []
+    if checkout:
+        with suppress(OSError, HarnessError):
+            commit = git(checkout, "rev-parse", "HEAD").strip()
+            options = ["--porcelain", "-z", "--no-renames", "--untracked-files=all"]
+            status = git(checkout, "--no-optional-locks", "status", *options, "--", "src/transformers/*.py")
+            edits = [line[3:] for line in status.split("\0") if line]
+    return {"transformers_commit": commit, "transformers_edits": edits}
 
 
 def installed_version(distribution: str) -> str | None:

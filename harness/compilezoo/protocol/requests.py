@@ -12,6 +12,7 @@ from compilezoo.protocol.source import Identified, Source
 from compilezoo.registry.recipe import Recipe
 from compilezoo.results.audit import Trial
 from compilezoo.results.result import Case, Environment, Failure, Imports, Measurement, PartResult, Skip
+from compilezoo.results.sketch import Steps
 from compilezoo.settings import parse_settings
 from compilezoo.terms import BUILT_IN_BACKENDS, WITHOUT_CUDA_GRAPHS, Stage
 
@@ -84,6 +85,7 @@ class Target:
     import_folders: Sequence[Path] = ()  # where the recipe's module may lie
     needs_a_cache: bool = False  # decoding without one is no reference for this architecture
     layout: str | None = None  # the one drawn case to replay
+    config: Sequence[str] = ()  # overrides of the tiny config beyond the recipe's, as KEY=VALUE
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,22 @@ class ProbeRequest(Request[Probed]):
     """Two versions of transformers are compared by their answers."""
 
     target: Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchRequest(Request[Steps]):
+    """What does each module put out in the references of this part?"""
+
+    target: Target
+    part: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RelativesRequest(Request[dict[str, list[str]]]):
+    """Of which candidates could the class be a copy? The likeliest come first, with the keys that it has too."""
+
+    target: Target
+    candidates: Mapping[str, Sequence[str]]  # by class, the keys that its entry overrides
 
 
 @dataclass(frozen=True, kw_only=True)

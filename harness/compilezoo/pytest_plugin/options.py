@@ -12,6 +12,7 @@ import pytest
 from compilezoo.terms import Dtype, Tier
 
 ZOO_TEST = "test_generate_compile_model_forward["  # in the id of each case
+LEFT = "left by --zoo-budget"  # in place of a case's report
 
 
 def _number(convert: Callable[[str], float], *, allow_zero: bool) -> Callable[[str], float]:
@@ -60,6 +61,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-fail-on-flaky", action="store_true", default=None, help="a case that passes only on a retry is red")
     add("--zoo-changed", action="store_true", default=None, help="reuse expected results whose inputs are unchanged")
     add("--zoo-resume", action="store_true", default=None, help="finish the last run, or the one at --zoo-report")
+    add("--zoo-budget", metavar="SECONDS", type=amount, help="start no case after this time; --zoo-resume goes on")
     add("--zoo-cache", metavar="DIR", type=Path, help="where results are kept for reuse (default: .compilezoo_cache)")
     add("--zoo-shard", metavar="I/N", type=_shard, help="only part I of N, of about equal durations; I counts from 1")
     add("--zoo-durations", metavar="RUN.json", type=Path, help="order and split the cases by this record's durations")

@@ -1,5 +1,6 @@
 """The zoo's part in one pytest run: its options, its summary, its record and its exit status."""
 
+import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
@@ -11,10 +12,11 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import require_writable
 from compilezoo.processes import die_with_parent
 from compilezoo.protocol.requests import Limits
-from compilezoo.pytest_plugin.options import ZOO_TEST, was_asked_for
+from compilezoo.pytest_plugin.options import LEFT, ZOO_TEST, was_asked_for
 from compilezoo.pytest_plugin.summary import reasons_for_running, summary_lines
 from compilezoo.registry.loading import configured_overlay, load_registry
 from compilezoo.reports import text
+from compilezoo.reports.triage import likely_causes
 from compilezoo.results.journal import Journal
 from compilezoo.results.result import Case, Environment
 from compilezoo.runner.plan import Selection, parse_scenarios
@@ -37,6 +39,8 @@ class ZooSession:
         self._config = config
         self._reports: list[CaseReport] = []
         self._lost: list[str] = []
+        self._left = 0
+        self._started = time.time()
         self._problems: list[str] = []
         self._store = Store(config.invocation_params.dir / (config.option.zoo_cache or DEFAULT_FOLDER).expanduser())
         self._record_path = self._path(config.option.zoo_report) or self._store.folder / LAST_RUN
@@ -73,7 +77,11 @@ class ZooSession:
         require_releases(for_suite=True)
         selection = self._selection()
         resumed = self._record_path if options.zoo_resume else None
-        return plan_suite(self._cache, selection, self._path(options.zoo_durations), options.zoo_shard, resumed)
+        timed_run = self._path(options.zoo_durations)
+        plan = plan_suite(self._cache, selection, timed_run, options.zoo_shard, resumed, bool(options.zoo_changed))
+        if options.zoo_budget:
+            plan.deadline = self._started + options.zoo_budget
+        return plan
 
     def _selection(self) -> Selection:
         options = self._config.option
@@ -150,7 +158,9 @@ class ZooSession:
     def collect(self, report: pytest.TestReport) -> None:
         if self._from_controller is not None:
             return
-        if payload := getattr(report, "zoo", None):
+        if (payload := getattr(report, "zoo", None)) == LEFT:
+            self._left += 1
+        elif payload:
             self._reports.append(case_report := CaseReport.model_validate_json(payload))
             if len(self._reports) == 1 and not was_asked_for(self._config):
                 self._claim_record()
@@ -171,7 +181,7 @@ class ZooSession:
             owed = {case.key for case in self.cases} if options.zoo_shard else set()
             has_all = owed <= self._journal.results.keys() and not self._lost and len(releases_of(self._reports)) <= 1
             try:
-                complete = bool(ran_to_the_end and has_all and not stopped_early)
+                complete = bool(ran_to_the_end and has_all and not stopped_early and not self._left)
                 self._journal.finish(self._environment(), complete=complete)
             except UsageError as error:
                 if options.zoo_report:
@@ -202,6 +212,14 @@ class ZooSession:
                 write(line)
         if options.zoo_shard:
             write("shard {}/{}: `compilezoo report` merges the records of all".format(*options.zoo_shard))
+        if self._left:
+            left = f"{self._left} of {len(results) + len(self._lost) + self._left} cases were left"
+            write(
+                f"--zoo-budget {options.zoo_budget:g}: {left}. --zoo-resume goes on with them", yellow=True, bold=True
+            )
+        if failed := [result for result in results if result.status in ("unexpected failure", "harness error")]:
+            terminalreporter.section("compilezoo: failures by likely cause", red=True)
+            write("\n\n".join(likely_causes(failed, self.zoo.registry, self._environment())))
         for problem in self._problems:
             write(problem, red=True, bold=True)
 

@@ -7,7 +7,7 @@ from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import Row
 from compilezoo.registry.schema import DEFAULT_VARIANT, Cause, full_name
-from compilezoo.terms import ScenarioName, Stage, depth_of
+from compilezoo.terms import SEVERITIES, ScenarioName, Severity, Stage, depth_of
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Bug:
     def stage(self) -> Stage:
         """The first stage at which it shows. A bug at `dynamic_cache` has nothing to do with compiling."""
         return min((row.stage for _, row in self.rows), key=depth_of)
+
+    @property
+    def severity(self) -> Severity:
+        return min((row.severity for _, row in self.rows), key=SEVERITIES.index)
 
     @property
     def names(self) -> list[str]:

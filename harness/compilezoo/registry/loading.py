@@ -130,6 +130,15 @@ class Registry:
         return dict(found)
 
     @cached_property
+    def fixable_rows(self) -> dict[tuple[str, str | None], list[Row]]:
+        """The distinct symptoms of the causes that have a fix, by scenario and function."""
+        found: dict[tuple[str, str | None], dict[str, Row]] = defaultdict(dict)
+        for cause in self.fix_files:
+            for row in (row.anywhere() for _, row in self.rows_by_cause.get(cause, ())):
+                found[row.scenario, row.function][repr(row)] = row
+        return {place: list(rows.values()) for place, rows in found.items()}
+
+    @cached_property
     def import_folders(self) -> list[Path]:
         """Where pytest finds the modules of the overlay's project, so that a command finds them from anywhere."""
         if self.overlay is None:
@@ -171,6 +180,13 @@ class Registry:
     def recipe(self, architecture: str, variant: str = DEFAULT_VARIANT) -> Recipe | None:
         entry = self.resolved(architecture, variant)
         return Recipe.of(entry) if entry else None
+
+    def overrides(self) -> dict[str, dict[str, Any]]:
+        """The overrides of the tiny config, for each class that has any."""
+        listings = {**self.hidden, **self.listings}
+        return {
+            name: _expand(each.entry.config, listings, [name]) for name, each in listings.items() if each.entry.config
+        }
 
     def without_overrides(self) -> "Registry":
         """Returns a registry that builds every class as if it were new, and expects the same of it."""

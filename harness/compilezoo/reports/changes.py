@@ -4,12 +4,15 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
+from compilezoo.catalogue import position_of
 from compilezoo.registry.format1 import row_of
 from compilezoo.registry.loading import Registry
 from compilezoo.reports.findings import Judged, by_finding, case_name, judge_all, signature
 from compilezoo.reports.text import brief_rows
+from compilezoo.results.moves import Moved, NotComparable, move_between
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import Result, pins_of
 from compilezoo.runner.expectations import matches
@@ -22,6 +25,8 @@ Change = Literal[
     "Failing in another way",
     "Failing, with no earlier verdict",
     "Newly flaky",
+    "Moved",
+    "Not comparable",
     "No longer checked",
     "Only in the old run",
     "Newly checked",
@@ -36,6 +41,10 @@ class Pair:
     old: Judged | None
     new: Judged | None
 
+    @cached_property
+    def move(self) -> Moved | NotComparable | None:
+        return move_between(self.old.result, self.new.result) if self.old and self.new else None
+
 
 Changes = dict[Change, list[Pair]]
 
@@ -43,7 +52,11 @@ Changes = dict[Change, list[Pair]]
 def compare(old: RunRecord, new: RunRecord, registry: Registry) -> Changes:
     changes: Changes = {change: [] for change in _CHANGES}
     for pair in _pairs(judge_all(old, registry), judge_all(new, registry)):
-        changes[_classify(pair)].append(pair)
+        change = _classify(pair)
+        if change != "Unchanged" or not pair.move:
+            changes[change].append(pair)
+        if pair.move:  # whatever the verdicts did
+            changes["Moved" if isinstance(pair.move, Moved) else "Not comparable"].append(pair)
     return changes
 
 
@@ -53,11 +66,15 @@ def describe_changes(changes: Changes) -> str:
         if pairs := changes[change]:
             parts.append(f"{change}: {counted(len(pairs), 'case')}")
             parts += _groups(change, pairs)
+    return "\n\n".join([*parts, count_changes(changes)])
+
+
+def count_changes(changes: Changes) -> str:
     totals = [counted(len(changes["Regressions"]), "regression"), counted(len(changes["Fixes"]), "fix", "fixes")]
     totals += [
         f"{len(changes[change])} {change.lower().replace(',', '')}" for change in _CHANGES[2:] if changes[change]
     ]
-    return "\n\n".join([*parts, ", ".join(totals)])
+    return ", ".join(totals)
 
 
 def _pairs(old: Sequence[Judged], new: Sequence[Judged]) -> Iterator[Pair]:
@@ -107,7 +124,39 @@ def _between_failures(old: Result, new: Result) -> Change:
     return "Failing in another way" if is_gone else "Unchanged"
 
 
+def moves_by_model(pairs: Sequence[Pair]) -> list[tuple[Judged, Moved, list[str]]]:
+    """Gives each model's simplest case that moved, and its other scenarios that did. The largest move comes first."""
+    moves: dict[str, list[tuple[Judged, Moved]]] = defaultdict(list)
+    for pair in pairs:
+        if pair.new and isinstance(pair.move, Moved):
+            moves[pair.new.result.name].append((pair.new, pair.move))
+    found = []
+    for its_moves in moves.values():
+        (first, move), *others = sorted(its_moves, key=lambda each: position_of(each[0].result.scenario))
+        scenarios = dict.fromkeys(item.result.scenario for item, _ in others)
+        found.append((first, move, [name for name in scenarios if name != first.result.scenario]))
+    return sorted(found, key=lambda each: -each[1].gap)
+
+
+def cases_by_obstacle(pairs: Sequence[Pair]) -> dict[str, list[Judged]]:
+    """Groups the cases that are not comparable by why that is, the largest group first."""
+    cases = defaultdict(list)
+    for pair in pairs:
+        if pair.new and isinstance(pair.move, NotComparable):
+            cases[pair.move.why].append(pair.new)
+    return dict(sorted(cases.items(), key=lambda item: -len(item[1])))
+
+
+def describe_move(item: Judged, move: Moved, further: Sequence[str]) -> str:
+    return f"{case_name(item.result)}: {move.describe()}" + (f"; also in {some(further, 4)}" if further else "")
+
+
 def _groups(change: Change, pairs: Sequence[Pair]) -> list[str]:
+    if change == "Moved":
+        return [printable("\n".join(f"  {describe_move(*each)}" for each in moves_by_model(pairs)))]
+    if change == "Not comparable":
+        named = {why: [item.result.name for item in items] for why, items in cases_by_obstacle(pairs).items()}
+        return [printable("\n".join(f"  {some(names, _NAMES_SHOWN)}: {why}" for why, names in named.items()))]
     # A fix is known by the failure that went away.
     by_old = change in ("Fixes", "Only in the old run")
     shown = [(item, pair) for pair in pairs if (item := pair.old if by_old else pair.new)]

@@ -25,6 +25,7 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     options = dict(result.options or ())
     own_calls = options.pop("arguments", [])
     words += own_calls
+    words += [word for setting in options.pop("config", []) if verb != "repro" for word in ("--config", setting)]
     settings: dict[str, object] = {
         "real_weights": origin == "weights" and not own_calls,
         "variant": result.variant != DEFAULT_VARIANT and not origin and result.variant,
@@ -60,8 +61,16 @@ def _escaped(character: str) -> str:
 
 
 def fix_command(cause: str, registry: Registry) -> str:
+    return _with_registry(["compilezoo", "fix", cause, "--overlay", _MENDED], registry)
+
+
+def show_command(architecture: str, registry: Registry) -> str:
+    return _with_registry(["compilezoo", "show", architecture, "--all"], registry)
+
+
+def _with_registry(words: list[str], registry: Registry) -> str:
     overlay = ["--registry", str(registry.overlay.absolute())] if registry.overlay else []
-    return printable(shlex.join(["compilezoo", "fix", cause, "--overlay", _MENDED, *overlay]))
+    return printable(shlex.join([*words, *overlay]))
 
 
 def fix_note(cause: str | None, registry: Registry) -> str:
@@ -81,7 +90,8 @@ def on_its_releases(line: str, environment: Environment) -> str:
         if (version := Version(getattr(environment, library)).public) != getattr(versions, library)
     ]
     if environment.transformers_commit:
-        others.append(f"transformers commit {one_line(environment.transformers_commit)}")
+        edits = " with uncommitted edits" if environment.transformers_edits else ""
+        others.append(f"transformers commit {one_line(environment.transformers_commit)}{edits}")
     if not others:
         return line
     is_published = str(release) == release.base_version and not environment.transformers_commit

@@ -2,20 +2,25 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
-from dataclasses import asdict
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment
 
 from compilezoo.catalogue import in_order
+from compilezoo.protocol.source import own_target
+from compilezoo.registry.bugs import Bug, bugs
 from compilezoo.registry.loading import Registry
-from compilezoo.registry.schema import DEFAULT_VARIANT
+from compilezoo.registry.names import OTHER_FAMILY, families
 from compilezoo.reports import text
-from compilezoo.reports.findings import Finding, Judged, headline, judge_all
-from compilezoo.reports.severity import MARKS, MEANINGS, safety
-from compilezoo.reports.support import prediction
+from compilezoo.reports.answer import CONSEQUENCES, Limit, answer_for
+from compilezoo.reports.commands import fix_command, show_command
+from compilezoo.reports.findings import Judged, headline, judge_all
+from compilezoo.reports.news import Baseline, Group, news_of
+from compilezoo.reports.severity import MARKS, MEANINGS, REACHES
 from compilezoo.results.record import RunRecord
 from compilezoo.results.result import PartResult, Result
 from compilezoo.terms import SEVERITIES, UNEXPECTED
@@ -24,27 +29,37 @@ _GUARDS_SHOWN = 8
 _HEADINGS = {"dynamic_cache": "Default cache", "static_cache": "Static cache", "compiled": "Compiled"}
 
 
-def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
-    items = judge_all(record, registry)
-    findings: dict[Finding, int] = {}
-    results = [_result(item, findings) for item in items]
+def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = (), baseline: Baseline | None = None) -> str:
+    items, known = judge_all(record, registry), bugs(registry)
+    causes = {bug.name or bug.cause.reason: index for index, bug in enumerate(known)}
+    pairs = (pair for its_pairs in baseline.changes.values() for pair in its_pairs) if baseline else ()
+    moves = {pair.new.result.key: pair.move.describe() for pair in pairs if pair.new and pair.move}
+    versions = registry.reference_versions
     data = {
         "marks": MARKS,
         "severities": SEVERITIES,
+        "reaches": REACHES,
         "meanings": MEANINGS,
+        "consequences": CONSEQUENCES,
+        "families": families(registry),
+        "otherFamily": OTHER_FAMILY,
+        "reference": f"transformers {versions.transformers} and torch {versions.torch}",
+        "baseline": baseline and baseline.title,
         "scenarios": in_order(result.scenario for result in record.results),
-        "models": _models(record, registry),
-        "causes": list(map(asdict, findings)),
-        "results": results,
+        "models": _models(record, registry, causes),
+        "causes": [_cause(bug, registry) for bug in known],
+        "results": [_result(item, causes, moves.get(item.result.key)) for item in items],
+        "news": _news(items, baseline),
     }
     style = _asset("page.css")
-    script = "\n".join(map(_asset, ("elements.js", "detail.js", "views.js", "page.js")))
+    script = "\n".join(map(_asset, ("elements.js", "names.js", "lookup.js", "detail.js", "views.js", "page.js")))
     templates = Environment(autoescape=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates.from_string(_asset("page.html")).render(
         headline=headline(record, items),
         mood=_mood(record, items),
         gaps=gaps,
+        date=f"Run of {record.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if record.date else "A run without a date",
         environment=text.describe_environment(record.environment),
         reused=sum(result.reused for result in record.results),
         data=data,
@@ -69,26 +84,65 @@ def _digest(source: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}"
 
 
-def _models(record: RunRecord, registry: Registry) -> dict[str, dict[str, Any]]:
-    """Returns the rows of the matrix. The flags are a class's, so a variant has none."""
-    models: dict[str, dict[str, Any]] = {}
-    by_name: dict[str, list[Result]] = {}
-    for result in record.results:
-        by_name.setdefault(result.name, []).append(result)
-        entry = registry.entry(result.architecture)
-        model = models.setdefault(result.name, {})
-        facts: dict[str, Any] = {"type": result.model_type, "kind": result.kind}
-        if result.variant == DEFAULT_VARIANT:
-            facts["ours"] = entry.supports_static_cache if entry else None
-            facts["upstream"] = result.upstream_flag
-            facts["reason"] = registry.reason(entry) if entry else None
-        if result.scenario == "capture":
-            facts["capture"] = prediction(result)
-        model |= {key: value for key, value in facts.items() if value is not None}
-    for name, results in by_name.items():
-        found = safety(results, registry)
-        models[name] |= {"mark": found.mark, "answer": found.answer, "exceptions": list(found.exceptions.items())}
+def _model_of(result: Result) -> str:
+    """A user's own model stands apart from its class, of whose tiny model alone the registry speaks."""
+    return result.name if own_target(result.variant) else result.architecture
+
+
+def _models(record: RunRecord, registry: Registry, causes: Mapping[str, int]) -> list[dict[str, Any]]:
+    upstream = {each.architecture: each.upstream_flag for each in record.results if each.upstream_flag is not None}
+
+    def limits(found: Sequence[Limit]) -> list[dict[str, Any]]:
+        return [
+            {"trigger": each.trigger, "severity": each.severity, "wayOut": each.way_out, "only": each.only}
+            | {"cause": causes[each.cause or each.reason]}
+            for each in found
+        ]
+
+    models = []
+    for name in sorted({*registry.listings, *map(_model_of, record.results)}, key=str.casefold):
+        answer, listing = answer_for(registry, name), registry.listings.get(name)
+        models.append(
+            {
+                "name": name,
+                "type": listing and listing.model_type,
+                "upstream": upstream.get(name),
+                "show": listing and show_command(name, registry),
+                "safe": answer.safe,
+                "headline": answer.headline,
+                "evidence": answer.evidence,
+                "serving": answer.serving,
+                "because": limits(answer.because),
+                "unless": limits(answer.unless),
+                "inEager": limits(answer.in_eager),
+                "shared": limits(answer.shared),
+            }
+        )
     return models
+
+
+def _cause(bug: Bug, registry: Registry) -> dict[str, Any]:
+    return {
+        "id": bug.name or f"{bug.names[0]}-{zlib.crc32(bug.cause.reason.encode()):x}",
+        "name": bug.name,
+        "trigger": bug.cause.trigger,
+        "reason": bug.cause.reason,
+        "severity": bug.severity,
+        "models": bug.names,
+        "fix": fix_command(bug.name, registry) if bug.name and bug.has_fix else None,
+        "caveat": bug.caveat,
+    }
+
+
+def _news(items: Sequence[Judged], baseline: Baseline | None) -> list[tuple[str, list[dict[str, Any]]]]:
+    places = {item.result.key: index for index, item in enumerate(items)}
+
+    def plain(group: Group) -> dict[str, Any]:
+        members = [places[item.result.key] for item in group.members]
+        return {"title": group.title, "remark": group.remark, "members": members}
+
+    news = news_of(items, baseline.changes if baseline else None)
+    return [(heading, list(map(plain, groups))) for heading, groups in news.items()]
 
 
 def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
@@ -103,26 +157,28 @@ def _parts(parts: Sequence[PartResult]) -> list[list[str]]:
     return [["Part", *(_HEADINGS.get(path, path) for path in paths)], *rows.values()]
 
 
-def _result(item: Judged, findings: dict[Finding, int]) -> dict[str, Any]:
+def _result(item: Judged, causes: Mapping[str, int], move: str | None) -> dict[str, Any]:
     result = item.result
     failures = [failure for failure in (result.failure, *result.earlier_failures) if failure]
     divergence = next((failure.divergence for failure in failures if failure.divergence), None)
     guards = dict.fromkeys(guard for call in result.calls for guard in call.failed_guards)
-    is_explained = bool(failures) or item.status == "unexpected pass"
+    recorded = dict.fromkeys(expected.cause or expected.reason for _, expected in item.verdict.explained)
     fields = (
         result.model_dump(mode="json", include={"scenario", "device", "dtype", "seconds"})
         | {
+            "id": " ".join(map(str, result.key)),
             "name": result.name,
+            "model": _model_of(result),
             "seed": str(result.seed),  # JavaScript would round a large one
             "backend": result.compiler,
             "status": item.status,
             "mark": item.mark,
             "severity": item.verdict.failure.severity if item.verdict.failure else None,
-            "known": [[each, findings.setdefault(finding, len(findings))] for each, finding in item.known_findings],
+            "severities": list({failure.severity: None for failure in result.failures if result.outcome == "fail"}),
+            "known": [causes[each] for each in recorded if each in causes],
+            "move": move,
             "parts": _parts(result.parts),
-            "flaky": result.outcome == "flaky" or None,
             "reused": result.reused or None,
-            "cause": findings.setdefault(item.finding, len(findings)) if is_explained else None,
             "description": item.description,
             "reproduce": item.reproduce,
             "divergence": divergence.model_dump(mode="json") if divergence else None,

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from compilezoo.catalogue import in_order
 from compilezoo.registry.loading import Registry
 from compilezoo.reports import text
-from compilezoo.reports.findings import Finding, Judged, by_finding, by_severity, headline, judge_all
+from compilezoo.reports.findings import Finding, Judged, by_severity, case_name, headline, judge_all
+from compilezoo.reports.news import Baseline, Group, news_of
 from compilezoo.reports.severity import MARKS, MEANINGS, REACHES
 from compilezoo.reports.support import escape, fenced, table
 from compilezoo.results.record import RunRecord
@@ -17,16 +18,13 @@ _GROUPS_SHOWN = 5
 _NAMES_SHOWN = 10
 _CHARACTERS = 1000
 _KNOWN_SHOWN = 8
-
-_HEADINGS = {
-    "unexpected failure": "Unexpected failures",
-    "harness error": "Harness errors",
-    "unexpected pass": "Unexpected passes",
-    "flaky": "Flaky cases",
-}
+_LINES_SHOWN = 15
+_LINE_LENGTH = 250
 
 
-def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] = ()) -> str:
+def markdown_summary(
+    record: RunRecord, registry: Registry, gaps: Sequence[str] = (), baseline: Baseline | None = None
+) -> str:
     items = judge_all(record, registry)
     reused = sum(result.reused for result in record.results)
     parts = [
@@ -35,13 +33,11 @@ def markdown_summary(record: RunRecord, registry: Registry, gaps: Sequence[str] 
         escape(text.describe_environment(record.environment))
         + (f". Reused from an earlier run: {reused}." if reused else "."),
     ]
-    for status, heading in _HEADINGS.items():
-        if groups := by_finding(item for item in items if item.status == status):
-            parts.append(f"### {heading}")
-            parts += [_group(finding, members) for finding, members in groups[:_GROUPS_SHOWN]]
-            if rest := groups[_GROUPS_SHOWN:]:
-                names = some((item.result.name for _, members in rest for item in members), _NAMES_SHOWN)
-                parts.append(escape(f"And {counted(len(rest), 'more cause')}, in {names}."))
+    news = news_of(items, baseline.changes if baseline else None)
+    if baseline:
+        parts.append(escape(f"Held against {baseline.title}.") + ("" if news else " Nothing has changed."))
+    for heading, found in news.items():
+        parts += [f"### {heading}", *_section(found)]
     for severity, groups in by_severity(items).items():
         parts += [f"### Known and {severity}: {MEANINGS[severity]}", _known(groups[:_KNOWN_SHOWN])]
         if more := groups[_KNOWN_SHOWN:]:
@@ -77,14 +73,32 @@ def _counts(items: Sequence[Judged]) -> str:
     return table(["Scenario", *map(str.capitalize, marks)], rows)
 
 
-def _group(finding: Finding, members: Sequence[Judged]) -> str:
-    names = some((item.result.name for item in members), _NAMES_SHOWN)
-    first = members[0]
+def _section(groups: Sequence[Group]) -> list[str]:
+    """Failures get their evidence, and anything else a line."""
+    if groups[0].has_evidence:
+        shown, parts = _GROUPS_SHOWN, list(map(_group, groups[:_GROUPS_SHOWN]))
+    else:
+        shown, parts = _LINES_SHOWN, ["\n".join(map(_line, groups[:_LINES_SHOWN]))]
+    if rest := groups[shown:]:
+        names = some((item.result.name for group in rest for item in group.members), _NAMES_SHOWN)
+        parts.append(escape(f"And {len(rest)} more, in {names}."))
+    return parts
+
+
+def _line(group: Group) -> str:
+    names = some((case_name(item.result) for item in group.members), 3)
+    line = group.title if group.title.startswith(names) else f"{group.title}: {names}"
+    return f"- {escape(shortened(line, _LINE_LENGTH))}"
+
+
+def _group(group: Group) -> str:
+    names = some((item.result.name for item in group.members), _NAMES_SHOWN)
+    first = group.members[0]
     evidence = f"{shortened(first.description, _CHARACTERS)}\n  reproduce  {first.reproduce}"
     parts = [
-        f"#### {escape(shortened(finding.title, _CHARACTERS))}",
-        escape(f"{counted(len(members), 'case')}: {names}"),
+        f"#### {escape(shortened(group.title, _CHARACTERS))}",
+        escape(f"{counted(len(group.members), 'case')}: {names}"),
     ]
-    if finding.reason:
-        parts.append(escape(f"Recorded reason: {shortened(finding.reason, _CHARACTERS)}"))
+    if group.remark:
+        parts.append(escape(shortened(group.remark, _CHARACTERS)))
     return "\n\n".join([*parts, fenced(evidence)])

@@ -1,11 +1,8 @@
-"""How bad a failure is, how far a pass reached, and what both mean for a model."""
+"""How bad a failure is, and how far a pass reached."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, get_args
 
-from compilezoo.registry.loading import Registry
-from compilezoo.registry.queries import exceptions
 from compilezoo.results.result import Result
 from compilezoo.terms import SEVERITIES, STATUSES, Severity, Stage, Status, depth_of
 
@@ -30,28 +27,6 @@ _REACHED: dict[Stage, Reach] = {
     "aot": "traced",
     "dynamo": "traced",
 }
-_ANSWERS: dict[Severity | Reach | None, str] = {
-    "silent": "no: wrong output",
-    "raising": "no: it raises",
-    "slow": "no: slow only",
-    "cuda graphs": "yes, with CUDA graphs",
-    "compiled": "yes",
-    "traced": "yes, as traced",
-    "uncompiled": "not tried",
-    None: "no verdict",
-}
-
-
-@dataclass(frozen=True)
-class Safety:
-    """Can a model's plain decoding be compiled, and what else fails?"""
-
-    mark: Severity | Reach | None = None
-    exceptions: Mapping[Severity, Sequence[str]] = field(default_factory=dict)
-
-    @property
-    def answer(self) -> str:
-        return _ANSWERS[self.mark]
 
 
 def severity(result: Result) -> Severity | None:
@@ -63,23 +38,6 @@ def reach(result: Result) -> Reach:
     """Says how far a pass got. A scenario may offer no part to compile, whatever the backend."""
     last = min((result.paths or result.stages)[-1], result.checked_stages[-1], key=depth_of)
     return _REACHED.get(last, "uncompiled")
-
-
-def safety(results: Sequence[Result], registry: Registry) -> Safety:
-    """Judges one model by its results, and by the registry's rows for the scenarios that the run left out."""
-    core = [result for result in results if result.is_core] or [each for each in results if each.speed or each.shipping]
-    if failed := set(filter(None, map(severity, core))):
-        return Safety(min(failed, key=SEVERITIES.index))
-    checked = {result.scenario for result in results if result.was_checked and reach(result) != "uncompiled"}
-    recorded = exceptions(registry, results[0].architecture, results[0].variant)
-    found = {each: dict.fromkeys(name for name in recorded.get(each, ()) if name not in checked) for each in SEVERITIES}
-    for result in results:
-        if result.outcome == "fail":
-            place = result.dtype if result.scenario == "forward" else result.scenario
-            for failure in result.failures:
-                found[failure.severity][place] = None
-    furthest = min((reach(result) for result in core if result.passed), key=REACHES.index, default=None)
-    return Safety(furthest, {each: list(names) for each, names in found.items() if names})
 
 
 def describe_exceptions(found: Mapping[Severity, Sequence[str]]) -> str:

@@ -4,9 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from compilezoo.catalogue import all_scenarios
 from compilezoo.registry.loading import Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT
 from compilezoo.reports import text
+from compilezoo.reports.answer import Answer, answer_for
+from compilezoo.reports.answer_text import describe_limit
 from compilezoo.reports.commands import fix_note
 from compilezoo.results.branches import Branches
 from compilezoo.results.record import RunRecord
@@ -14,7 +17,6 @@ from compilezoo.results.result import Result
 from compilezoo.runner.verdict import judge
 from compilezoo.terminal import one_line
 
-_WAYS_OF_SERVING = ("continuous_batching", "tensor_parallel", "aoti", "compile_cache")
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$@!]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
 
 
@@ -65,11 +67,13 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
         each for each in (predictions.get(result.name) for result in results if result.passed) if each and each.failure
     ]
     runs = sorted({f"{result.backend} on {result.device}, seed {result.seed}" for result in results})
-    head = ["Class", "Outcome", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"]
-    rows = [[*_row(result), prediction(predictions.get(result.name))] for result in results]
-    for scenario in _WAYS_OF_SERVING:
-        head.append(scenario)
-        rows = [[*row, _recorded(registry, result, scenario)] for row, result in zip(rows, results, strict=True)]
+    ways = [scenario.name for scenario in all_scenarios() if scenario.serves]
+    head = ["Class", "Safe to compile", "Its worst limit", *ways]
+    head += ["This run", "Upstream flag", "Inputs", "Graphs", "Capture (predicted)"]
+    rows: list[list[object]] = []
+    for result in results:
+        answer = answer_for(registry, result.architecture, result.variant)
+        rows.append([result.name, *_answered(answer), *_measured(result), prediction(predictions.get(result.name))])
     if branches:
         head.append("Branches taken")
         rows = [[*row, branches.get(result.name, "")] for row, result in zip(rows, results, strict=True)]
@@ -94,26 +98,24 @@ def support_table(record: RunRecord, registry: Registry, branches: Mapping[str, 
         "## Without a verdict",
         table(("Classes", "Outcome", "Reason"), by_reason(result for result in results if not result.was_checked)),
         "## Every case",
-        "The ways of serving are from the registry's rows, without the causes that all classes share. "
+        "Up to the ways of serving, the columns are the answer of `compilezoo show`, which comes from the registry's "
+        "rows and leaves out what is wrong in eager or in nearly every model. "
         "An empty cell is not measured, or not offered.",
         table(head, rows),
     ]
     return "\n\n".join(sections) + "\n"
 
 
-def _row(result: Result) -> Sequence[object]:
+def _measured(result: Result) -> Sequence[object]:
     flag = "" if result.upstream_flag is None else str(result.upstream_flag).lower()
     outcome = result.failure.kind if result.failure and result.was_checked else result.outcome
-    return result.name, outcome, flag, ", ".join(result.inputs), result.graphs or ""
+    return outcome, flag, ", ".join(result.inputs), result.graphs or ""
 
 
-def _recorded(registry: Registry, result: Result, scenario: str) -> str:
-    expected = registry.expected(result.architecture, result.variant)
-    if scenario not in expected.measured:
-        return ""
-    shared = {name for name, cause in registry.cause_tables.items() if cause.known_failures}
-    own = {row.cause or row.kind for row in expected.failures if row.scenario == scenario and row.cause not in shared}
-    return f"no: {', '.join(sorted(own))}" if own else "yes"
+def _answered(answer: Answer) -> list[str]:
+    limits = (*answer.because, *answer.unless)
+    worst = describe_limit(limits[0]) + (f" (and {len(limits) - 1} more)" if limits[1:] else "") if limits else ""
+    return [answer.safe, worst, *("" if word == "not measured" else word for word in answer.serving.values())]
 
 
 def prediction(result: Result | None) -> str:

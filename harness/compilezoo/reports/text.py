@@ -13,7 +13,7 @@ from compilezoo.reports.own_calls import shipping_rows, text_rows
 from compilezoo.results.result import Case, Environment, Failure, Result, pins_of
 from compilezoo.runner.expectations import NOT_MEASURED
 from compilezoo.runner.verdict import Verdict, causes_with_fixes
-from compilezoo.terminal import Row, block, counted, one_line
+from compilezoo.terminal import Row, block, counted, one_line, some
 from compilezoo.terms import OUTCOMES, FailureKind, PathName, Stage, path_of
 
 _TITLES: dict[FailureKind, str] = {
@@ -50,7 +50,8 @@ def label(case: Case) -> str:
 
 
 def describe_environment(environment: Environment) -> str:
-    commit = f" ({environment.transformers_commit[:9]})" if environment.transformers_commit else ""
+    edits = ", edited" if environment.transformers_edits else ""
+    commit = f" ({environment.transformers_commit[:9]}{edits})" if environment.transformers_commit else ""
     versions = (
         f"transformers {environment.transformers}{commit}, torch {environment.torch}, Python {environment.python}"
     )
@@ -73,7 +74,10 @@ def describe(
     alike = _shown_together(result, verdict)
     rows = failure_rows(result, result.failure, alike) if result.failure else _pass_rows(result)
     rows += _further_failures(result, verdict)
-    rows += [("note", note) for note in result.notes]
+    if result.edited:
+        rows.append(("edited", f"it executed {some(result.edited, 6)}"))
+    skipped = tuple(f"{part.name}: " for part in result.parts if part.skip and verdict.unexpected)
+    rows += [("note", note) for note in result.notes if not note.startswith(skipped)]
     if result.reads_scalars:
         rows.append(("note", READS_SCALARS))
     rows += [
@@ -101,11 +105,11 @@ def describe(
 
 
 def _further_failures(result: Result, verdict: Verdict) -> list[Row]:
-    """Lists the failures that the first rows leave out. A symptom may be new in one part and recorded in another."""
+    """Lists the failures that the first rows leave out."""
     shown = _shown_together(result, verdict)
     others = [failure for failure in result.failures if failure not in shown]
     new = [failure for failure in others if failure in verdict.unexpected]
-    recorded = [failure for failure in others if failure not in verdict.unexpected]
+    recorded = [] if verdict.unexpected else others  # they would only distract from a new failure
     return [
         *(("also", f"{pin.describe()} (new)") for pin in pins_of(new)),
         *(("also", f"{pin.describe()} (recorded)") for pin in pins_of(recorded)),
@@ -239,7 +243,7 @@ def _advice(result: Result, verdict: Verdict, registry: Registry) -> list[Row]:
     recorded = verdict.recorded
     rows: list[Row] = [("recorded", recorded.describe())] if recorded else []
     unmeasured = {each.cause or each.reason for _, each in verdict.explained if not each.is_measured}
-    if unmeasured and not (recorded and not recorded.is_measured):
+    if unmeasured and not verdict.unexpected and not (recorded and not recorded.is_measured):
         rows.append(("note", f"{NOT_MEASURED}: {', '.join(sorted(unmeasured))}"))
     if verdict.agrees and result.outcome != "flaky":
         return rows

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ class Journal:
         self.results = {result.key: result for result in kept}
         self._path = path
         self._shard = shard
+        self._date = datetime.now(UTC).replace(microsecond=0)
         self._size = 0
         self._cleanup = ExitStack()
         self._cleanup.enter_context(claimed(path))
@@ -52,7 +54,9 @@ class Journal:
 
     def finish(self, environment: Environment, *, complete: bool) -> None:
         results = list(self.results.values())
-        record = RunRecord(complete=complete, shard=self._shard, environment=environment, results=results)
+        record = RunRecord(
+            complete=complete, date=self._date, shard=self._shard, environment=environment, results=results
+        )
         write_atomically(self._path, record.text())
 
     def close(self) -> None:

@@ -30,6 +30,7 @@ def merge(records: Mapping[Path, RunRecord]) -> Merged:
     worst = {result.key: result for result in sorted(results, key=_badness)}
     merged = RunRecord(
         complete=not gaps and all(record.complete for record in records.values()),
+        date=min((record.date for record in records.values() if record.date), default=None),
         environment=max((record.environment for record in records.values()), key=lambda each: each.gpu is not None),
         results=[worst[key] for key in sorted(worst)],
     )

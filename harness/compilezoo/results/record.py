@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from packaging.version import InvalidVersion, Version
+from pydantic import AwareDatetime
 
 from compilezoo.errors import UsageError
 from compilezoo.files import claimed, write_atomically
@@ -25,6 +26,7 @@ class Shard(Data):
 class RunRecord(Data):
     format: Literal[1] = 1
     complete: bool
+    date: AwareDatetime | None = None  # when the run began. Records of earlier releases do not say
     shard: Shard | None = None
     environment: Environment
     results: list[Result]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from compilezoo.catalogue import scenario_named
 from compilezoo.registry.schema import DEFAULT_VARIANT, RAISED, Pin, full_name
+from compilezoo.results.sketch import ModelSketch, Sketch
 from compilezoo.terms import (
     CACHE_STAGES,
     Backend,
@@ -241,6 +242,7 @@ class RunOptions(Data):
     timeout: float | None = None
     memory: float | None = None
     no_overrides: bool = False
+    config: list[str] = []  # further overrides of the tiny config, as KEY=VALUE
     arguments: list[str] = []  # of `check`, which gave it the user's own calls
 
 
@@ -268,6 +270,8 @@ class Measurement(BaseModel):
     memory: list[MemoryUse] = []
     speed: Speed | None = None
     shipping: Shipping | None = None
+    tiny_model: ModelSketch | None = None
+    sketches: dict[str, Sketch] = {}  # by part
 
     @classmethod
     def skipped(cls, kind: SkipKind, reason: str) -> Self:
@@ -304,6 +308,7 @@ class Result(Measurement, Case):
     earlier_failures: list[Failure] = []
     seconds: float = 0.0
     options: RunOptions | None = None
+    edited: list[str] = []  # of an unexpected result: the edited functions that it executed
     reused: bool = False
     rehearsed: bool = False  # in records of earlier releases only: it was reused after a run without the compiler
     imports: Imports | None = None  # the packages and files beside torch and transformers that `fingerprint` covers
@@ -350,6 +355,7 @@ class Environment(Data):
     compilezoo: str | None = None
     platform: str | None = None
     transformers_commit: str | None = None
+    transformers_edits: list[str] = []  # the files of its package that differ from that commit
     cxx: str | None = None
     gpu: str | None = None
     triton: str | None = None

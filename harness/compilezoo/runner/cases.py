@@ -10,6 +10,7 @@ from compilezoo.registry.loading import Registry
 from compilezoo.registry.rows import Row
 from compilezoo.results.result import Case, Failure, Measurement, Result, RunOptions
 from compilezoo.runner.expectations import CaseExpectations
+from compilezoo.runner.mending import likely_overrides
 from compilezoo.runner.run import Run
 from compilezoo.runner.stages import measure_and_place, measure_whole, with_core_marked, with_narrowing
 from compilezoo.runner.verdict import Verdict
@@ -31,6 +32,8 @@ def run_case(run: Run, case: Case) -> tuple[Result, Verdict]:
         measurement = _attempt(run, case)
     if run.settings.narrows:
         measurement = with_narrowing(run.servers, request_for(run, case, "inductor"), measurement)
+    if measurement.outcome == "error" and (hint := likely_overrides(run, case, measurement)):
+        measurement.notes.append(hint)
     result = result_of(run, case, measurement, earlier, seconds=time.monotonic() - started)
     return result, run.judge(case, result)
 
@@ -83,6 +86,7 @@ def _options(run: Run, failure: Failure | None) -> RunOptions | None:
         timeout=limits.seconds if exceeded == "timeout" else None,
         memory=limits.memory_gb if exceeded == "memory" else None,
         no_overrides=not run.registry.has_overrides,
+        config=list(run.settings.config),
         arguments=list(source.arguments if source else ()),
     )
     return options if options != RunOptions() else None

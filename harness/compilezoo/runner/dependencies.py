@@ -1,6 +1,8 @@
 """What a process depended on, piece by piece, and which pieces have changed since."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from pydantic import BaseModel
 from compilezoo.protocol.requests import WHOLE, Footprint
 from compilezoo.results.result import Imports
 from compilezoo.runner.fingerprint import Sources, digest
-from compilezoo.runner.outline import MappingLine, Outline, outline_of
+from compilezoo.runner.outline import Outline, outline_of
 from compilezoo.runner.store import Store
 
 _MODELS = "transformers.models."
@@ -38,6 +40,10 @@ class Dependencies:
         self._sources, self._store, self._exports = sources, store, exports
         self._outlines = cache(self._read_outlines)
         self.text_of = cache(self._read_text)
+        # Most cases share most pieces.
+        self._functions, self._body = cache(self._read_functions), cache(self._read_body)
+        self._top_level, self._mappings = cache(self._read_top_level), cache(self._read_mappings)
+        self._outside = cache(self._read_outside)
 
     def baseline(self, footprint: Footprint) -> Baseline:
         digests = [content[:_DIGITS] for _, content in self._pieces(footprint)]
@@ -60,40 +66,53 @@ class Dependencies:
         pieces = zip(self._pieces(baseline.footprint), baseline.digests, strict=True)
         return [piece for (piece, content), old in pieces if content[:_DIGITS] != old]
 
-    def _pieces(self, footprint: Footprint) -> Iterator[tuple[str, str]]:
-        """Yields the title and digest of each piece. How many there are depends on the footprint alone."""
+    def _pieces(self, footprint: Footprint) -> list[tuple[str, str]]:
+        """Lists the title and digest of each piece. How many there are depends on the footprint alone."""
         ours = [name for name in footprint.modules if name.partition(".")[0] == "transformers"]
+        pieces = []
         for module, functions in footprint.functions.items():
-            bodies = [outline.bodies for outline in self._outlines(module)]
-            for name in functions:
-                if name == WHOLE:
-                    yield module, digest(bodies)
-                else:
-                    yield name, digest([each.get(name) for each in bodies])
-        for module in dict.fromkeys([*ours, *footprint.functions]):
-            # A new file can take a class over from an unchanged one, and a package may scan its folder.
-            beside = self._exports().get(module), self._sources.listings(Imports(modules=[module]))
-            top_levels = [each.top_level for each in self._outlines(module)]
-            yield f"the top level of {module}", digest(top_levels, beside)
-        entries = [entry.digest for entry in self._entries_about(ours)]
-        yield "an entry of the auto mappings", digest(entries)
-        others = Imports(modules=sorted(set(footprint.modules) - set(ours)), files=footprint.files)
-        yield "a module outside transformers", self._sources.of(others)
+            pieces += self._functions(module, tuple(functions))
+        pieces += map(self._top_level, dict.fromkeys([*ours, *footprint.functions]))
+        models = [module for module in ours if module.startswith(_MODELS) and not module.startswith(_AUTO)]
+        pieces.append(("an entry of the auto mappings", self._mappings(tuple(models))))
+        others = tuple(sorted(set(footprint.modules) - set(ours)))
+        pieces.append(("a module outside transformers", self._outside(others, tuple(footprint.files), *sys.path)))
+        return pieces
 
-    def _entries_about(self, modules: Sequence[str]) -> Iterator[MappingLine]:
+    def _read_functions(self, module: str, names: Sequence[str]) -> list[tuple[str, str]]:
+        bodies = [outline.bodies for outline in self._outlines(module)]
+        return [(module, digest(bodies)) if name == WHOLE else (name, self._body(module, name)) for name in names]
+
+    def _read_body(self, module: str, name: str) -> str:
+        return digest([outline.bodies.get(name) for outline in self._outlines(module)])
+
+    def _read_top_level(self, module: str) -> tuple[str, str]:
+        # A new file can take a class over from an unchanged one, and a package may scan its folder.
+        beside = self._exports().get(module), self._sources.listings(Imports(modules=[module]))
+        return f"the top level of {module}", digest([each.top_level for each in self._outlines(module)], beside)
+
+    def _read_outside(self, modules: Sequence[str], files: Sequence[str], *_folders: str) -> str:
+        """The folders of sys.path are in the cache's key, since collecting tests adds some."""
+        return self._sources.of(Imports(modules=list(modules), files=list(files)))
+
+    def _read_mappings(self, models: Sequence[str]) -> str:
         """The mappings import whatever is looked up in them, so only entries about imported models were used."""
-        models = [module for module in modules if module.startswith(_MODELS) and not module.startswith(_AUTO)]
         names = {name for module in models for outline in self._outlines(module) for name in outline.names}
         names |= {module.removeprefix(_MODELS).partition(".")[0] for module in models}
-        for entry in self._entries:  # a family's further types, such as its draft head's, begin with its name
-            if not names.isdisjoint([*entry.words, entry.words[0].rpartition("_")[0]]):
-                yield entry
+        used = sorted({entry for name in names for entry in self._entries_by_word.get(name, ())})
+        return digest([content for _, content in used])
 
     @cached_property
-    def _entries(self) -> list[MappingLine]:
+    def _entries_by_word(self) -> dict[str, list[tuple[int, str]]]:
+        """The place and digest of each entry that holds a word."""
         files = (name for listing in self._sources.listings(Imports(modules=[_AUTO])) for name in listing)
         outlines = (outline for name in files for outline in self._outlines(f"{_AUTO}.{Path(name).stem}"))
-        return [entry for outline in outlines for entry in outline.entries]
+        found = defaultdict(list)
+        for place, entry in enumerate(entry for outline in outlines for entry in outline.entries):
+            # A family's further types, such as its draft head's, begin with its name.
+            for word in (*entry.words, entry.words[0].rpartition("_")[0]):
+                found[word].append((place, entry.digest))
+        return found
 
     def _read_outlines(self, module: str) -> list[Outline]:
         """Returns the outline of each file that the module could come from."""

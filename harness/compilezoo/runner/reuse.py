@@ -3,7 +3,8 @@
 import sys
 import time
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import chain
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from compilezoo.results.result import Case, Imports, Result
 from compilezoo.runner.by_products import by_products
 from compilezoo.runner.cases import run_case, skipped
 from compilezoo.runner.dependencies import Baseline, Dependencies
+from compilezoo.runner.edits import edited_functions
 from compilezoo.runner.fingerprint import Sources, digest
 from compilezoo.runner.run import Run
 from compilezoo.runner.store import Store
@@ -22,6 +24,7 @@ from compilezoo.runner.verdict import Verdict
 
 # A full disk or a machine going down can bring about any other kind.
 _SURELY_THE_MODELS = ("mismatch", "graph_break", "recompile", "never_compiled")
+_MODELS = "transformers.models."
 _NOTHING = Imports(modules=[])
 _LIBRARIES = {"compilezoo", "torch", "transformers", *sys.stdlib_module_names}
 
@@ -36,6 +39,27 @@ class Saved(BaseModel):
 
 class Imported(BaseModel):
     """Says that some modules imported, in the state of the files that its name stands for."""
+
+
+@dataclass(frozen=True)
+class _Server:
+    baseline: Baseline | None
+    changes: list[str]  # its pieces that have changed
+    edited: dict[str, bool]  # its modules whose bytes have
+
+
+@dataclass(frozen=True)
+class LastRun:
+    """What a case's last run says of its next."""
+
+    edits: Sequence[str]  # the pieces that it used and that have changed since
+    shared_functions: Sequence[str]  # that it executed outside the models' own files, where there are edits
+    was_unexpected: bool
+    result: Result | None = None  # where it stands, and not a byte that it read has changed
+
+    @property
+    def is_untouched(self) -> bool:
+        return not (self.edits or self.was_unexpected)
 
 
 class ResultCache:
@@ -61,11 +85,14 @@ class ResultCache:
         """Saves the result and its by-products. `twin` is this cache's run with other servers."""
         run = twin or self.run
         self._fingerprint(case, _NOTHING)  # reads the packages before the case can run on an edit of them
-        saved = self._trusted(case)
+        last = self._store.get(Saved, digest(case.key))
+        saved = self._trusted(case, last)
         if isinstance(saved, Saved) and saved.yielded_ns >= self._started_ns and not self._changes(saved):
             return saved.result, run.judge(case, saved.result)
         with run.servers.noting_footprints() as footprints:
             result, verdict = run_case(run, case)
+        if verdict.is_unexpected_failure:
+            result = result.model_copy(update={"edited": self._edited(last, footprints)})
         preloaded = run.servers[case.device].preloaded
         for by_product in by_products(run, result):
             self._save(by_product, footprints, preloaded, yielded_ns=time.time_ns())
@@ -73,24 +100,56 @@ class ResultCache:
 
     def reuse(self, case: Case) -> tuple[Result, Verdict] | str:
         """Returns the last result if nothing that it depends on has changed, or else why the case must run."""
-        if isinstance(saved := self._trusted(case), str):
+        if isinstance(saved := self._trusted(case, self._store.get(Saved, digest(case.key))), str):
             return saved
         if changes := self._changes(saved):
             return f"{changes[0]} changed"
         if not self._still_imports(saved):
             return "an edited module no longer imports"
+        result = self._as_reused(case, saved)
+        return result, self.run.judge(case, result)
+
+    def last_run(self, case: Case) -> LastRun | None:
+        if (saved := self._store.get(Saved, digest(case.key))) is None:
+            return None
+        was_unexpected = saved.result.failure is not None and not saved.result.expected
+        if edits := self._changes(saved):
+            executed = (item for each in saved.baselines for item in each.footprint.functions.items())
+            shared = [name for module, names in executed if not module.startswith(_MODELS) for name in names]
+            return LastRun(edits, shared, was_unexpected)
+        stands = not self._edited_modules(saved) and isinstance(self._trusted(case, saved), Saved)
+        return LastRun([], [], was_unexpected, self._as_reused(case, saved) if stands else None)
+
+    def _as_reused(self, case: Case, saved: Saved) -> Result:
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)
         is_old = saved.yielded_ns < self._started_ns
-        result = saved.result.model_copy(update={"reused": is_old, "fingerprint": fingerprint})
-        return result, self.run.judge(case, result)
+        return saved.result.model_copy(update={"reused": is_old, "fingerprint": fingerprint})
+
+    def _edited(self, last: Saved | None, footprints: Sequence[Footprint | None]) -> list[str]:
+        """What a failing case executed of the edits since its last good run, and of those that are not committed."""
+        edited = [*last.result.edited, *self._changes(last)] if last else []
+        for module, name in self._uncommitted:
+            if any(name in footprint.functions.get(module, ()) for footprint in filter(None, footprints)):
+                edited.append(name)
+        return sorted(set(edited))
+
+    @cached_property
+    def _uncommitted(self) -> list[tuple[str, str]]:
+        return list(edited_functions(self.run.environment().transformers_edits))
+
+    def _edited_modules(self, saved: Saved) -> dict[str, bool]:
+        """The modules whose bytes have changed, and whether their docstrings have."""
+        edited = [
+            *map(self._dependencies.edited, saved.baselines),
+            *(self._server(name).edited for name in saved.servers),
+        ]
+        return {module: its for each in edited for module, its in each.items()}
 
     def _still_imports(self, saved: Saved) -> bool:
         """transformers reads docstrings and source while a module is imported, so even an edit to prose can stop it."""
-        servers = filter(None, (self._server(name)[0] for name in saved.servers))
-        baselines = [*saved.baselines, *servers]
-        edited = {module: its for each in baselines for module, its in self._dependencies.edited(each).items()}
-        if not edited:
+        if not (edited := self._edited_modules(saved)):
             return True
+        baselines = [*saved.baselines, *filter(None, (self._server(name).baseline for name in saved.servers))]
         # One module may build its docstrings from another's.
         modules = [module for each in baselines for module in each.texts] if any(edited.values()) else list(edited)
         name = digest(self._sources.installation, [self._dependencies.text_of(module) for module in modules])
@@ -126,9 +185,9 @@ class ResultCache:
             self._store.drop(Saved, digest(result.key))
         return result
 
-    def _trusted(self, case: Case) -> Saved | str:
+    def _trusted(self, case: Case, saved: Saved | None) -> Saved | str:
         """The last result, or why it would not do even on the same code."""
-        if (saved := self._store.get(Saved, digest(case.key))) is None:
+        if saved is None:
             return "there was no earlier result"
         if not saved.setting:
             return "the last run's process died, or its code was edited meanwhile"
@@ -157,7 +216,7 @@ class ResultCache:
             repr(skipped(run.registry, case)),
             run.discovered().get(case.architecture),
             # A new commit changes only those cases whose files it touches.
-            run.environment(case.device).model_dump(exclude={"transformers_commit"}),
+            run.environment(case.device).model_dump(exclude={"transformers_commit", "transformers_edits"}),
             self._sources.installation,
             repr(run.settings),
         )
@@ -180,15 +239,13 @@ class ResultCache:
             self._stored_servers[id(footprint)] = footprint, name if is_stored else None
         return self._stored_servers[id(footprint)][1]
 
-    def _read_server(self, name: str) -> tuple[Baseline | None, list[str]]:
-        """Returns a server's baseline, and the pieces of it that have changed."""
-        baseline = self._store.get(Baseline, name)
-        if baseline is None:
-            return None, ["the cache folder"]
-        return baseline, self._dependencies.changes(baseline)
+    def _read_server(self, name: str) -> _Server:
+        if (baseline := self._store.get(Baseline, name)) is None:
+            return _Server(None, ["the cache folder"], {})
+        return _Server(baseline, self._dependencies.changes(baseline), self._dependencies.edited(baseline))
 
     def _changes(self, saved: Saved) -> list[str]:
-        servers = (self._server(name)[1] for name in saved.servers)
+        servers = (self._server(name).changes for name in saved.servers)
         return list(chain(*map(self._dependencies.changes, saved.baselines), *servers))
 
 

@@ -26,6 +26,7 @@ class RunSettings:
     retries: int = 1
     source: Source | None = None  # a model of the user's, which stands in for the tiny one
     layout: str | None = None  # the one drawn case to replay
+    config: tuple[str, ...] = ()  # further overrides of every tiny config, as KEY=VALUE
     narrows: bool = False  # bisect a mismatch that only Inductor has, which takes a dozen compiles or more
     takes_shortcuts: bool = False  # those of the commit tier, which can only prove a pass
 
@@ -65,6 +66,7 @@ class Run:
             import_folders=registry.import_folders,
             needs_a_cache=source is not None and needs_a_cache(registry, case.architecture),
             layout=self.settings.layout,
+            config=self.settings.config,
         )
 
     def discovered(self) -> dict[str, list[str]]:

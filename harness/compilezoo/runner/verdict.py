@@ -71,14 +71,13 @@ def judge(case: Case, measurement: Measurement, registry: Registry, environment:
 
 def causes_with_fixes(result: Result, verdict: Verdict, registry: Registry) -> dict[str, bool]:
     """Maps each fixable cause of a result's failures to whether it is recorded, or only looks like the failure."""
-    recorded = (expected.cause for _, expected in verdict.explained)
+    recorded = (expected.cause for _, expected in verdict.explained if not verdict.unexpected)
     alike = (
-        cause
+        row.cause
         for failure in verdict.unexpected
         if failure.function
-        for cause, rows in registry.rows_by_cause.items()
-        for _, row in rows
-        if (row.scenario, row.function) == (result.scenario, failure.function) and matches(row.anywhere(), failure)
+        for row in registry.fixable_rows.get((result.scenario, failure.function), ())
+        if row.cause and matches(row, failure)
     )
     found = dict.fromkeys(alike, False) | dict.fromkeys(filter(None, recorded), True)
     return {cause: is_recorded for cause, is_recorded in found.items() if cause in registry.fix_files}

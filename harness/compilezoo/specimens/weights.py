@@ -18,8 +18,8 @@ def redraw_weights(model: torch.nn.Module, seed: int) -> None:
         if not weight.is_floating_point() or weight.numel() == 0:
             continue
         owner, noise = model.get_submodule(name.rpartition(".")[0]), _noise(weight, name, seed)
-        if "Sinusoidal" in type(owner).__name__:
-            continue  # a fixed table. Random rotations would not be relative, and padding would change the output
+        if is_fixed_table(model, name):
+            continue  # random rotations would not be relative, and padding would change the output
         if weight.squeeze().ndim >= 2 or (weight.ndim >= 2 and isinstance(owner, torch.nn.Linear)):
             weight.copy_(noise * _fan_in(owner, weight) ** -0.5)
         elif name.endswith("parametrizations.weight.original0"):
@@ -35,6 +35,10 @@ def redraw_weights(model: torch.nn.Module, seed: int) -> None:
     for name, buffer in model.named_buffers():
         if name in saved and buffer.is_floating_point() and not buffer.any():
             buffer.copy_(0.05 * _noise(buffer, name, seed))  # a router's bias, say; small, so that tokens still choose
+
+
+def is_fixed_table(model: torch.nn.Module, name: str) -> bool:
+    return "Sinusoidal" in type(model.get_submodule(name.rpartition(".")[0])).__name__
 
 
 def weights_by_name(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:

@@ -16,19 +16,24 @@ from compilezoo.protocol.requests import (
     ImportRequest,
     ProbeRequest,
     Progress,
+    RelativesRequest,
     ReproRequest,
     Request,
     VetRequest,
+    WatchRequest,
 )
 from compilezoo.protocol.source import Identified
 from compilezoo.results.audit import Trial
+from compilezoo.results.sketch import Steps
 from compilezoo.specimens.discovery import load_class
+from compilezoo.specimens.relatives import relatives
 from compilezoo.worker.audit.trials import audit_specimen
 from compilezoo.worker.checking import check
 from compilezoo.worker.probes.probing import probe
 from compilezoo.worker.repro.script import write_scripts
 from compilezoo.worker.targets import open_target, why_unanswered
 from compilezoo.worker.vetting import identify, vet_case
+from compilezoo.worker.watching import watch_modules
 
 Send = Callable[[Progress], None]
 
@@ -80,6 +85,16 @@ def _audit(request: AuditRequest, _send: Send) -> list[Trial]:
 def _probe(request: ProbeRequest, _send: Send) -> Probed:
     engine, _ = open_target(request.target).engine()
     return probe(engine.fixture)
+
+
+@_handle.register
+def _watch(request: WatchRequest, _send: Send) -> Steps:
+    return watch_modules(request)
+
+
+@_handle.register
+def _find_relatives(request: RelativesRequest, _send: Send) -> dict[str, list[str]]:
+    return relatives(open_target(request.target).model_class, request.candidates)
 
 
 @_handle.register

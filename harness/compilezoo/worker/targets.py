@@ -20,6 +20,7 @@ from compilezoo.registry.recipe import Recipe
 from compilezoo.results.result import Failure, Skip
 from compilezoo.scenarios.preparing import prepare
 from compilezoo.scenarios.sensitivity import require_sound_reference
+from compilezoo.settings import with_overrides
 from compilezoo.specimens.build import Specimen, build_specimen
 from compilezoo.specimens.config import is_older_release
 from compilezoo.specimens.discovery import kind_of, load_class
@@ -71,7 +72,8 @@ def open_target(target: Target) -> Opened:
     model_class = own.model_class if own else load_class(architecture, module, target.import_folders)
     if model_class is None:
         raise _NoSuchClass(module, architecture)
-    return Opened(target, model_class, recipe or Recipe(kind_of(model_class)), own)
+    recipe = recipe or Recipe(kind_of(model_class))
+    return Opened(target, model_class, replace(recipe, config=with_overrides(recipe.config, target.config)), own)
 
 
 def why_unanswered(error: Exception) -> Unanswered:

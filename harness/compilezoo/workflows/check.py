@@ -13,6 +13,7 @@ from compilezoo.protocol.requests import DEFAULT_MEMORY_GB, DEFAULT_TIMEOUT, Ide
 from compilezoo.protocol.source import Identified, Source
 from compilezoo.registry.loading import Listing, Registry
 from compilezoo.registry.schema import DEFAULT_VARIANT, Entry
+from compilezoo.results.moves import Moved, NotComparable
 from compilezoo.results.result import Case, Result
 from compilezoo.runner.plan import ALL, Selection, plan_cases
 from compilezoo.runner.run import Run
@@ -50,6 +51,8 @@ def plan_targets(
         )
     if own and selection.cause:
         raise UsageError(f"{own[0].name}: --cause chooses among the registry's classes, and takes no model of your own")
+    if run.settings.config and (real := next((source for source in own if source.real_weights), None)):
+        raise UsageError(f"{real.name}: --config overrides a tiny config, and real weights have their own")
     of_registry = plan_cases(run, replace(selection, architectures=names or None)) if names or selection.cause else []
     planned = [(run, case) for case in of_registry]
     for source in dict.fromkeys(own):
@@ -71,8 +74,8 @@ def plan_targets(
 def _for_calls(name: ScenarioName, source: Source) -> ScenarioName:
     if name == FORWARD.name:
         return OWN_CALLS.name
-    if not scenario_named(name).takes_calls:
-        taking = ", ".join(scenario.name for scenario in all_scenarios() if scenario.takes_calls)
+    if not scenario_named(name).serves:
+        taking = ", ".join(scenario.name for scenario in all_scenarios() if scenario.serves)
         raise UsageError(
             f"{source.name}: an adapter or calls of your own take the place of a scenario, but for {taking}"
         )
@@ -98,13 +101,13 @@ def _registry_for(found: Identified, registry: Registry) -> Registry:
     if any(variant.kind for variant in entry.variants.values()):  # a switch adds or removes the encoder
         entry = entry.model_copy(update={"kind": found.kind})
     listing = Listing(found.architecture, entry, Path(f"{found.model_type}.toml"), base.read_tables if base else dict)
-    return replace(registry, listings={found.architecture: listing})
+    return replace(registry, listings={found.architecture: listing}, hidden=listings)
 
 
-def exit_code(results: Sequence[Result]) -> int:
+def exit_code(results: Sequence[Result], moves: Sequence[Moved | NotComparable | None] = ()) -> int:
     """Returns the exit code for what was measured, whatever the registry expects."""
     outcomes = {result.outcome for result in results}
-    if "fail" in outcomes:
+    if "fail" in outcomes or any(isinstance(move, Moved) for move in moves):
         return FAILED
     is_whole = not outcomes & {"error", "not_run"} and any(result.passed for result in results)
-    return 0 if is_whole else COULD_NOT_RUN
+    return 0 if is_whole and not any(moves) else COULD_NOT_RUN

@@ -1,8 +1,5 @@
 """Where `tag` gets its results: a fresh measurement, or a run record."""
 
-import copy
-import re
-import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +13,7 @@ from compilezoo.results.result import Case, Result
 from compilezoo.runner.cases import run_case
 from compilezoo.runner.run import Run
 from compilezoo.runner.verdict import judge
+from compilezoo.settings import with_overrides
 from compilezoo.terminal import some
 from compilezoo.workflows.recording import by_run
 
@@ -73,33 +71,16 @@ def _matching(record: RunRecord, registry: Registry, name: str, wanted: Mapping[
 
 
 def overrides_change(settings: Sequence[str]) -> Change:
-    """Turns KEY=VALUE settings into an edit of `config`. A key may be dotted; a value is TOML, or else a string."""
-    parsed = []
-    for setting in settings:
-        if not (found := re.fullmatch(r"\s*(\w+(?:\.\w+)*)\s*=\s*(\S.*)", setting, re.ASCII)):
-            raise UsageError(f"--config {setting!r}: write KEY=VALUE, such as text_config.head_dim=8")
-        try:
-            value = tomllib.loads(f"value = {found[2]}")["value"]
-        except RecursionError:
-            raise UsageError(f"--config {found[1]}: the value is nested too deeply") from None
-        except tomllib.TOMLDecodeError:
-            value = {"True": True, "False": False, "None": "<none>"}.get(found[2].strip(), found[2].strip())
-        parsed.append((found[1].split("."), value))
+    """Turns KEY=VALUE settings into an edit of an entry's `config`."""
+    with_overrides({}, settings)  # bad ones are refused before anything runs
 
     def change(entry: Any) -> None:
-        config = entry["config"].unwrap() if "config" in entry else {}
-        for (*parents, key), value in parsed:
-            table = config
-            for parent in parents:
-                if not isinstance(table := table.setdefault(parent, {}), dict):
-                    raise UsageError(f"--config: {parent} is a value, and has no key {key!r}")
-            table[key] = copy.deepcopy(value)
-        set_keys(entry, {"config": config})
+        set_keys(entry, {"config": with_overrides(entry["config"].unwrap() if "config" in entry else {}, settings)})
 
     return change
 
 
-def with_overrides(run: Run, case: Case, overrides: Change) -> Registry:
+def trial_registry(run: Run, case: Case, overrides: Change) -> Registry:
     """The registry in which to try overrides. They reach a file only with a verdict."""
     edit = RegistryEdit(run.registry)
     model_type = ""

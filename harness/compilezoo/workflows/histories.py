@@ -15,7 +15,9 @@ from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import writing
 from compilezoo.git import git
 from compilezoo.patching.tree import PACKAGE
+from compilezoo.runner.store import DEFAULT_FOLDER
 
+RELEASES_FOLDER = DEFAULT_FOLDER / "releases"
 _PACKAGES = ("transformers", "torch")
 
 
@@ -34,7 +36,7 @@ class History(Protocol):
 
 
 class Releases:
-    """A package's releases. Each gets a folder of its own, with the dependencies that the environment lacks."""
+    """A package's releases, each in a folder of its own."""
 
     noun = "release"
 
@@ -58,34 +60,20 @@ class Releases:
         return sorted(left, key=lambda point: abs(left.index(point) - (len(left) - 1) / 2))
 
     def install(self, point: str) -> Path:
-        if (target := self._folder / f"{self._package}-{point}").exists():
-            return target
-        # transformers imports `kernels` wherever that is installed, so it must be a release that fits.
-        extra = "[kernels]" if self._package == "transformers" else ""
-        wanted = f"{self._package}{extra}=={point}"
-        plan = _pip("install", "--quiet", "--dry-run", "--report=-", wanted)
-        needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
-        # Asked for by name, since a later run may meet an environment that no longer has it.
-        pins = [f"{name}=={version}" for name, version in ({self._package: point} | needs).items()]
-        with writing(target):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                _pip("install", "--quiet", "--no-deps", "--no-compile", f"--target={scratch}/new", *pins)
-                Path(scratch, "new").rename(target)
-        return target
+        return install_release(self._package, point, self._folder)
 
     def describe(self, point: str) -> str:
         return f"{self._package} {point}"
 
 
 class Commits:
-    """A checkout's commits. Each is unpacked into `folder`, so the checkout's files, HEAD and index stay."""
+    """A checkout's commits. Each in turn is unpacked into `folder`."""
 
     noun = "commit"
 
     def __init__(self, good: str, bad: str, checkout: Path, folder: Path) -> None:
         self._checkout, self._folder = checkout, folder.absolute()
-        self.good, self.bad = (_commit(checkout, name) for name in (good, bad))
+        self.good, self.bad = (commit_named(checkout, name) for name in (good, bad))
         if self.good == self.bad or git(checkout, "rev-list", "-1", self.good, "--not", self.bad):
             raise UsageError(f"--good {good} must be an ancestor of --bad {bad}{_if_shallow(checkout)}")
 
@@ -94,18 +82,41 @@ class Commits:
         return [commit for commit in (line.split()[0] for line in lines) if commit != bad]
 
     def install(self, point: str) -> Path:
-        if self._folder.exists():
-            shutil.rmtree(self._folder)  # bytecode is told from its source by whole seconds only
-        (files := self._folder / "files").mkdir(parents=True)
-        settings = ["-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", f"--work-tree={files}"]
-        unpack = ["read-tree", "--reset", "-u", "--no-sparse-checkout", "--no-recurse-submodules", point]
-        git(self._checkout, *settings, *unpack, index=self._folder / "index")
-        if not (files / PACKAGE / "__init__.py").is_file():  # or the installed one would be checked
-            raise HarnessError(f"it has no {PACKAGE}")
-        return files / PACKAGE.parent
+        return unpack_commit(self._checkout, point, self._folder)
 
     def describe(self, point: str) -> str:
         return git(self._checkout, "log", "-1", "--no-show-signature", "--format=%H %s", point).strip()
+
+
+def install_release(package: str, release: str, folder: Path) -> Path:
+    """Returns the folder to import it from, which also has the dependencies that the environment lacks."""
+    if (target := folder / f"{package}-{release}").exists():
+        return target
+    # transformers imports `kernels` wherever that is installed, so it must be a release that fits.
+    extra = "[kernels]" if package == "transformers" else ""
+    plan = _pip("install", "--quiet", "--dry-run", "--report=-", f"{package}{extra}=={release}")
+    needs = {each["metadata"]["name"]: each["metadata"]["version"] for each in json.loads(plan)["install"]}
+    # Asked for by name, since a later run may meet an environment that no longer has it.
+    pins = [f"{name}=={version}" for name, version in ({package: release} | needs).items()]
+    with writing(target):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            _pip("install", "--quiet", "--no-deps", "--no-compile", f"--target={scratch}/new", *pins)
+            Path(scratch, "new").rename(target)
+    return target
+
+
+def unpack_commit(checkout: Path, commit: str, folder: Path) -> Path:
+    """Returns the folder to import it from. The checkout's files, HEAD and index stay."""
+    if folder.exists():
+        shutil.rmtree(folder)  # bytecode is told from its source by whole seconds only
+    (files := folder / "files").mkdir(parents=True)
+    settings = ["-c", "core.splitIndex=false", "-c", "core.fsmonitor=false", f"--work-tree={files}"]
+    unpack = ["read-tree", "--reset", "-u", "--no-sparse-checkout", "--no-recurse-submodules", commit]
+    git(checkout, *settings, *unpack, index=folder / "index")
+    if not (files / PACKAGE / "__init__.py").is_file():  # or the installed one would be checked
+        raise HarnessError(f"it has no {PACKAGE}")
+    return files / PACKAGE.parent
 
 
 def _release_number(text: str) -> Version:
@@ -115,7 +126,7 @@ def _release_number(text: str) -> Version:
         raise UsageError(f"{text!r} is no release number. For commits, name the checkout with --tree") from None
 
 
-def _commit(checkout: Path, name: str) -> str:
+def commit_named(checkout: Path, name: str) -> str:
     if not (checkout / ".git").exists():
         raise UsageError(f"{checkout}: not the root of a git repository")
     try:

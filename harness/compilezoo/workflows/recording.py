@@ -43,6 +43,11 @@ def defines_flag(case: Case) -> bool:
     return is_flagged_run(case) and case.backend == "inductor"
 
 
+def has_other_config(result: Result) -> bool:
+    """Such a result says nothing of the entry's tiny model."""
+    return bool(result.options and result.options.config)
+
+
 def by_run(results: Sequence[Result]) -> list[list[Result]]:
     """Groups the results that differ only in their seed or their built-in backend. The flags' runs come first."""
     runs: dict[object, list[Result]] = {}

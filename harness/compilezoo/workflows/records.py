@@ -16,7 +16,7 @@ def comparable_changes(old: RunRecord, new: RunRecord, registry: Registry, names
 
 
 def diff_exit_code(changes: Changes, new: RunRecord, path: Path) -> int:
-    if changes["Regressions"]:
+    if changes["Regressions"] or changes["Moved"]:
         return FAILED
     new.require_checked(str(path))
     if not new.complete:

@@ -1,5 +1,6 @@
 """What the pytest suite decides: which cases run in which order, which results are kept, and what is red."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,9 @@ from compilezoo.reports import text
 from compilezoo.results.record import RunRecord, Shard
 from compilezoo.results.result import Case, Environment, Result
 from compilezoo.runner.plan import Selection, plan_cases
+from compilezoo.runner.priority import likeliest_first
 from compilezoo.runner.reuse import ResultCache
-from compilezoo.runner.schedule import Durations, longest_first, take_shard
+from compilezoo.runner.schedule import Durations, take_shard
 from compilezoo.runner.verdict import Verdict, is_unlisted_overclaim
 
 
@@ -23,10 +25,21 @@ class Plan(BaseModel):
     cases: list[Case]
     shard: Shard | None = None
     kept: list[Result] = []  # of the run that is resumed
+    reused: list[Result] = []  # those that plainly stand. A worker looks into the others
+    deadline: float | None = None  # by the clock: no case starts after it
 
     @cached_property
     def kept_by_key(self) -> dict[object, Result]:
         return {result.key: result for result in self.kept}
+
+    @cached_property
+    def reused_by_key(self) -> dict[object, Result]:
+        return {result.key: result for result in self.reused}
+
+    def leaves(self, case: Case) -> bool:
+        """Whether it is too late for a case that has no result yet."""
+        has_result = case.key in self.kept_by_key or case.key in self.reused_by_key
+        return not has_result and self.deadline is not None and time.time() > self.deadline
 
 
 class CaseReport(BaseModel):
@@ -48,7 +61,12 @@ class Policy:
 
 
 def plan_suite(
-    cache: ResultCache, selection: Selection, timed_run: Path | None, part: tuple[int, int] | None, resumed: Path | None
+    cache: ResultCache,
+    selection: Selection,
+    timed_run: Path | None,
+    part: tuple[int, int] | None,
+    resumed: Path | None,
+    reuses: bool,
 ) -> Plan:
     durations = Durations.bundled()  # never from the store, since every shard must split by the same figures
     if timed_run:
@@ -58,7 +76,13 @@ def plan_suite(
     if part:
         cases, shard = take_shard(cases, durations, *part)
     earlier = _results_to_resume(resumed, cases) if resumed else []
-    return Plan(cases=longest_first(cases, durations), shard=shard, kept=list(filter(cache.may_keep, earlier)))
+    last = {case: its for case in cases if (its := cache.last_run(case))}
+    return Plan(
+        cases=likeliest_first(cases, durations, last, cache.run.registry, cache.run.environment().transformers_edits),
+        shard=shard,
+        kept=list(filter(cache.may_keep, earlier)),
+        reused=[each.result for each in last.values() if each.result and reuses],
+    )
 
 
 def _results_to_resume(path: Path, cases: Sequence[Case]) -> list[Result]:
@@ -76,7 +100,7 @@ def _results_to_resume(path: Path, cases: Sequence[Case]) -> list[Result]:
 def report_case(cache: ResultCache, plan: Plan, policy: Policy, case: Case) -> tuple[CaseReport, Verdict]:
     run = cache.run
     why_ran = None
-    if result := plan.kept_by_key.get(case.key):
+    if result := plan.kept_by_key.get(case.key) or plan.reused_by_key.get(case.key):
         verdict = run.judge(case, result)
     else:
         found = cache.reuse(case) if policy.reuses else None

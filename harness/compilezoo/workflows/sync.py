@@ -22,7 +22,7 @@ from compilezoo.runner.verdict import judge
 from compilezoo.terminal import some
 from compilezoo.terms import Backend
 from compilezoo.workflows.proposals import Proposals
-from compilezoo.workflows.recording import Recording, by_run, defines_flag, is_flagged_run
+from compilezoo.workflows.recording import Recording, by_run, defines_flag, has_other_config, is_flagged_run
 
 
 @dataclass
@@ -133,7 +133,7 @@ def _record_run(
     """Nothing is written of a run that is in doubt, or that has a failure without a cause."""
     first = run[0]
     entry = edit.registry.entry(first.architecture)
-    if any(result.outcome in ("flaky", "error", "not_run") for result in run):
+    if any(result.outcome in ("flaky", "error", "not_run") or has_other_config(result) for result in run):
         return
     if is_flagged_run(first) and not any(defines_flag(result) and result.was_checked for result in run):
         return

@@ -24,8 +24,8 @@ from compilezoo.runner.plan import one_case
 from compilezoo.runner.run import Run, RunSettings
 from compilezoo.runner.verdict import Verdict, judge
 from compilezoo.terms import BUILT_IN_BACKENDS
-from compilezoo.workflows.evidence import Change, results_to_tag, with_overrides
-from compilezoo.workflows.recording import Recording, Scope, defines_flag, is_flagged_run
+from compilezoo.workflows.evidence import Change, results_to_tag, trial_registry
+from compilezoo.workflows.recording import Recording, Scope, defines_flag, has_other_config, is_flagged_run
 
 SCOPES = ("variant", "scenario", "device", "backend", "dtype")
 
@@ -47,6 +47,8 @@ class Tagging:
         results = list(filter(self._may_record, results)) or results
         results = [each for each in results if each is results[0] or not own_target(each.variant)]
         self._require_taggable(results[0], record.environment)
+        if any(map(has_other_config, results)):
+            raise UsageError("the record's result is of a run with --config. Give that to `tag`, in place of --from")
         return judge_all(record.model_copy(update={"results": results}), self.registry)
 
     def measured(self, limits: Limits) -> list[Judged]:
@@ -55,7 +57,7 @@ class Tagging:
         with Run(self.registry, RunSettings(limits)) as zoo:
             case = one_case(zoo, asked)
             self._require_taggable(case, zoo.environment(case.device))
-            registry = with_overrides(zoo, case, self.overrides) if self.overrides else self.registry
+            registry = trial_registry(zoo, case, self.overrides) if self.overrides else self.registry
             result, _ = run_case(replace(zoo, registry=registry), case)
             return [Judged(result, judge(result, result, self.registry, zoo.environment(case.device)), self.registry)]
 

@@ -38,8 +38,33 @@ class Page:
 
     def click(self, selector):
         self.driver.find_element(By.CSS_SELECTOR, selector).click()
-        # A <details> is filled on its toggle event, which comes after the click that opened it has returned.
+        self.settle()
+
+    def settle(self):
+        """The events hashchange and toggle come after the click or key that causes them has returned."""
+        self.driver.execute_async_script("requestAnimationFrame(() => setTimeout(arguments[0]))")
         WebDriverWait(self.driver, 10, 0.02).until(lambda _: not self.texts("details[open] > summary:only-child"))
+
+    def press(self, *keys):
+        for key in keys:
+            self.driver.switch_to.active_element.send_keys(key)
+            self.settle()
+
+    def focused(self):
+        return self.run("return document.activeElement.textContent")
+
+    @contextmanager
+    def as_phone(self):
+        """Firefox's driver emulates no phone, so there the window is only made narrow."""
+        if self.driver.name == "firefox":
+            self.driver.set_window_size(390, 844)
+            yield
+            self.driver.set_window_size(1400, 900)
+            return
+        metrics = {"width": 390, "height": 844, "deviceScaleFactor": 2, "mobile": True}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        yield
+        self.driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
     def type(self, selector, keys):
         self.driver.find_element(By.CSS_SELECTOR, selector).send_keys(keys)

@@ -2,28 +2,23 @@
 
 const COUNTERS = ["Graphs", "Graph breaks", "Recompiles", "Executions", "CUDA graphs", "Recorded again"];
 
-function showDetail(result) {
-  const dialog = document.getElementById("detail");
-  const causes = [...new Set([result.cause, ...result.known.map(([, cause]) => cause)])].map((index) => data.causes[index]);
-  const model = data.models[result.name];
+function casePage(result) {
   const counters = COUNTERS.slice(0, result.device === "cuda" ? 6 : 4);
-  const facts = [
-    `${result.seconds} s`,
-    result.reused && "reused from an earlier run",
-    "ours" in model && `supports_static_cache: ${flag(model.ours)}`,
-    "upstream" in model && `upstream's flag: ${flag(model.upstream)}`,
-  ];
-  const content = el("div", {},
-    el("button", { class: "button close", onclick: () => dialog.close() }, "Close"),
-    el("h2", { id: "detail-title" }, sign(result.mark), ` ${result.name}: ${spelled(result)}`),
-    el("p", { class: "quiet" }, facts.filter(Boolean).join(" · ")),
+  const facts = [` · ${result.seconds} s`, result.reused && " · reused from an earlier run"];
+  return el("article", {},
+    heading(sign(result.mark), ` ${result.name}: ${spelled(result)}`),
+    el("p", { class: "quiet" }, link({ model: result.model }, "The answer for this model"), facts),
+    result.move && el("p", { class: "mixed" }, `Against the baseline: ${result.move}`),
     el("pre", {}, result.description),
-    ...causes.map((cause) => cause?.reason && [el("h3", {}, `Recorded reason: ${cause.title}`), el("p", {}, cause.reason)]),
+    result.known.length > 0 && [
+      el("h3", {}, "Its recorded causes"),
+      el("ul", { class: "items causes" }, result.known.map((index) => causeItem(data.causes[index]))),
+    ],
     result.parts.length > 1 && [
       el("h3", {}, "Parts"),
       table(result.parts[0], result.parts.slice(1), (cells) => row(...cells), { id: "parts" }),
     ],
-    commandToCopy(result.reproduce),
+    commandToCopy("Reproduce", result.reproduce),
     result.divergence && [el("h3", {}, `Logit gap by step, in call ${result.divergence.call}`), plot(result.divergence)],
     result.guards && [el("h3", {}, "Failed guards"), ...result.guards.map((guard) => el("pre", {}, guard))],
     result.calls.length > 0 && [
@@ -32,22 +27,6 @@ function showDetail(result) {
         row(index + 1, ...call.slice(0, counters.length))),
     ],
   );
-  dialog.replaceChildren(content);
-  dialog.showModal();
-}
-
-function commandToCopy(command) {
-  const text = el("pre", { id: "command" }, command);
-  async function copy(event) {
-    getSelection().selectAllChildren(text);
-    try {
-      await navigator.clipboard.writeText(command);
-      event.target.textContent = "copied";
-    } catch {
-      event.target.textContent = "selected: press Ctrl+C"; // a page served over plain HTTP has no clipboard
-    }
-  }
-  return [el("h3", {}, "Reproduce ", el("button", { class: "link", onclick: copy }, "copy")), text];
 }
 
 // A logarithmic axis, since noise and faults lie six powers of ten apart. Zero lies on its floor.

@@ -24,7 +24,7 @@ function fill(node, attributes, children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else node.setAttribute(name, value);
   }
-  node.append(...children.flat().filter((child) => child || child === 0));
+  node.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
 }
 
@@ -71,14 +71,16 @@ function paged(frame, list, items, draw) {
   let shown = 0;
   const more = el("button", { class: "button more", onclick: () => show(PAGE) });
   const all = el("button", { class: "button more", onclick: () => show(items.length) }, `Show all ${items.length}`);
-  function show(count) {
-    for (const item of items.slice(shown, (shown += count))) list.append(draw(item));
+  function show(count, movesFocus = true) {
+    const added = items.slice(shown, (shown += count)).map(draw);
+    for (const node of added) list.append(node);
+    if (movesFocus) added[0].querySelector("a, summary")?.focus(); // the button that had it may now be hidden
     const left = items.length - shown;
     more.textContent = `Show ${Math.min(PAGE, left)} more`;
     more.hidden = left <= 0;
     all.hidden = left <= PAGE;
   }
-  show(PAGE);
+  show(PAGE, false);
   return el("div", {}, frame, more, all);
 }
 
@@ -86,13 +88,45 @@ function table(head, items, draw, attributes = {}) {
   if (!items.length) return el("p", {}, "None.");
   const cells = head.map((cell) => (typeof cell === "string" ? el("th", { scope: "col" }, cell) : cell));
   const body = el("tbody");
-  return paged(el("table", attributes, el("thead", {}, el("tr", {}, cells)), body), body, items, draw);
+  const frame = el("div", { class: "scrolls" }, el("table", attributes, el("thead", {}, el("tr", {}, cells)), body));
+  return paged(frame, body, items, draw);
 }
 
 function row(...cells) {
   return el("tr", {}, cells.map((cell) => el("td", {}, cell)));
 }
 
-function flag(value) {
-  return value === undefined ? "" : value ? "yes" : "no";
+function byId(id) {
+  return document.getElementById(id);
+}
+
+function address(keys) {
+  return `#${new URLSearchParams(keys)}`;
+}
+
+function link(keys, ...content) {
+  return el("a", { href: address(keys) }, content);
+}
+
+// It takes the focus when its page opens.
+function heading(...content) {
+  return el("h2", { id: "title", tabindex: -1 }, content);
+}
+
+function announce(words) {
+  byId("count").textContent = words;
+}
+
+function commandToCopy(title, command) {
+  const text = el("pre", { class: "command" }, command);
+  async function copy(event) {
+    getSelection().selectAllChildren(text);
+    try {
+      await navigator.clipboard.writeText(command);
+      event.target.textContent = "copied";
+    } catch {
+      event.target.textContent = "selected: press Ctrl+C"; // a page served over plain HTTP has no clipboard
+    }
+  }
+  return [el("h3", {}, `${title} `, el("button", { class: "button copy", onclick: copy }, "copy")), text];
 }
