@@ -1,6 +1,6 @@
 """How soon does an edit to transformers turn the commit tier red? python ci/edits.py STORE [EDITS [SEED]]
 
-STORE is the cache folder of a green commit tier, and is left as it is. `make bench` calls this with that of its own run.
+STORE is the cache folder of a green commit tier, and is left as it is. `make bench` passes that of its own run.
 """
 
 import ast

@@ -55,13 +55,6 @@ jobs:
           key: record-${{ github.base_ref || github.ref_name }}-${{ github.event.pull_request.base.sha || github.event.before }}
           restore-keys: record-${{ github.base_ref || github.ref_name }}-
       - run: ci/commit.sh
-      - if: github.event_name == 'push'
-        run: cp reports/local/commit.json "$ZOO_BASELINE"
-      - uses: actions/cache/save@v5
-        if: github.event_name == 'push'
-        with:
-          path: ${{ env.ZOO_BASELINE }}
-          key: record-${{ github.ref_name }}-${{ github.sha }}
       - if: ${{ !cancelled() }}
         run: ci/trim-cache.sh
       # After a red run too, so that the fix reruns only what failed or changed.
@@ -70,6 +63,13 @@ jobs:
         with:
           path: .compilezoo_cache
           key: ${{ steps.cache.outputs.cache-primary-key }}
+      - if: github.event_name == 'push'
+        run: cp reports/local/commit.json "$ZOO_BASELINE"
+      - uses: actions/cache/save@v5
+        if: github.event_name == 'push'
+        with:
+          path: ${{ env.ZOO_BASELINE }}
+          key: record-${{ github.ref_name }}-${{ github.sha }}
       - if: ${{ !cancelled() && hashFiles('reports/local/commit.md') != '' }}
         run: cat reports/local/commit.md >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v7

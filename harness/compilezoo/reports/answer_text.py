@@ -22,6 +22,8 @@ def describe_answer(answer: Answer, registry: Registry, *, in_full: bool = False
     rows = _listed("fails in", answer.because, in_full)
     if answer.because:
         rows.append(("why", one_line(answer.because[0].reason)))
+        if (cause := answer.because[0].cause) and cause in registry.fix_files:
+            rows.append(("fix", "\n".join(filter(None, [fix_command(cause, registry), registry.fix_caveat(cause)]))))
     rows += _listed("also in" if answer.because else "except for", answer.unless, in_full)
     ways = {word: [way for way, its in answer.serving.items() if its == word] for word in get_args(Word)}
     if answer.devices:

@@ -1,6 +1,7 @@
 """The Python API, and the filters that it shares with `list` and `show`."""
 
 import json
+import re
 import os
 import subprocess
 import sys
@@ -160,7 +161,11 @@ def test_list_and_show_filter_alike(cli, tmp_path, filters, expected):
     write_registry(tmp_path / "registry", "standalone = true", "_registry.toml")
     assert [row["architecture"] for row in json.loads(cli("list", "--json", *filters, entries=FILTERED)[1])] == expected
     assert len(cli("list", *filters)[1].splitlines()) == len(expected) + 1
-    assert sorted(filter(str.isidentifier, cli("show", "broken", *filters)[1].splitlines())) == expected
+    assert shown_classes(cli("show", "broken", *filters)[1]) == expected
+
+
+def shown_classes(output):
+    return sorted(re.findall(r"^(\w+): ", output, re.MULTILINE))
 
 
 def test_the_manuals_filters_agree_with_the_api(cli):
@@ -169,7 +174,7 @@ def test_the_manuals_filters_agree_with_the_api(cli):
     rows = [line.split() for line in cli(*listing[1:])[1].splitlines()[1:]]
     assert sorted(row[0] for row in rows) == [each.architecture for each in found]
     assert [row[4] for row in rows] == sorted((row[4] for row in rows), key=["silent", "raising", "slow"].index)
-    shown = sorted(filter(str.isidentifier, cli(*showing[1:])[1].splitlines()))
+    shown = shown_classes(cli(*showing[1:])[1])
     assert shown == [each.architecture for each in compilezoo.architectures(cause="draft_model")] != []
     assert cli("list", "--cause=draft_modl") == (
         2,

@@ -44,7 +44,7 @@ def test_a_fix_that_moves_eager_results_says_so_wherever_it_is_offered(cli, zoo,
     texts = [cli("check", "rwkv", "--scenario=no_cache", "--backend=none", "--json=run.json")[1]]
     cli("report", "run.json", "--html=run.html", "--markdown=run.md")
     texts += [Path("run.html").read_text(), Path("run.md").read_text().replace("\\", "")]
-    texts += [cli(*words)[1] for words in (["show", "rwkv"], ["causes"], ["fix", "rwkv_mixes_rows"])]
+    texts += [cli(*words)[1] for words in (["show", "rwkv", "--all"], ["causes"], ["fix", "rwkv_mixes_rows"])]
     assert [caveat in text for text in texts] == [True] * 6
 
 

@@ -37,10 +37,10 @@ def test_list_has_one_line_per_entry_whatever_its_reason_holds(cli, bundled):
 
 
 def test_show_takes_a_model_type(cli):
-    code, output = cli("show", "prophetnet")
+    code, output = cli("show", "prophetnet", "--all")
     assert code == 0
-    assert "ProphetNetForCausalLM\n" in output
-    assert "ProphetNetForConditionalGeneration\n" in output
+    assert "ProphetNetForCausalLM: not safe" in output
+    assert "ProphetNetForConditionalGeneration: not safe" in output
     assert "exception at static_cache (RuntimeError in ProphetNetDecoder.prepare_attention_mask)" in output
 
 

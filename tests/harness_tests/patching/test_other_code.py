@@ -15,7 +15,7 @@ CAUSE = "rwkv_mixes_rows"
 
 
 def test_the_offered_command_gives_a_transformers_on_which_the_regression_test_passes(cli, tmp_path):
-    offered = next(line for line in cli("show", "rwkv")[1].splitlines() if f"compilezoo fix {CAUSE}" in line)
+    offered = next(line for line in cli("show", "rwkv", "--all")[1].splitlines() if f"compilezoo fix {CAUSE}" in line)
     code, output = cli(*offered.partition("compilezoo ")[2].split())
     assert (code, "checked first" in output) == (0, False)
     shutil.copy(BUNDLED / "_fixes" / f"{CAUSE}.py", "regression.py")

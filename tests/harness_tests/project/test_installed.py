@@ -64,7 +64,7 @@ def test_the_commands_work_outside_the_checkout(installed, tmp_path, bundled):
     assert len(listed.splitlines()) == len(bundled.listings) + 1
     assert "1 pass" in checked
     assert "2 passed in" in suite
-    assert str(installed.parent) in succeed(command, "show", "t5", cwd=elsewhere)
+    assert str(installed.parent) in succeed(command, "show", "t5", "--all", cwd=elsewhere)
     assert run(command, "run", "--zoo-backend=fast", cwd=elsewhere)[0] == 2
 
     (elsewhere / "test_other.py").write_text(

@@ -162,7 +162,7 @@ def test_markdown_of_the_worst_run_fits_a_comment(bundled):
     results = [each for letter in "abcdefghijklmnopqrstuvwxyz" for each in ways(letter * 50)]
     summary = markdown_summary(record(*results), bundled)
     assert len(summary) < 65_536
-    assert "And 21 more causes" in summary
+    assert "And 47 more, in" in summary
 
 
 def test_text_stays_text_in_markdown_and_xml(bundled):

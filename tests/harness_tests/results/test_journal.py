@@ -15,7 +15,8 @@ def test_journal_is_a_record_after_every_result_and_never_rewritten(tmp_path):
         journal.start(record().environment)
         inode, results = path.stat().st_ino, []
         for seed in range(3):
-            assert RunRecord.read(path) == record(*results, complete=False)
+            assert (found := RunRecord.read(path)).date
+            assert found.model_copy(update={"date": None}) == record(*results, complete=False)
             results.append(result("Ü", seed=seed, notes=["\n]}\n"]))
             journal.add(results[-1])
     assert (RunRecord.read(path).results, path.stat().st_ino) == (results, inode)

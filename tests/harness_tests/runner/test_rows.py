@@ -70,7 +70,7 @@ def test_every_bundled_row_is_exact_and_comes_from_a_measured_scenario():
     assert [
         (name, row)
         for name, row in rows
-        if row.by_chance and not set(row.part) <= set(scenario_named(row.scenario).by_chance)
+        if row.by_chance and not all(map(scenario_named(row.scenario).is_by_chance, row.part))
     ] == []
 
 

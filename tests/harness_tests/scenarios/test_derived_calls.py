@@ -105,7 +105,7 @@ def test_each_way_of_drafting_makes_drafts(name, part, generator, monkeypatch):
 
     monkeypatch.setattr(kind, "get_candidates", noting)
     specimen = build_specimen(getattr(transformers, name), load_registry().recipe(name))
-    ((with_default_cache, _),) = Engine(Fixture(specimen)).run(drafting, part.__eq__)
+    ((with_default_cache, _),) = Engine(Fixture(specimen)).run(drafting, [part])
     assert with_default_cache.result().outcome == "pass"
     assert max(drafted) > 0
 
