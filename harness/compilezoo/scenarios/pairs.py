@@ -98,7 +98,8 @@ def _part(fixture: Fixture, features: Collection[str], name: str) -> Part:
 def _drivers(features: Collection[str]) -> Sequence[Driver]:
     if "quantized_cache" in features:
         return [DEFAULT_CACHE]
-    return LADDER if set(features).isdisjoint(("beams", *WAYS)) else UNCOMPILED
+    # generate() does not compile beams, and `assisted`, `stopping` and `options` compile the others.
+    return LADDER if set(features).isdisjoint(("beams", *WAYS, *ENDINGS, *TOKEN_RULES)) else UNCOMPILED
 
 
 def _prompt(fixture: Fixture, features: Collection[str], has_drafts: bool) -> Prompt:
