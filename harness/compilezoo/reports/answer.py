@@ -148,6 +148,8 @@ def _way_out(rows: Sequence[Row], registry: Registry) -> str:
         return "a fix exists, which moves eager results" if registry.fix_caveat(rows[0].cause) else "a fix exists"
     if any(map(_is_in_eager, rows)):
         return "avoid it"
+    if all(row.severity == "slow" for row in rows):
+        return "expect little gain"
     first = min((row.stage for row in rows), key=depth_of)
     return "use the default cache" if first == "static_cache" else "leave it uncompiled"
 

@@ -59,7 +59,7 @@ def _silent(limits: Sequence[Limit]) -> str:
 def describe_bug(bug: Bug, registry: Registry, *, in_full: bool = False) -> str:
     assert bug.name
     rows = [
-        ("met in", bug.cause.trigger and f"{bug.cause.trigger}: {CONSEQUENCES[bug.severity]}"),
+        ("trigger", bug.cause.trigger and f"{bug.cause.trigger}: {CONSEQUENCES[bug.severity]}"),
         ("why", bug.cause.reason),
         ("fix", bug.has_fix and fix_command(bug.name, registry)),
         ("", bug.caveat),

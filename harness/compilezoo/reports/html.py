@@ -4,7 +4,7 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
 
@@ -59,7 +59,7 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = (), b
         headline=headline(record, items),
         mood=_mood(record, items),
         gaps=gaps,
-        date=f"Run of {record.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if record.date else "A run without a date",
+        date=_dated(record),
         environment=text.describe_environment(record.environment),
         reused=sum(result.reused for result in record.results),
         data=data,
@@ -67,6 +67,12 @@ def html_page(record: RunRecord, registry: Registry, gaps: Sequence[str] = (), b
         script=script,
         policy=f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'",
     )
+
+
+def _dated(record: RunRecord) -> str:
+    if record.date is None:
+        return f"Page of {datetime.now(UTC):%Y-%m-%d}, from a record without a date"
+    return f"Run of {record.date.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def _mood(record: RunRecord, items: Sequence[Judged]) -> str:

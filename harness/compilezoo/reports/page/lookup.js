@@ -24,19 +24,22 @@ function limitList(limits) {
 function thisRun(results) {
   if (!results.length) return "not in this run";
   const byStatus = groupBy(results, (result) => result.status);
-  return `this run: ${[...byStatus].map(([status, members]) => `${members.length} ${status}`).join(", ")}`;
+  return `this run: ${[...byStatus].map(([status, members]) => `${status} (${members.length})`).join(", ")}`;
 }
 
 function modelItem(model) {
   const limits = [...model.because, ...model.unless];
   const more = limits.length - 2;
+  const silent = model.inEager.filter((limit) => limit.severity === "silent").length;
   const isRed = model.results.some((result) => result.rank < 2);
   return el("li", {},
     safeSign(model), " ", link({ model: model.name }, el("strong", {}, model.name)), " ",
     el("span", { class: "answer" }, model.headline),
     el("span", { class: isRed ? "bad" : "quiet" }, ` · ${thisRun(model.results)}`),
     limits.length > 0 && limitList(limits.slice(0, 2)),
-    more > 0 && el("p", { class: "quiet indented" }, `and ${counted(more, "further limit")}`));
+    more > 0 && el("p", { class: "quiet indented" }, `and ${counted(more, "further limit")}`),
+    model.inEager.length > 0 && el("p", { class: "quiet indented" },
+      `Wrong in eager too: ${counted(model.inEager.length, "bug")}, of which ${silent || "none"} silent`));
 }
 
 function causeItem(cause) {
@@ -90,7 +93,7 @@ function modelPage(model) {
     model.because.length > 0 && el("p", {}, data.causes[model.because[0].cause].reason),
     section(model.because.length ? "The static cache or the compiler also spoils" : "Except for", model.unless),
     model.safe !== "not measured" && [
-      el("h3", {}, "Ways of serving"),
+      el("h3", {}, "Ways of serving, apart from the shared limits"),
       el("ul", { class: "limits serving" }, ways.map(([way, word]) => el("li", {}, `${way}: ${word}`))),
     ],
     section("Wrong in eager too", model.inEager),
@@ -105,7 +108,7 @@ function causePage(cause) {
   const results = data.results.filter((result) => result.known.includes(cause.index));
   return el("article", {},
     heading(sign(cause.severity), ` ${cause.name ?? `A failure of ${cause.models[0]}`}`),
-    cause.trigger && el("p", {}, "Met in ", code(cause.trigger), `: ${data.consequences[cause.severity]}.`),
+    cause.trigger && el("p", {}, "Its trigger is ", code(cause.trigger), `: ${data.consequences[cause.severity]}.`),
     el("p", {}, cause.reason),
     cause.fix && commandToCopy("Fix", cause.fix),
     cause.caveat && el("p", { class: "mixed" }, cause.caveat),
