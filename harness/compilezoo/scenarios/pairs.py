@@ -46,6 +46,7 @@ FACTORS = (
 )
 INVALID = (
     *product(WAYS, ["beams"]),
+    *product(WAYS, ["samples"], ["two_images"]),  # drafts draw one sample, so no row's images would be repeated
     *product(["guarded_end"], TOKEN_RULES),  # it is a token rule itself
     *product(_STRATEGIES, _FILLED_CACHES),  # generate() repeats the prompt's rows, and not those of a filled cache
     *product(["other_tokenizer", "finer_tokenizer"], ["embeds", "two_images"]),  # their assistant reads only text
