@@ -1,11 +1,13 @@
 """What differs between systems about processes."""
 
 import ctypes
+import gc
 import math
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -37,3 +39,15 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota.isdecimal():
                 return min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For loading many objects that stay, which the garbage collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -250,7 +250,7 @@ BUILT_IN = (
         bug="An option counts padding or a cache's spare room, or drafts change the answer.",
         parts="Each option and way of drafting is a part.",
         fault=_FAULT + "penalty_counts_padding",
-        by_chance=("early_exit", "other_tokenizer", "mtp", "draft_head"),
+        by_chance=("lookup", "early_exit", "other_tokenizer", "mtp", "draft_head"),
         on_a_gpu_only=("offloaded_cache", "offloaded_static_cache"),
     ),
     _derived(

@@ -99,6 +99,7 @@ class Pairs:
     factors: Sequence[Sequence[str]]  # a part has one feature of each at most
     invalid: Collection[Sequence[str]]  # pairs that cannot meet
     part_for: Callable[[Any, Collection[str], str], Part]  # gets the fixture, the features and the part's name
+    dominant: Collection[str] = ()  # each makes the call so different that it stands only for that feature's pairs
 
     @property
     def features(self) -> list[str]:

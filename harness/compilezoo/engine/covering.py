@@ -55,8 +55,9 @@ class Covering:
         factors = [[feature for feature in factor if feature in in_array] for factor in self._pairs.factors]
         paths = dict.fromkeys(path for its in sorted(self._passes_on.values(), key=len) for path in its)
         for row in covering_array(factors, self._pairs.invalid):
-            for path in reversed(paths):  # features that compile meet first, since that covers the simpler paths too
-                yield from self._check(tuple(feature for feature in row if path in self._passes_on[feature]))
+            for features in (row, tuple(feature for feature in row if feature not in self._pairs.dominant)):
+                for path in reversed(paths):  # those that compile meet first, since that covers the simpler paths too
+                    yield from self._check(tuple(each for each in features if path in self._passes_on[each]))
 
     def _check(self, features: Features) -> Iterator[list[PathRun]]:
         if not (pairs := self._open_pairs(features)):
@@ -93,12 +94,16 @@ class Covering:
         first, *others = (self._passes_on[feature] for feature in features)
         return [path for path in first if all(path in paths for paths in others)]
 
+    def _pairs_of(self, features: Features) -> list[Features]:
+        dominant = set(features).intersection(self._pairs.dominant)
+        return [pair for pair in combinations(features, 2) if dominant <= set(pair)]
+
     def _open_pairs(self, features: Features) -> list[Features]:
-        pairs = combinations(features, 2)
+        pairs = self._pairs_of(features)
         return [pair for pair in pairs if any((pair, path) not in self._checked for path in self._paths(features))]
 
     def _close(self, features: Features) -> None:
-        self._checked.update((pair, path) for pair in combinations(features, 2) for path in self._paths(features))
+        self._checked.update((pair, path) for pair in self._pairs_of(features) for path in self._paths(features))
 
 
 def _passed(runs: Sequence[PathRun]) -> bool:

@@ -10,7 +10,7 @@ import pytest
 
 from compilezoo.errors import HarnessError, UsageError
 from compilezoo.files import require_writable
-from compilezoo.processes import die_with_parent
+from compilezoo.processes import die_with_parent, without_collections
 from compilezoo.protocol.requests import Limits
 from compilezoo.pytest_plugin.options import LEFT, ZOO_TEST, was_asked_for
 from compilezoo.pytest_plugin.summary import reasons_for_running, summary_lines
@@ -72,13 +72,15 @@ class ZooSession:
     @cached_property
     def plan(self) -> Plan:
         if self._from_controller and "zoo_plan" in self._from_controller:
-            return Plan.model_validate_json(self._from_controller["zoo_plan"])
+            with without_collections():
+                return Plan.model_validate_json(self._from_controller["zoo_plan"])
         options = self._config.option
         require_releases(for_suite=True)
         selection = self._selection()
         resumed = self._record_path if options.zoo_resume else None
         timed_run = self._path(options.zoo_durations)
-        plan = plan_suite(self._cache, selection, timed_run, options.zoo_shard, resumed, bool(options.zoo_changed))
+        with without_collections():
+            plan = plan_suite(self._cache, selection, timed_run, options.zoo_shard, resumed, bool(options.zoo_changed))
         if options.zoo_budget:
             plan.deadline = self._started + options.zoo_budget
         return plan

@@ -113,7 +113,7 @@ class CaseExpectations:
         shown = [each for each in places if any(matches(each, failure) for failure in measurement.failures)]
         ran = {part.name for part in measurement.parts}
         excused = {part.name for part in measurement.parts if part.outcome == "not_run"}
-        if shown:  # a pin of format 1 may also list the parts of other scenarios
+        if shown and not row.is_exact:  # a pin of format 1 may also list the parts of other scenarios
             excused |= set(row.part) - ran
         if not measurement.has_every_call and ran:
             excused |= {*(each.part[0] for each in shown), *(set(row.part) - ran - {ANY})}

@@ -32,6 +32,7 @@ class Sources:
         time.sleep(0.02)  # files are stamped by a coarser clock, which must pass that moment first
         self._files: dict[str, str] = {}
         self._homes: dict[str, list[str]] = {}
+        self._absent: set[tuple[str, ...]] = set()
         self._packages: dict[str, str] = {}
         self._listings: dict[Path, list[str]] = {}
 
@@ -110,8 +111,8 @@ class Sources:
                     yield home
 
     def _home(self, top: str) -> list[str]:
-        """A package's folders, or a module's file. Absence is not remembered, since collection extends sys.path."""
-        if top in sys.stdlib_module_names or top.startswith("__"):
+        """A package's folders, or a module's file. Absence is remembered for one sys.path, which collection extends."""
+        if top in sys.stdlib_module_names or top.startswith("__") or (top, *sys.path) in self._absent:
             return []
         if top not in self._homes:
             try:
@@ -119,6 +120,7 @@ class Sources:
             except (ImportError, ValueError):
                 spec = None
             if spec is None:
+                self._absent.add((top, *sys.path))
                 return []
             own_file = [spec.origin] if spec.origin and spec.origin.endswith(".py") else []
             self._homes[top] = list(map(str, spec.submodule_search_locations or own_file))

@@ -46,7 +46,6 @@ FACTORS = (
 )
 INVALID = (
     *product(WAYS, ["beams"]),
-    *product(WAYS, ["samples"], ["two_images"]),  # drafts draw one sample, so no row's images would be repeated
     *product(["guarded_end"], TOKEN_RULES),  # it is a token rule itself
     *product(_STRATEGIES, _FILLED_CACHES),  # generate() repeats the prompt's rows, and not those of a filled cache
     *product(["other_tokenizer", "finer_tokenizer"], ["embeds", "two_images"]),  # their assistant reads only text
@@ -67,7 +66,7 @@ def pairs(fixture: Fixture) -> Iterator[Pairs | Part | NotOffered]:
     factors: Sequence[Sequence[str]] = FACTORS
     if not (fixture.is_own or fixture.specimen.recipe.stands_for_others or has_own_generate(fixture.specimen.original)):
         factors = [[feature for feature in factor if feature not in _ABOUT_GENERATE] for factor in FACTORS]
-    yield Pairs(factors, INVALID, _part)
+    yield Pairs(factors, INVALID, _part, dominant=WAYS)  # a call with drafts has one row, no padding and one sample
     yield from distributions(fixture)
 
 
