@@ -29,6 +29,7 @@ def likeliest_first(
 ) -> list[Case]:
     """Cases that execute an edit come first, or without one a diverse sample. `edits` are a checkout's edited files."""
     seconds = dict(zip(cases, durations.estimate(cases), strict=True))
+    seconds |= {case: its.result.seconds for case, its in last.items()}
     # A case that the core check yields costs nothing after it.
     own = [case for case in cases if not scenario_named(case.scenario).from_core]
     ways = {case: _ways_through_edits(case, last[case]) for case in own if case in last}
@@ -45,7 +46,7 @@ def _ways_through_edits(case: Case, last: LastRun) -> set[Hashable]:
     """An edited function may take other lines for another scenario, or beside other functions of the shared code."""
     if last.was_unexpected:
         return {case.key}
-    if not last.edits:
+    if not (last.edits and last.result.was_checked):  # a case that is refused is cheap, and shows nothing
         return set()
     return {case.backend, *last.edits, *last.shared_functions, (case.scenario, *last.edits)}
 

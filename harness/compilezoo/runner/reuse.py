@@ -54,8 +54,12 @@ class LastRun:
 
     edits: Sequence[str]  # the pieces that it used and that have changed since
     shared_functions: Sequence[str]  # that it executed outside the models' own files, where there are edits
-    was_unexpected: bool
-    result: Result | None = None  # where it stands, and not a byte that it read has changed
+    result: Result
+    stands: bool = False  # it may be reused, and not a byte that it read has changed
+
+    @property
+    def was_unexpected(self) -> bool:
+        return self.result.failure is not None and not self.result.expected
 
     @property
     def is_untouched(self) -> bool:
@@ -112,13 +116,12 @@ class ResultCache:
     def last_run(self, case: Case) -> LastRun | None:
         if (saved := self._store.get(Saved, digest(case.key))) is None:
             return None
-        was_unexpected = saved.result.failure is not None and not saved.result.expected
         if edits := self._changes(saved):
             executed = (item for each in saved.baselines for item in each.footprint.functions.items())
             shared = [name for module, names in executed if not module.startswith(_MODELS) for name in names]
-            return LastRun(edits, shared, was_unexpected)
+            return LastRun(edits, shared, saved.result)
         stands = not self._edited_modules(saved) and isinstance(self._trusted(case, saved), Saved)
-        return LastRun([], [], was_unexpected, self._as_reused(case, saved) if stands else None)
+        return LastRun([], [], self._as_reused(case, saved) if stands else saved.result, stands)
 
     def _as_reused(self, case: Case, saved: Saved) -> Result:
         fingerprint = self._fingerprint(case, saved.result.imports or _NOTHING)

@@ -81,7 +81,7 @@ def plan_suite(
         cases=likeliest_first(cases, durations, last, cache.run.registry, cache.run.environment().transformers_edits),
         shard=shard,
         kept=list(filter(cache.may_keep, earlier)),
-        reused=[each.result for each in last.values() if each.result and reuses],
+        reused=[each.result for each in last.values() if each.stands and reuses],
     )
 
 

@@ -1,6 +1,7 @@
 """What runs first after an edit, what a budget leaves, and how a red run ends."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -32,9 +33,9 @@ def test_one_cheap_case_for_each_way_through_an_edit_comes_before_a_second(bundl
     cheap, twin, other_scenario, other_function = case("A"), case("B"), case("B", "beam"), case("C")
     compiled, untouched = case("A", backend="aot_eager"), case("D")
     seconds = {untouched: 0.1, compiled: 0.5, cheap: 1, twin: 2, other_scenario: 3, other_function: 4}
-    last = dict.fromkeys(seconds, LastRun([SLIDING], ["Cache.update"], was_unexpected=False))
-    last[other_function] = LastRun([SLIDING], ["Cache.crop"], was_unexpected=False)
-    last[untouched] = LastRun([], [], was_unexpected=False)
+    last = {each: LastRun([SLIDING], ["Cache.update"], result(seconds=time)) for each, time in seconds.items()}
+    last[other_function] = replace(last[other_function], shared_functions=["Cache.crop"])
+    last[untouched] = replace(last[untouched], edits=[])
     assert ordered(seconds, last, bundled) == [cheap, other_scenario, other_function, compiled, twin, untouched]
 
 
