@@ -134,10 +134,13 @@ def check(
         loaded = loaded.without_overrides()
     allowance = Allowance(timeout, memory)
     with_overrides({}, config or ())  # bad ones are refused before anything runs
-    run = Run(loaded, RunSettings(allowance.limits(), layout=layout, config=tuple(config or ()), narrows=narrow))
-    if tree:
-        tree = tree.expanduser().absolute()
-        run = run.on_tree(source_folder(tree))
+    tree = tree and tree.expanduser().absolute()
+    source = tree and source_folder(tree)
+    overrides = tuple(config or ())
+    run_settings = RunSettings(allowance.limits(), layout=layout, config=overrides, import_path=source, narrows=narrow)
+    run = Run(loaded, run_settings)
+    if source:
+        run = run.on_tree(source)
     with ExitStack() as stack:
         journal = stack.enter_context(closing(Journal(record))) if record else None
         stack.enter_context(run)

@@ -23,6 +23,7 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
     words = ["compilezoo", verb, target, "--backend", result.backend, "--seed", str(result.seed)]
     words += [word for setting in result.compile for word in ("--compile", setting)]
     options = dict(result.options or ())
+    import_path = options.pop("import_path", None)
     own_calls = options.pop("arguments", [])
     words += own_calls
     words += [word for setting in options.pop("config", []) if verb != "repro" for word in ("--config", setting)]
@@ -42,7 +43,8 @@ def command(verb: str, result: Result, registry: Registry, *further: str) -> str
             words.append(option)
         elif value:
             words += [option, str(value)]
-    return printable(" ".join([*map(_quoted, words), *further]))
+    variable = [f"PYTHONPATH={_quoted(import_path)}"] if import_path else []
+    return printable(" ".join([*variable, *map(_quoted, words), *further]))
 
 
 def _quoted(word: str) -> str:

@@ -243,6 +243,7 @@ class RunOptions(Data):
     memory: float | None = None
     no_overrides: bool = False
     config: list[str] = []  # further overrides of the tiny config, as KEY=VALUE
+    import_path: str | None = None  # from which transformers was imported, as `check --tree` asks
     arguments: list[str] = []  # of `check`, which gave it the user's own calls
 
 

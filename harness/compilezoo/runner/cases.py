@@ -87,6 +87,7 @@ def _options(run: Run, failure: Failure | None) -> RunOptions | None:
         memory=limits.memory_gb if exceeded == "memory" else None,
         no_overrides=not run.registry.has_overrides,
         config=list(run.settings.config),
+        import_path=str(run.settings.import_path) if run.settings.import_path else None,
         arguments=list(source.arguments if source else ()),
     )
     return options if options != RunOptions() else None

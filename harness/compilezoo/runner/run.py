@@ -27,6 +27,7 @@ class RunSettings:
     source: Source | None = None  # a model of the user's, which stands in for the tiny one
     layout: str | None = None  # the one drawn case to replay
     config: tuple[str, ...] = ()  # further overrides of every tiny config, as KEY=VALUE
+    import_path: Path | None = None  # that of the servers, where the commands that a result offers need it too
     narrows: bool = False  # bisect a mismatch that only Inductor has, which takes a dozen compiles or more
     takes_shortcuts: bool = False  # those of the commit tier, which can only prove a pass
 

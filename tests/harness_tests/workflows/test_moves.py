@@ -13,6 +13,7 @@ from compilezoo.results.moves import Moved, move_between
 from compilezoo.results.result import Result
 from compilezoo.scenarios.preparing import scenario_function
 from compilezoo.specimens.build import build_specimen
+from edited_transformers import edited
 from records import save
 
 LLAMA = "LlamaForCausalLM"
@@ -120,3 +121,12 @@ def test_check_against_a_commit_names_the_first_module(cli, tmp_path):
 def test_check_refuses_a_side_that_it_cannot_find(cli, options, message):
     code, output = cli("check", LLAMA, *options)
     assert (code, message in output) == (2, True), output
+
+
+@pytest.mark.slow
+def test_a_failure_in_a_checkout_is_reproduced_on_that_checkout(cli, tmp_path):
+    tree = linked_checkout(tmp_path / "a checkout")
+    file = tree / "src/transformers/cache_utils.py"
+    with edited(file, file.read_text().replace("self.keys.roll(-1,", "self.keys.roll(-2,")):
+        code, output = cli("check", "mistral", "--variant=default", "--backend=none", f"--tree={tree}")
+    assert (code, f"reproduce  PYTHONPATH='{tree}/src' compilezoo check" in output) == (1, True), output
