@@ -43,7 +43,9 @@ def _sampled(fixture: Fixture, way_name: str, name: str) -> Part:
     if fixture.specimen.is_real:
         raise Refused("so many draws would take too long with real weights")
     specimen, prompt = way.specimen or fixture.specimen, drafting_prompt(fixture)
-    allowed = looping_text(fixture)[1, 1 : 1 + _ALLOWED].tolist()  # a lookup drafts these
+    # A lookup drafts one of them. They are neighbours, so that a chance which is moved to the next id still counts.
+    lowest = int(looping_text(fixture)[1, 1]) - _ALLOWED + 1
+    allowed = list(range(lowest, lowest + _ALLOWED))
     calls = [Call(prompt, 2, follow=torch.tensor([[token, token]])) for token in allowed]
     traces = [fixture.references.run(specimen, call, fixture.plain).generation.trace for call in calls]
     temperature = float(f"{2 * float(spread(traces[0]).max()):.2g}")  # so that each token is drawn often

@@ -1,8 +1,8 @@
 """The Python API, and the filters that it shares with `list` and `show`."""
 
 import json
-import re
 import os
+import re
 import subprocess
 import sys
 

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("reference_versions")
 # How a script's last assertion fails, by symptom.
 SCRIPT_SAYS = {
     "wrong_logits": "the logits differ|of the spread, and eager's only",
-    "wrong_sequences": "the rows have another length|the transcripts differ|the tokens differ|the rows end elsewhere",
+    "wrong_sequences": "the rows (have another length|end elsewhere)|the (transcripts|tokens|samples) differ",
     "wrong_cache": "the returned cache holds",
     "no_static_cache": "no static cache was used",
     "no_graph": "nothing was compiled",
