@@ -7,7 +7,7 @@ from typing import get_args
 from compilezoo.compat.features import Refused
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction
-from compilezoo.engine.sketching import sketch_model, sketch_of
+from compilezoo.engine.sketching import sketch_model, sketches_of
 from compilezoo.results.result import Measurement
 from compilezoo.terms import Modality, depth_of
 
@@ -25,9 +25,7 @@ def measure(engine: Engine, scenario: ScenarioFunction, names: Collection[str] |
 
 
 def add_runs(measurement: Measurement, runs: Sequence[PathRun]) -> None:
-    last = next((run for run in reversed(runs) if run.references), None)
-    if last and (sketch := sketch_of(last.references)):
-        measurement.sketches[last.part.name] = sketch
+    measurement.sketches |= sketches_of(runs)
     for run in runs:
         measurement.parts.append(run.result())
         measurement.calls += run.counts

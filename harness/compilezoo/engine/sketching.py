@@ -10,7 +10,9 @@ import torch
 
 from compilezoo.engine.calls import Call
 from compilezoo.engine.compare import Trace, is_informative, spread
+from compilezoo.engine.drivers import plain_generate
 from compilezoo.engine.modules import ModuleLog
+from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.references import ReferenceRun
 from compilezoo.engine.steps import Step
 from compilezoo.results.sketch import ROUNDING, ModelSketch, ModuleSketch, Projection, Sketch
@@ -38,9 +40,19 @@ def project(tensors: Sequence[torch.Tensor]) -> Projection:
     return Projection(sums=rounded, spread=float(f"{deviation:.2g}"), size=size)
 
 
-def sketch_of(references: Sequence[ReferenceRun]) -> Sketch | None:
+def sketches_of(runs: Sequence[PathRun]) -> dict[str, Sketch]:
+    """Sketches one part's references, and each uncompiled path that is wrong: it may turn wrong in another way."""
+    found: dict[str, Sketch | None] = {}
+    for run in (run for run in runs if run.references):
+        found[run.part.name] = _sketch(run.references, [each.generation.trace for each in run.references])
+        is_wrong = any(failure.symptom == "wrong_logits" and failure.stage == run.stage for failure in run.failures)
+        if is_wrong and run.counter is None and run.driver.generate is plain_generate:
+            found[f"{run.part.name} on {run.driver.name}"] = _sketch(run.references, run.traces)
+    return {name: sketch for name, sketch in found.items() if sketch}
+
+
+def _sketch(references: Sequence[ReferenceRun], traces: Sequence[Trace]) -> Sketch | None:
     """In half precision, rounding alone would move it."""
-    traces = [reference.generation.trace for reference in references]
     is_rounded = any(
         each.allowed_error is not None or (each.rounding and each.rounding.steps > 1) for each in references
     )

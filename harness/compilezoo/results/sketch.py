@@ -27,7 +27,7 @@ class Projection(_Frozen):
 
 
 class Sketch(_Frozen):
-    """The logits of a part's references."""
+    """The logits of a part's references, or of a path that gets them wrong."""
 
     calls: str  # a digest of their inputs and options
     prefill: Projection

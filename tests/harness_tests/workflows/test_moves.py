@@ -97,6 +97,15 @@ def test_diff_says_what_moved_behind_a_recorded_failure(measured, cli, monkeypat
     assert (code, f"{LLAMA} (options): moved by" in output) == (1, True), output
 
 
+def test_a_path_that_turns_wrong_in_another_way_has_moved(measured, monkeypatch):
+    before, update = measured("LEDForConditionalGeneration"), transformers.StaticLayer.update
+    assert move_between(before, measured("LEDForConditionalGeneration")) is None
+    monkeypatch.setattr(
+        transformers.StaticLayer, "update", lambda layer, keys, values, *_: update(layer, keys, -values)
+    )
+    assert move_between(before, measured("LEDForConditionalGeneration")).parts == ["short_prompts on static_cache"]
+
+
 @pytest.mark.slow
 def test_check_against_a_commit_names_the_first_module(cli, tmp_path):
     tree = linked_checkout(tmp_path / "checkout")
