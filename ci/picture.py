@@ -19,6 +19,6 @@ if __name__ == "__main__":
         write_atomically(
             report := Path(folder, "report.html"), html_page(RunRecord.read(Path(sys.argv[1])), load_registry())
         )
-        page.driver.set_window_size(1200, 760)
+        page.driver.set_window_size(1100, 800)
         page.open(report, "model=MistralForCausalLM")
         page.driver.save_screenshot(sys.argv[2])
