@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import get_args
 
+from compilezoo.compat.checkpoints import is_quantized
 from compilezoo.compat.features import Refused
 from compilezoo.engine.path_run import PathRun
 from compilezoo.engine.run import Engine, ScenarioFunction
@@ -51,6 +52,8 @@ def conclude(measurement: Measurement, engine: Engine) -> None:
     for call in fixture.own_calls.calls if fixture.own_calls else ():
         fed.update(call.modalities)
     measurement.inputs = [modality for modality in get_args(Modality) if modality in fed]
+    if is_quantized(fixture.specimen.original):  # rounding alone would move its output
+        measurement.sketches = {}
     if measurement.sketches:
         measurement.tiny_model = sketch_model(fixture.specimen)
     measurement.conclude(engine.last_stage)
