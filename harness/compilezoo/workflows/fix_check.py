@@ -52,8 +52,15 @@ def is_cured(result: Result, registry: Registry, cause: str) -> bool:
         skips = (part.skip.reason for part in result.parts if part.skip)
         return any(fix.refusal in said for said in (*(failure.message for failure in result.failures), *skips))
     rows = rows_of_cause(registry, cause, result)
-    passed = {(part.name, path_of(part.stage or part.path)) for part in result.parts if part.outcome == "pass"}
-    return any((name, path_of(row.stage)) in passed for row in rows for name in row.part)
+    return any(_passes(name, path_of(row.stage), result) for row in rows for name in row.part)
+
+
+def _passes(name: str, path: str, result: Result) -> bool:
+    """A pair of features that holds may have run only among further features."""
+    on_path = [part for part in result.parts if path_of(part.stage or part.path) == path]
+    same = [part for part in on_path if part.name == name]
+    wider = [part for part in on_path if set(name.split("_with_")) < set(part.name.split("_with_"))]
+    return any(part.outcome == "pass" for part in same or wider)
 
 
 def _problems(tree: Tree, registry: Registry, files: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
