@@ -259,7 +259,8 @@ BUILT_IN = (
         bug="Two features that work alone fail together.",
         parts="A part is named after its features, as `chunks_with_filled_cache` is.",
         fault=_FAULT + "beam_embeddings_rolled",
-        by_chance=("*_with_*_with_*",),  # the array meets only some triples
+        # The array meets only some triples, and an assistant with another tokenizer drafts at random.
+        by_chance=("*_with_*_with_*", "*_tokenizer_with_chunks"),
         commit=Classes(),
     ),
     _derived(
@@ -287,6 +288,7 @@ BUILT_IN = (
         bug="A branch that the default config does not take is wrong.",
         parts="Each switch, cap and scale is a part, such as `alibi_on`.",
         fault=_FAULT + "biased_attention_unmasked",
+        by_chance=("patch_in_forward_off",),  # only some weights give patches by which it changes the logits
     ),
     _derived(
         "media",
