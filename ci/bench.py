@@ -26,7 +26,7 @@ BIN = Path(sys.executable).parent
 OUT = ROOT / "reports" / "local" / "bench"
 SAMPLE_SIZE = 30
 RELEASED = "22894f6"
-EDITS = 250  # of which about 100 break something. That takes hours, so `edits` runs only when it is named
+BREAKING_EDITS = 100  # they take over an hour, so `edits` runs only when it is named
 _ON_THE_TIER = ("tier", "unchanged")
 SINGLE = "LlamaForCausalLM"
 TEN_SCENARIOS = "forward,no_cache,padding,cache_reuse,multi_turn,chunked_prefill,beam,sample,embeds,outputs"
@@ -68,7 +68,7 @@ def save_models(names: list[str], folder: Path) -> None:
 
 def commands(names: list[str], models: Path) -> dict[str, tuple[list[str], tuple[str, ...]]]:
     """Each run's command, and the states of the compiler's caches in which it is timed."""
-    tier = [str(BIN / "pytest"), "tests/test_generate_compile.py", "--zoo-device=cpu"]
+    tier = [str(BIN / "pytest"), "-k", "test_generate_compile", "--zoo-device=cpu"]
     suite = [*tier, f"--zoo-arch={','.join(names)}", "--zoo-scenario=forward"]
     loop, both = [sys.executable, "ci/plain_loop.py"], ("cold", "warm")
     return {
@@ -161,7 +161,7 @@ def summary(runs: dict[str, Timing], outcomes: list[Outcome]) -> list[str]:
         rows["To the first red after a shared edit: median, worst"] = lambda: (
             f"{share(median(reds))}, {share(max(reds))}"
         )
-    if found := [each.is_found for each in outcomes if each.is_breaking]:
+    if found := [each.is_found for each in outcomes]:
         rows[f"Breaking edits that --zoo-budget {BUDGET} finds"] = lambda: f"{sum(found)} of {len(found)}"
     lines = []
     for title, figure in rows.items():
@@ -193,7 +193,7 @@ def main(arguments: list[str]) -> None:
                 )
                 print(f"{name}, {state}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} s of CPU", flush=True)
         if "edits" in wanted:
-            outcomes = try_edits(store, EDITS)
+            outcomes = try_edits(store, BREAKING_EDITS)
     write_atomically(OUT / "timings.json", json.dumps({name: asdict(run) for name, run in runs.items()}, indent=1))
     print("", *summary(runs, outcomes), sep="\n")
 

@@ -1,146 +1,145 @@
-"""How soon does an edit to transformers turn the commit tier red? python ci/edits.py STORE [EDITS [SEED]]
+"""How soon does an edit to transformers turn the commit tier red? python ci/edits.py STORE [BREAKING_EDITS [SEED]]
 
 STORE is the cache folder of a green commit tier, and is left as it is. `make bench` passes that of its own run.
+
+Only the whole tier can show that an edit is harmless. So each edit gets a short run, and those that it leaves
+undecided share one whole run. Each of them that turns out to break something is then timed alone.
 """
 
-import ast
 import importlib.util
 import os
-import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import cycle, islice
 from pathlib import Path
 
+from seeded_edits import Edit, applied, draw_edits
+
 from compilezoo.results.record import RunRecord
-from compilezoo.runner.reuse import Saved
+from compilezoo.results.result import Case
 
 ROOT = Path(__file__).resolve().parents[1]
 BUDGET = 120
-# The code that decides what a cache and the compiler make of a model.
-SHARED = ("cache_utils", "masking_utils", "generation.utils", "modeling_rope_utils", "integrations.sdpa_attention")
-OPPOSITES = {
-    **{ast.Add: ast.Sub, ast.Sub: ast.Add, ast.And: ast.Or, ast.Or: ast.And, ast.Is: ast.IsNot, ast.IsNot: ast.Is},
-    **{ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq, ast.NotEq: ast.Eq},
-}
-
-
-@dataclass(frozen=True)
-class Edit:
-    module: str
-    function: str
-    line: int
-    text: str  # of the whole file
-
-    @property
-    def is_shared(self) -> bool:
-        return ".models." not in self.module
+SHORT_BUDGET = 16  # the order is the same, so what this finds, the longer budget finds too
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of an edit that the whole tier finds."""
+
     edit: Edit
     seconds: float  # of the run with a budget
     is_found: bool  # within the budget
-    is_breaking: bool  # for the whole tier
 
 
-def executed_functions(store: Path) -> dict[str, set[str]]:
-    functions = defaultdict(set)
-    for path in sorted(store.glob("saved/*.json")):
-        for baseline in Saved.model_validate_json(path.read_bytes()).baselines:
-            for module, names in baseline.footprint.functions.items():
-                functions[module].update(names)
-    return functions
+@dataclass(frozen=True)
+class Ending:
+    is_red: bool
+    is_complete: bool
+    red_cases: list[Case]
+    seconds: float
 
 
-def functions_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, ast.FunctionDef]]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef):
-            yield prefix + child.name, child
-        elif isinstance(child, ast.ClassDef):
-            yield from functions_in(child, f"{prefix}{child.name}.")
+@dataclass(frozen=True)
+class Tier:
+    package: Path  # a copy of transformers
+    green_store: Path
+
+    def fresh_store(self, name: str = "store") -> Path:
+        store = self.package.with_name(name)
+        shutil.rmtree(store, ignore_errors=True)
+        ignored = shutil.ignore_patterns("compile", "last-run.json")
+        return shutil.copytree(self.green_store, store, copy_function=os.link, ignore=ignored)
+
+    def run(self, edits: Sequence[Edit], *options: str, store: Path | None = None) -> Ending:
+        record = self.package.with_name("record.json")
+        record.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "pytest", "-k", "test_generate_compile", "-qx", "-n2", "--zoo-device=cpu"]
+        command += ["--zoo-changed", f"--zoo-cache={store or self.fresh_store()}", f"--zoo-report={record}", *options]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(self.package.parent), str(ROOT / "harness")])}
+        with applied(edits, self.package):
+            started = time.monotonic()
+            ended = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=False)
+            seconds = time.monotonic() - started
+        if not record.exists():  # transformers no longer imports
+            return Ending(is_red=True, is_complete=False, red_cases=[], seconds=seconds)
+        ran = RunRecord.read(record)
+        red_cases: list[Case] = [result for result in ran.results if not result.expected]
+        return Ending(ended.returncode != 0, ran.complete, red_cases, seconds)
+
+    def breaks(self, edits: Sequence[Edit], case: Case) -> bool:
+        options = [
+            f"--zoo-arch={case.architecture}",
+            f"--zoo-scenario={case.scenario}",
+            f"--zoo-backend={case.backend}",
+        ]
+        return self.run(edits, *options, "--zoo-retries=0", "-n0").is_red
+
+    def first_to_break(self, edits: Sequence[Edit], case: Case) -> Edit:
+        """The edit with which the case turns red, when they are made one after another."""
+        return edits[bisect_left(range(1, len(edits)), True, key=lambda count: self.breaks(edits[:count], case))]
 
 
-def is_mutable(node: ast.AST) -> bool:
-    operator = node.ops[0] if isinstance(node, ast.Compare) else getattr(node, "op", None)
-    return type(operator) in OPPOSITES
+def say(word: str, edit: Edit, ending: Ending) -> None:
+    where = "".join(f"  {case.name} {case.scenario} {case.backend}" for case in ending.red_cases[:1])
+    print(f"{word:<10}{ending.seconds:6.1f} s  {edit}{where}", flush=True)
 
 
-def mutate(node: ast.AST) -> None:
-    if isinstance(node, ast.Compare):
-        node.ops[0] = OPPOSITES[type(node.ops[0])]()
-    else:
-        node.op = OPPOSITES[type(node.op)]()
+def try_briefly(tier: Tier, edits: Iterable[Edit], count: int) -> tuple[list[Outcome], list[Edit]]:
+    """Goes on until `count` edits were found. Returns those, and the undecided ones."""
+    found, undecided = [], []
+    for edit in edits:
+        ending = tier.run([edit], f"--zoo-budget={SHORT_BUDGET}")
+        if ending.is_red:
+            say("found", edit, ending)
+            found.append(Outcome(edit, ending.seconds, is_found=True))
+        elif ending.is_complete:
+            say("harmless", edit, ending)
+        else:
+            say("undecided", edit, ending)
+            undecided.append(edit)
+        if len(found) == count:
+            break
+    return found, undecided
 
 
-def draw_edits(package: Path, store: Path, seed: int) -> Iterator[Edit]:
-    """Swaps one operator in a function that the tier executes, in shared code and in a model by turns."""
-    executed, chance = executed_functions(store), random.Random(seed)
-    models = sorted(module for module in executed if ".models." in module and ".modeling_" in module)
-    for modules in cycle([[f"transformers.{name}" for name in SHARED], models]):
-        sites = []
-        while not sites:
-            module = chance.choice(modules)
-            tree = ast.parse(file_of(package, module).read_bytes())
-            used = [(name, function) for name, function in functions_in(tree) if name in executed[module]]
-            nodes = ((name, node) for name, function in used for line in function.body for node in ast.walk(line))
-            sites = [(name, node) for name, node in nodes if is_mutable(node)]
-        name, node = chance.choice(sites)
-        mutate(node)
-        yield Edit(module, name, node.lineno, ast.unparse(tree))
-
-
-def file_of(package: Path, module: str) -> Path:
-    return package.parent.joinpath(*module.split(".")).with_suffix(".py")
-
-
-def run_tier(package: Path, store: Path, *options: str) -> tuple[bool, float]:
-    """Returns whether the run was red, and its seconds."""
-    command = [sys.executable, "-m", "pytest", "-k", "test_generate_compile", "-qx", "-n2", "--zoo-device=cpu"]
-    command += ["--zoo-changed", f"--zoo-cache={store}", *options]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(package.parent), str(ROOT / "harness")])}
-    started = time.monotonic()
-    ended = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=False)
-    return ended.returncode != 0, time.monotonic() - started
-
-
-def try_edit(edit: Edit, package: Path, store: Path) -> Outcome:
-    """The package is made of links, which are set aside and never written through."""
-    file = file_of(package, edit.module)
-    aside = file.rename(file.with_suffix(".aside"))
-    file.write_text(edit.text, encoding="utf-8")
-    own = shutil.copytree(store, package.with_name("store"), copy_function=os.link, ignore=lambda *_: ["compile"])
-    (own / "last-run.json").unlink(missing_ok=True)
-    try:
-        is_found, seconds = run_tier(package, own, f"--zoo-budget={BUDGET}")
-        is_left = not is_found and not RunRecord.read(own / "last-run.json").complete
-        return Outcome(edit, seconds, is_found, is_found or (is_left and run_tier(package, own, "--zoo-resume")[0]))
-    finally:
-        aside.replace(file)
-        shutil.rmtree(own)
+def try_together(tier: Tier, edits: Sequence[Edit]) -> Iterator[Outcome]:
+    """Takes out one breaking edit after another, until the whole tier is green with the rest."""
+    rest, store = list(edits), tier.fresh_store("together")
+    only_in_company = []
+    while rest and (together := tier.run(rest, store=store)).is_red:
+        case = together.red_cases[0]
+        rest.remove(edit := tier.first_to_break(rest, case))
+        alone = tier.run([edit], f"--zoo-budget={BUDGET}")
+        if alone.is_red or tier.breaks([edit], case):
+            say("found" if alone.is_red else "MISSED", edit, alone)
+            yield Outcome(edit, alone.seconds, alone.is_red)
+        else:
+            only_in_company.append(edit)
+    print(f"harmless together: {len(rest)} edits", flush=True)
+    if len(only_in_company) == len(edits) > 0:
+        sys.exit(f"the tier is red in one run and green in the next, after {edits[0]}")
+    if only_in_company:
+        yield from try_together(tier, only_in_company)
 
 
 def try_edits(store: Path, count: int, seed: int = 0) -> list[Outcome]:
     installed = importlib.util.find_spec("transformers")
     assert installed
     assert installed.origin
-    outcomes = []
     with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
-        package = shutil.copytree(
-            Path(installed.origin).parent, Path(scratch, "transformers"), copy_function=os.symlink
-        )
-        for edit in islice(draw_edits(package, store, seed), count):
-            outcomes.append(outcome := try_edit(edit, package, store))
-            word = "found" if outcome.is_found else "MISSED" if outcome.is_breaking else "harmless"
-            print(f"{word:<9}{outcome.seconds:6.1f} s  {edit.module}:{edit.line} in {edit.function}", flush=True)
-    return outcomes
+        package = Path(scratch, "transformers")
+        tier = Tier(shutil.copytree(Path(installed.origin).parent, package, copy_function=os.symlink), store)
+        unedited = tier.run([], f"--zoo-budget={SHORT_BUDGET}")
+        if unedited.is_red or not unedited.is_complete:
+            sys.exit(f"{store} is not the store of a green commit tier on this code")
+        found, undecided = try_briefly(tier, draw_edits(package, store, seed), count)
+        return [*found, *try_together(tier, undecided)]
 
 
 if __name__ == "__main__":
