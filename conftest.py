@@ -11,7 +11,7 @@ def pytest_configure(config):
     if config.option.keyword == "test_generate_compile":
         from compilezoo.pytest_plugin.hooks import zoo_session
 
-        zoo_session(config)
+        zoo_session(config).start_no_idle_workers()
 
 
 def pytest_report_header():

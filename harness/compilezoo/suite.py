@@ -43,7 +43,8 @@ def test_generate_compile_model_forward(zoo_case: Case, request: pytest.FixtureR
         pytest.fail(report.description, pytrace=False)
     if verdict.status == "known failure" and verdict.recorded:
         recorded = verdict.recorded
-        pytest.xfail(one_line(recorded.describe() + fix_note(recorded.cause, session.zoo.registry)))
+        reason = one_line(recorded.describe() + fix_note(recorded.cause, session.zoo.registry))
+        raise pytest.xfail.Exception(reason, pytrace=False)  # a traceback of this test costs more than a reused case
     if not result.was_checked:
         pytest.skip(one_line(report.description))
 

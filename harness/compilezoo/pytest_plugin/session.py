@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -116,6 +117,14 @@ class ZooSession:
         )
         return report_case(self._cache, self.plan, policy, case)
 
+    def start_no_idle_workers(self) -> None:
+        """Turns xdist off where every case has its result. That is only right for a run without other tests."""
+        options = self._config.option
+        if options.zoo_changed and self._from_controller is None:
+            with suppress(UsageError, HarnessError):  # `start` reports it
+                if all(map(self.plan.has_result, self.cases)):
+                    options.dist = "no"
+
     def start(self) -> None:
         """Plans the run and claims its record, and so refuses bad options once, before any worker starts."""
         options = self._config.option
@@ -154,7 +163,7 @@ class ZooSession:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         """Only now is an earlier record replaced: a run that selects no case leaves it alone."""
-        if ZOO_TEST in nodeid and "plan" in vars(self):
+        if ZOO_TEST in nodeid and "plan" in vars(self) and self._journal and not self._journal.has_started:
             self._write(lambda journal: journal.start(self._planned_environment()))
 
     def collect(self, report: pytest.TestReport) -> None:

@@ -36,10 +36,12 @@ class Plan(BaseModel):
     def reused_by_key(self) -> dict[object, Result]:
         return {result.key: result for result in self.reused}
 
+    def has_result(self, case: Case) -> bool:
+        return case.key in self.kept_by_key or case.key in self.reused_by_key
+
     def leaves(self, case: Case) -> bool:
         """Whether it is too late for a case that has no result yet."""
-        has_result = case.key in self.kept_by_key or case.key in self.reused_by_key
-        return not has_result and self.deadline is not None and time.time() > self.deadline
+        return not self.has_result(case) and self.deadline is not None and time.time() > self.deadline
 
 
 class CaseReport(BaseModel):

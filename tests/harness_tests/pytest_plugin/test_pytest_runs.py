@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from helpers import TRUE, false, is_alive, recorded_pids, wait_until, write_registry
-from pytest_process import finish, starter
+from pages import ROOT
+from pytest_process import finish, run_command, starter
 
 OTHER_VERSIONS = '[reference]\ntransformers = "1.0"\ntorch = "1.0"\n'
 
@@ -153,3 +154,17 @@ def test_unrelated_run_is_left_alone(tmp_path, workers):
     assert "compilezoo" not in output
     assert "<property" not in (tmp_path / "x.xml").read_text()
     assert not list(tmp_path.glob("*compilezoo*"))
+
+
+def test_workers_start_only_where_a_case_has_to_run(tmp_path):
+    command = ["pytest", "-k", "test_generate_compile", "-n1", "--zoo-changed", f"--zoo-cache={tmp_path}"]
+    command += ["--zoo-device=cpu", "--zoo-scenario=forward", "--zoo-backend=none"]
+    for names, counts, has_worker in (
+        ("GPT2LMHeadModel", "1 ran, 0 reused", True),
+        ("GPT2LMHeadModel", "0 ran, 1 reused", False),
+        ("GPT2LMHeadModel,OPTForCausalLM", "1 ran, 1 reused", True),
+    ):
+        code, output = run_command(*command, f"--zoo-arch={names}", cwd=ROOT)
+        assert code == 0, output
+        assert counts in output
+        assert ("created: 1/1 worker" in output) == has_worker
