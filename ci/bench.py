@@ -26,7 +26,7 @@ BIN = Path(sys.executable).parent
 OUT = ROOT / "reports" / "local" / "bench"
 SAMPLE_SIZE = 30
 RELEASED = "22894f6"
-BREAKING_EDITS = 100  # they take over an hour, so `edits` runs only when it is named
+BREAKING_EDITS = 100  # they take 80 minutes, so `edits` runs only when it is named
 _ON_THE_TIER = ("tier", "unchanged")
 SINGLE = "LlamaForCausalLM"
 TEN_SCENARIOS = "forward,no_cache,padding,cache_reuse,multi_turn,chunked_prefill,beam,sample,embeds,outputs"
@@ -92,13 +92,18 @@ def check_out_release(folder: Path) -> Path:
     return folder
 
 
+def environment_for(caches: Path, root: Path) -> dict[str, str]:
+    environment = os.environ | {"TMPDIR": str(caches), "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor")}
+    environment |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO", "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTHONPATH"] = str(root / "harness")
+    return environment
+
+
 def measure(name: str, command: list[str], caches: Path, root: Path, store: Path | None) -> Timing:
     timing, record, log = Timing(), OUT / f"{name}.json", OUT / f"{name}.log"
     if is_suite := command[0].endswith("pytest"):
         command = [*command, f"--zoo-report={record}", f"--zoo-cache={store or caches / name}"]
-    environment = os.environ | {"TMPDIR": str(caches), "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor")}
-    environment |= {"HF_HUB_OFFLINE": "1", "USE_HUB_KERNELS": "NO", "CUDA_VISIBLE_DEVICES": ""}
-    environment["PYTHONPATH"] = str(root / "harness")
+    environment = environment_for(caches, root)
     started, cpu_before = time.monotonic(), sum(os.times()[2:4])
     with log.open("w") as output:
         process = subprocess.Popen(command, cwd=root, env=environment, stdout=output, stderr=output)
@@ -157,7 +162,7 @@ def summary(runs: dict[str, Timing], outcomes: list[Outcome]) -> list[str]:
     rows["--zoo-changed with nothing changed, as a share of the cold tier"] = lambda: share(
         runs["unchanged warm"].seconds
     )
-    if reds := [each.seconds for each in outcomes if each.is_found and each.edit.is_shared]:
+    if reds := [each.seconds for each in outcomes if each.edit.is_shared]:
         rows["To the first red after a shared edit: median, worst"] = lambda: (
             f"{share(median(reds))}, {share(max(reds))}"
         )
@@ -193,7 +198,7 @@ def main(arguments: list[str]) -> None:
                 )
                 print(f"{name}, {state}: {timing.seconds:.1f} s, {timing.cpu_seconds:.1f} s of CPU", flush=True)
         if "edits" in wanted:
-            outcomes = try_edits(store, BREAKING_EDITS)
+            outcomes = try_edits(store, environment_for(Path(scratch, "tier"), ROOT), BREAKING_EDITS)
     write_atomically(OUT / "timings.json", json.dumps({name: asdict(run) for name, run in runs.items()}, indent=1))
     print("", *summary(runs, outcomes), sep="\n")
 

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Outcome:
     """What became of an edit that the whole tier finds."""
 
     edit: Edit
-    seconds: float  # of the run with a budget
+    seconds: float  # to the first red
     is_found: bool  # within the budget
 
 
@@ -49,6 +49,7 @@ class Ending:
 class Tier:
     package: Path  # a copy of transformers
     green_store: Path
+    environment: Mapping[str, str]  # that of the green run, since results depend on it
 
     def fresh_store(self, name: str = "store") -> Path:
         store = self.package.with_name(name)
@@ -61,7 +62,8 @@ class Tier:
         record.unlink(missing_ok=True)
         command = [sys.executable, "-m", "pytest", "-k", "test_generate_compile", "-qx", "-n2", "--zoo-device=cpu"]
         command += ["--zoo-changed", f"--zoo-cache={store or self.fresh_store()}", f"--zoo-report={record}", *options]
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(self.package.parent), str(ROOT / "harness")])}
+        paths = os.pathsep.join([str(self.package.parent), str(ROOT / "harness")])
+        environment = {**self.environment, "PYTHONPATH": paths}
         with applied(edits, self.package):
             started = time.monotonic()
             ended = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=False)
@@ -116,9 +118,13 @@ def try_together(tier: Tier, edits: Sequence[Edit]) -> Iterator[Outcome]:
         case = together.red_cases[0]
         rest.remove(edit := tier.first_to_break(rest, case))
         alone = tier.run([edit], f"--zoo-budget={BUDGET}")
-        if alone.is_red or tier.breaks([edit], case):
-            say("found" if alone.is_red else "MISSED", edit, alone)
-            yield Outcome(edit, alone.seconds, alone.is_red)
+        if alone.is_red:
+            say("found", edit, alone)
+            yield Outcome(edit, alone.seconds, is_found=True)
+        elif tier.breaks([edit], case):
+            unlimited = tier.run([edit])
+            say("MISSED", edit, unlimited)
+            yield Outcome(edit, unlimited.seconds, is_found=False)
         else:
             only_in_company.append(edit)
     print(f"harmless together: {len(rest)} edits", flush=True)
@@ -128,13 +134,14 @@ def try_together(tier: Tier, edits: Sequence[Edit]) -> Iterator[Outcome]:
         yield from try_together(tier, only_in_company)
 
 
-def try_edits(store: Path, count: int, seed: int = 0) -> list[Outcome]:
+def try_edits(store: Path, environment: Mapping[str, str], count: int, seed: int = 0) -> list[Outcome]:
     installed = importlib.util.find_spec("transformers")
     assert installed
     assert installed.origin
     with tempfile.TemporaryDirectory(dir=store.parent) as scratch:
         package = Path(scratch, "transformers")
-        tier = Tier(shutil.copytree(Path(installed.origin).parent, package, copy_function=os.symlink), store)
+        shutil.copytree(Path(installed.origin).parent, package, copy_function=os.symlink)
+        tier = Tier(package, store, environment)
         unedited = tier.run([], f"--zoo-budget={SHORT_BUDGET}")
         if unedited.is_red or not unedited.is_complete:
             sys.exit(f"{store} is not the store of a green commit tier on this code")
@@ -145,4 +152,4 @@ def try_edits(store: Path, count: int, seed: int = 0) -> list[Outcome]:
 if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    try_edits(Path(sys.argv[1]).absolute(), *map(int, sys.argv[2:] or ["20"]))
+    try_edits(Path(sys.argv[1]).absolute(), os.environ, *map(int, sys.argv[2:] or ["20"]))
